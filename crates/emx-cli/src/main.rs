@@ -1,0 +1,3 @@
+//! The emx command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Internal to emx, with no stable API: Linux's sockets, rings and shared memory.

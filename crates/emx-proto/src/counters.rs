@@ -1,0 +1,53 @@
+//! What an endpoint has done, counted.
+
+macro_rules! counters {
+    ($($(#[doc = $help:literal])+ $name:ident,)+) => {
+        /// Totals since the endpoint was opened.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct Counters {
+            $($(#[doc = $help])+ pub $name: u64,)+
+        }
+
+        impl Counters {
+            /// Every counter, by name.
+            pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                [$((stringify!($name), self.$name),)+].into_iter()
+            }
+        }
+    };
+}
+
+counters! {
+    /// Sends accepted.
+    messages_sent,
+    /// Receives that succeeded.
+    messages_received,
+    /// The bytes of the sends accepted.
+    bytes_sent,
+    /// The bytes that receives were given.
+    bytes_received,
+    /// Bytes put on UDP, headers and resends included.
+    udp_bytes_sent,
+    /// Bytes accepted from UDP.
+    udp_bytes_received,
+    /// Bytes put in raw frames.
+    raw_bytes_sent,
+    /// Bytes accepted from raw frames.
+    raw_bytes_received,
+    /// Bytes put in peers' shared-memory queues.
+    shm_bytes_sent,
+    /// Bytes accepted from shared memory, or read straight from a peer.
+    shm_bytes_received,
+    /// Packets of messages or control that were taken for lost and sent again. A train is one.
+    resends,
+    /// Probes sent.
+    probes,
+    /// Dropped: shorter than they claim.
+    dropped_cut,
+    /// Dropped: a failed check, or contents that make no sense.
+    dropped_corrupt,
+    /// Dropped: not emx's, or not from a peer of this endpoint.
+    dropped_stray,
+    /// Dropped: of another wire version.
+    dropped_version,
+}

@@ -1,0 +1,133 @@
+//! What the engine asks of its surroundings: a clock, and links to put packets on.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use emx_wire::{Address, EndpointId, Mac, Offer, Port};
+
+use crate::Time;
+
+/// A kind of transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Link {
+    /// UDP, in batches where the kernel can.
+    Udp,
+    /// Raw Ethernet frames.
+    Raw,
+    /// Shared memory. It loses, alters and reorders nothing.
+    Shm,
+}
+
+/// Where a packet goes, or where it came from. A reply to a packet takes the route it came by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Route {
+    /// A UDP socket.
+    Udp(SocketAddr),
+    /// An endpoint on the same Ethernet.
+    Raw {
+        /// The local interface's index.
+        interface: u32,
+        /// The peer's interface.
+        mac: Mac,
+        /// The peer's [`EndpointId::raw_port`].
+        port: u32,
+    },
+    /// An endpoint's queue on this host.
+    Shm(EndpointId),
+}
+
+impl Route {
+    /// The link that the route is on.
+    pub fn link(&self) -> Link {
+        match self {
+            Self::Udp(_) => Link::Udp,
+            Self::Raw { .. } => Link::Raw,
+            Self::Shm(_) => Link::Shm,
+        }
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Udp(socket) => write!(f, "udp {socket}"),
+            Self::Raw { mac, .. } => write!(f, "raw {mac}"),
+            Self::Shm(_) => f.write_str("shared memory"),
+        }
+    }
+}
+
+/// A route that may reach a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    /// The route.
+    pub route: Route,
+    /// The largest packet that the interfaces at both ends allow: 1472 for UDP on plain Ethernet.
+    pub max_packet: usize,
+    /// Routes of one link with the same rail share a wire, so only one of them is used.
+    pub rail: u32,
+}
+
+/// Bytes to put on a route: `head` followed by `tail`, cut into packets of `segment` bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Transmit<'a> {
+    /// Where to.
+    pub route: &'a Route,
+    /// The first bytes.
+    pub head: &'a [u8],
+    /// The rest, often empty.
+    pub tail: &'a [u8],
+    /// The length of every packet but the last. Only UDP is given more than one packet.
+    pub segment: usize,
+    /// Whether the link may go on reading `tail` after the call, to save a copy. The engine's
+    /// check catches bytes that have changed by then.
+    pub lend: bool,
+}
+
+/// Why a link did not take a transmit. None of it was sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// There is no room now.
+    Busy,
+    /// The packets are too large for the route.
+    TooLarge,
+    /// The route takes only one packet at a time.
+    NoBatches,
+    /// The route leads nowhere, at least for now.
+    Unreachable,
+}
+
+/// The engine's only contact with the world.
+pub trait Io {
+    /// The time, which never goes back.
+    fn now(&mut self) -> Time;
+
+    /// Sends.
+    fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal>;
+
+    /// This endpoint's interfaces, to be told to peers in the handshake.
+    fn ports(&mut self) -> Vec<Port>;
+
+    /// The routes that may reach `peer`, the most promising first. `ports` is empty until the
+    /// handshake has told them.
+    fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate>;
+
+    /// How many bytes of packets `link` can hold for this endpoint before it drops some.
+    fn capacity(&self, link: Link) -> usize;
+
+    /// Lets a peer on this host read `bytes` by itself, until the next [`Io::revoke`].
+    fn offer(&mut self, _bytes: &[u8]) -> Option<Offer> {
+        None
+    }
+
+    /// Makes every offer so far fail.
+    fn revoke(&mut self) {}
+
+    /// Copies what `peer` offered, from `offset` on. After `false`, `into` holds no meaning.
+    fn fetch(&mut self, _peer: EndpointId, _offer: &Offer, _offset: usize, _into: &mut [u8]) -> bool {
+        false
+    }
+
+    /// Tells the user of a fault that may reach no caller, such as a lost peer.
+    fn warn(&mut self, _text: &str) {}
+}

@@ -1,0 +1,175 @@
+//! The words that callers and the engine share.
+
+use std::ops::{Add, Sub};
+use std::sync::Arc;
+use std::time::Duration;
+
+use emx_wire::{Label, Space};
+
+/// A moment, in nanoseconds from a start that the caller chooses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub u64);
+
+impl Time {
+    /// Later than every deadline.
+    pub const NEVER: Self = Self(u64::MAX);
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+/// Zero where `earlier` is not earlier.
+impl Sub for Time {
+    type Output = Duration;
+
+    #[inline]
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A peer of one endpoint. Ids count up from 0, and one address always has the same id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PeerId(pub u32);
+
+/// The caller's own name for an operation, given back in its completion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Context(pub u64, pub u64);
+
+/// Which messages a receive or a probe takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Selector {
+    /// The one peer to take from, or any.
+    pub source: Option<PeerId>,
+    /// Where to match.
+    pub space: Space,
+    /// The tag, in the bits that are not ignored.
+    pub tag: u64,
+    /// The bits of the tag that may have any value.
+    pub ignore: u64,
+}
+
+impl Selector {
+    /// Whether the message with this envelope is one of those selected.
+    #[inline]
+    pub fn selects(&self, envelope: &Envelope) -> bool {
+        (self.tag ^ envelope.label.tag) & !self.ignore == 0
+            && self.space == envelope.label.space
+            && self.source.is_none_or(|source| source == envelope.source)
+    }
+}
+
+/// All that is known of a message apart from its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// Who sent it.
+    pub source: PeerId,
+    /// What the sender wrote on it.
+    pub label: Label,
+    /// Its length as sent. A shorter receive holds the first part.
+    pub len: u64,
+}
+
+/// When a send completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// Within the call, or it is refused as [`Error::Busy`]. For at most [`crate::EAGER_MAX`] bytes.
+    Inject,
+    /// As soon as the buffer may be reused.
+    Standard,
+    /// When the peer's endpoint has the message, or a receive has taken all that it wants of it.
+    Delivered,
+    /// When a receive has matched the message and has its bytes.
+    Sync,
+}
+
+/// What became of a send that was accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Posted {
+    /// It is complete, the buffer is free, and no completion follows.
+    Done,
+    /// Exactly one completion follows.
+    Pending,
+}
+
+/// The end of an operation.
+#[derive(Debug)]
+pub struct Completion<B> {
+    /// As it was posted.
+    pub context: Context,
+    /// As it was posted. The engine no longer touches it.
+    pub buffer: B,
+    /// What happened.
+    pub outcome: Outcome,
+}
+
+/// How an operation ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// A send succeeded.
+    Sent,
+    /// A receive succeeded. It was truncated where the envelope's length is above the buffer's.
+    Received(Envelope),
+    /// A send or a receive failed.
+    Failed(Error),
+}
+
+/// Why an operation was refused or failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Only for [`SendMode::Inject`]. Nothing was sent, and progress alone clears it.
+    #[error("the message cannot be buffered now; make progress and try again")]
+    Busy,
+    /// The caller cancelled it.
+    #[error("the operation was cancelled")]
+    Cancelled,
+    /// The receive matched a message whose sender cancelled it before all of it had left.
+    #[error("the sender cancelled the message")]
+    Withdrawn,
+    /// The peer never answered, or stopped answering. The text names it and what was tried.
+    #[error("{0}")]
+    Unreachable(Arc<str>),
+    /// The peer closed its endpoint. The text names it.
+    #[error("{0}")]
+    PeerClosed(Arc<str>),
+    /// The peer speaks another wire version. The text names it and both versions.
+    #[error("{0}")]
+    Incompatible(Arc<str>),
+    /// This endpoint is closed.
+    #[error("the endpoint is closed")]
+    Closed,
+    /// The call can never succeed, for the reason given.
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+/// Memory that an operation reads or fills, in one piece or several.
+pub trait Buffer {
+    /// The length of all the pieces.
+    fn size(&self) -> usize;
+    /// The bytes from `offset`, which is below the size, to the end of their piece. Never empty.
+    fn span(&self, offset: usize) -> &[u8];
+    /// As [`Buffer::span`]. Called only for receives.
+    fn span_mut(&mut self, offset: usize) -> &mut [u8];
+}
+
+impl Buffer for Vec<u8> {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn span(&self, offset: usize) -> &[u8] {
+        &self[offset..]
+    }
+
+    fn span_mut(&mut self, offset: usize) -> &mut [u8] {
+        &mut self[offset..]
+    }
+}

@@ -1,0 +1,1 @@
+//! Internal to emx, with no stable API: a seeded network and clock.

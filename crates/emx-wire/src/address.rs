@@ -1,0 +1,225 @@
+//! An endpoint's address: who it is, the secret that admits a peer, and a few ways to reach it.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use crate::VERSION;
+use crate::cursor::Cursor;
+
+/// An endpoint's identity: random, and new at each open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct EndpointId(pub u64);
+
+impl EndpointId {
+    /// What stands for a port in raw frames.
+    pub fn raw_port(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+impl fmt::Display for EndpointId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// Proof that a peer was given the address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Secret(pub [u8; 12]);
+
+impl Secret {
+    /// Compares in a time that does not depend on where the two differ.
+    pub fn admits(&self, offered: &Secret) -> bool {
+        self.0.iter().zip(offered.0).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// A hint that two endpoints share a kernel and a network namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct HostId(pub u32);
+
+/// An Ethernet address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [a, b, c, d, e, f] = self.0;
+        write!(out, "{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
+    }
+}
+
+/// One way to reach an endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Locator {
+    /// By UDP, at the address's port.
+    Ip(IpAddr),
+    /// By raw frames.
+    Mac(Mac),
+}
+
+impl Locator {
+    /// The locator's two-bit kind and its bytes.
+    pub(crate) fn with_bytes<T>(&self, then: impl FnOnce(u8, &[u8]) -> T) -> T {
+        match self {
+            Self::Ip(IpAddr::V4(ip)) => then(1, &ip.octets()),
+            Self::Ip(IpAddr::V6(ip)) => then(2, &ip.octets()),
+            Self::Mac(mac) => then(3, &mac.0),
+        }
+    }
+
+    pub(crate) fn read(kind: u8, cursor: &mut Cursor<'_>) -> Option<Self> {
+        match kind {
+            1 => cursor.array::<4>().map(|ip| Self::Ip(ip.into())),
+            2 => cursor.array::<16>().map(|ip| Self::Ip(ip.into())),
+            3 => cursor.array().map(|mac| Self::Mac(Mac(mac))),
+            _ => None,
+        }
+    }
+}
+
+/// Why bytes or text are not an address.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    /// The wrong number of bytes.
+    #[error("it has {0} bytes, and an emx address has {len}", len = Address::LEN)]
+    Length(usize),
+    /// Text of the wrong form.
+    #[error("an emx address is \"emx:\" followed by {} hexadecimal digits", 2 * Address::LEN)]
+    Text,
+    /// Bytes that no endpoint made, or that were changed since.
+    #[error("it is damaged, or is not an emx address; pass the endpoint's address on unchanged")]
+    Damaged,
+    /// Made by a release that this one cannot talk to.
+    #[error("it is for wire version {0}, and this emx speaks version {VERSION}; run the same emx on every host")]
+    Version(u8),
+}
+
+/// All that a peer needs to reach an endpoint. Whoever has it may send to that endpoint.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Address([u8; Self::LEN]);
+
+const ID: usize = 1;
+const SECRET: usize = 9;
+const HOST: usize = 21;
+const PORT: usize = 25;
+const KINDS: usize = 27;
+const LOCATORS: usize = 28;
+const CHECK: usize = 62;
+/// Two bits each in the byte at `KINDS`.
+const MAX_LOCATORS: usize = 4;
+
+impl Address {
+    /// The most that MPICH leaves room for.
+    pub const LEN: usize = 64;
+
+    /// Keeps those of the first `locators` that fit; the handshake tells the rest.
+    pub fn new(id: EndpointId, secret: Secret, host: HostId, port: u16, locators: &[Locator]) -> Self {
+        let mut bytes = [0; Self::LEN];
+        bytes[0] = crate::marker(VERSION);
+        bytes[ID..SECRET].copy_from_slice(&id.0.to_le_bytes());
+        bytes[SECRET..HOST].copy_from_slice(&secret.0);
+        bytes[HOST..PORT].copy_from_slice(&host.0.to_le_bytes());
+        bytes[PORT..KINDS].copy_from_slice(&port.to_le_bytes());
+        let (mut at, mut count) = (LOCATORS, 0);
+        for locator in locators {
+            locator.with_bytes(|kind, body| {
+                if count < MAX_LOCATORS && at + body.len() <= CHECK {
+                    bytes[KINDS] |= kind << (2 * count);
+                    bytes[at..at + body.len()].copy_from_slice(body);
+                    (at, count) = (at + body.len(), count + 1);
+                }
+            });
+        }
+        let check = check(&bytes);
+        bytes[CHECK..].copy_from_slice(&check);
+        Self(bytes)
+    }
+
+    /// Checks bytes that came from [`Address::as_bytes`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, AddressError> {
+        let bytes: [u8; Self::LEN] = bytes.try_into().map_err(|_| AddressError::Length(bytes.len()))?;
+        match crate::version_of(bytes[0]) {
+            Some(VERSION) if bytes[CHECK..] == check(&bytes) => Ok(Self(bytes)),
+            Some(VERSION) | None => Err(AddressError::Damaged),
+            Some(other) => Err(AddressError::Version(other)),
+        }
+    }
+
+    /// The form that is handed to peers.
+    pub fn as_bytes(&self) -> &[u8; Self::LEN] {
+        &self.0
+    }
+
+    fn field<const N: usize>(&self, at: usize) -> [u8; N] {
+        std::array::from_fn(|i| self.0[at + i])
+    }
+
+    /// The endpoint's identity.
+    pub fn id(&self) -> EndpointId {
+        EndpointId(u64::from_le_bytes(self.field(ID)))
+    }
+
+    /// What a peer must show to be admitted.
+    pub fn secret(&self) -> Secret {
+        Secret(self.field(SECRET))
+    }
+
+    /// Where the endpoint runs.
+    pub fn host(&self) -> HostId {
+        HostId(u32::from_le_bytes(self.field(HOST)))
+    }
+
+    /// The endpoint's UDP port, or 0 where it uses no UDP.
+    pub fn port(&self) -> u16 {
+        u16::from_le_bytes(self.field(PORT))
+    }
+
+    /// The ways to reach the endpoint from another host.
+    pub fn locators(&self) -> impl Iterator<Item = Locator> + '_ {
+        let mut cursor = Cursor(&self.0[LOCATORS..CHECK]);
+        (0..MAX_LOCATORS).map_while(move |i| Locator::read(self.0[KINDS] >> (2 * i) & 3, &mut cursor))
+    }
+}
+
+/// Catches an address that was mistyped or cut, before it costs a timeout.
+fn check(bytes: &[u8; Address::LEN]) -> [u8; 2] {
+    (crate::crc32c(&bytes[..CHECK]) as u16).to_le_bytes()
+}
+
+/// The text form, secret included.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("emx:")?;
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// Leaves the secret out.
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let locators: Vec<Locator> = self.locators().collect();
+        write!(f, "Address({}, port {}, {locators:?})", self.id(), self.port())
+    }
+}
+
+/// Letter case and surrounding white space don't matter.
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let text = text.trim().to_ascii_lowercase();
+        let digits = text.strip_prefix("emx:").filter(|digits| digits.len() == 2 * Self::LEN);
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        let pairs = digits.ok_or(AddressError::Text)?.as_bytes().chunks(2);
+        let bytes: Option<Vec<u8>> = pairs.map(|pair| Some((digit(pair[0])? << 4 | digit(pair[1])?) as u8)).collect();
+        Self::from_bytes(&bytes.ok_or(AddressError::Text)?)
+    }
+}

@@ -1,0 +1,1 @@
+//! Fast, reliable message passing over ordinary Ethernet.
