@@ -1,0 +1,106 @@
+//! The `EMX_*` settings.
+
+mod interfaces;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+pub use interfaces::Interfaces;
+use table::TABLE;
+pub use table::{help, names};
+
+/// The least `EMX_UNEXPECTED_MAX`: room for a few dozen of the largest eager messages.
+const UNEXPECTED_MIN: usize = 1 << 20;
+
+/// Which links an endpoint may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Links {
+    /// UDP.
+    pub udp: bool,
+    /// Raw Ethernet frames.
+    pub raw: bool,
+    /// Shared memory.
+    pub shm: bool,
+}
+
+/// What a blocked call does while nothing happens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Polls.
+    Spin,
+    /// Sleeps in the kernel.
+    Sleep,
+    /// Polls briefly, then sleeps.
+    Auto,
+}
+
+/// All that an endpoint can be told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// `EMX_LINKS`
+    pub links: Links,
+    /// `EMX_PEER_TIMEOUT`. `None` waits for ever.
+    pub peer_timeout: Option<Duration>,
+    /// `EMX_WAIT`
+    pub wait: Wait,
+    /// `EMX_INTERFACES`
+    pub interfaces: Interfaces,
+    /// `EMX_PORTS`. `None` lets the kernel choose.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// `EMX_UNEXPECTED_MAX`
+    pub unexpected_max: usize,
+    /// `EMX_STATS`
+    pub stats: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            links: Links { udp: true, raw: true, shm: true },
+            peer_timeout: Some(Duration::from_secs(30)),
+            wait: Wait::Auto,
+            interfaces: Interfaces::default(),
+            ports: None,
+            unexpected_max: 64 << 20,
+            stats: false,
+        }
+    }
+}
+
+impl Settings {
+    /// The defaults, changed as the process's environment says.
+    pub fn from_env() -> Result<Self, SettingError> {
+        Self::from_lookup(|name| std::env::var_os(name))
+    }
+
+    /// The defaults, changed by the values that `lookup` gives for the variables' names.
+    pub fn from_lookup(mut lookup: impl FnMut(&str) -> Option<OsString>) -> Result<Self, SettingError> {
+        let mut settings = Self::default();
+        for setting in TABLE {
+            let Some(value) = lookup(setting.name) else { continue };
+            let accepted = value.to_str().map(str::trim).and_then(|text| match text {
+                "" => Some(()),
+                text => (setting.apply)(&mut settings, text),
+            });
+            if accepted.is_none() {
+                let value = value.to_string_lossy().into_owned();
+                return Err(SettingError { name: setting.name, value, allowed: setting.allowed });
+            }
+        }
+        Ok(settings)
+    }
+}
+
+/// A variable's value is not one that it can have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name}={value:?} is not valid: it must be {}", allowed.replace('`', ""))]
+pub struct SettingError {
+    name: &'static str,
+    value: String,
+    allowed: &'static str,
+}

@@ -1,0 +1,132 @@
+//! The one declaration of every setting, and the help text that is made from it.
+
+use super::{Interfaces, Settings, UNEXPECTED_MIN, values};
+
+/// The texts are Markdown. Help and errors drop the backquotes.
+pub(super) struct Setting {
+    pub name: &'static str,
+    /// One line, for `emx --help`.
+    pub summary: &'static str,
+    /// Completes "it must be".
+    pub allowed: &'static str,
+    /// A value that means the same as none.
+    pub default: &'static str,
+    /// The rest of its section in `docs/settings.md`, which a test writes.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub detail: &'static str,
+    pub apply: fn(&mut Settings, &str) -> Option<()>,
+}
+
+pub(super) const TABLE: &[Setting] = &[
+    Setting {
+        name: "EMX_LINKS",
+        summary: "The links that an endpoint may use",
+        allowed: "a list of `udp`, `raw` and `shm`",
+        default: "udp,raw,shm",
+        detail: "\
+Among the links that both ends allow, emx chooses by itself: shared memory (`shm`) inside a host, raw
+Ethernet frames (`raw`) for small messages where the process has `CAP_NET_RAW` and the frames arrive, and
+`udp` for the rest. `EMX_LINKS=udp` shows what a user without privileges gets between hosts.",
+        apply: |settings, text| values::links(text).map(|links| settings.links = links),
+    },
+    Setting {
+        name: "EMX_INTERFACES",
+        summary: "The network interfaces that an endpoint may use",
+        allowed: "a list of interface names, in which `*` stands for any text and `^` starts the names to exclude",
+        default: "*",
+        detail: "\
+Peers on the same host are reached by loopback, whatever the list says.
+
+| Value | Uses |
+|---|---|
+| `eth0,eth1` | those two |
+| `^docker*,virbr*` | all but those |
+| `en*,^eno1` | those that start with `en`, except `eno1` |
+| `lo` | nothing that leaves the host |",
+        apply: |settings, text| Interfaces::parse(text).map(|interfaces| settings.interfaces = interfaces),
+    },
+    Setting {
+        name: "EMX_PORTS",
+        summary: "The UDP ports that an endpoint may take",
+        allowed: "a port from 1 to 65535, a range such as `7000-7127`, or `any`",
+        default: "any",
+        detail: "\
+Set it to a range that the firewall lets in. Each endpoint takes one port, so the range needs at least as
+many ports as a host has endpoints.",
+        apply: |settings, text| values::ports(text).map(|ports| settings.ports = ports),
+    },
+    Setting {
+        name: "EMX_PEER_TIMEOUT",
+        summary: "Seconds until a silent peer is given up",
+        allowed: "a number of seconds, such as `30` or `0.5`, or `0` to wait for ever",
+        default: "30",
+        detail: "\
+When a peer that is waited for stays silent this long, its operations fail with an error that names it. A
+peer that computes is not silent, because a thread of its endpoint answers for it. A stopped process is,
+so set `0` when you use a debugger.",
+        apply: |settings, text| values::timeout(text).map(|timeout| settings.peer_timeout = timeout),
+    },
+    Setting {
+        name: "EMX_WAIT",
+        summary: "What a blocked call does while nothing happens",
+        allowed: "`spin`, `sleep` or `auto`",
+        default: "auto",
+        detail: "\
+`spin` polls, which gives the lowest latency and takes a whole core. `sleep` sleeps in the kernel, which
+adds a wake-up to each wait. `auto` polls briefly and then sleeps.",
+        apply: |settings, text| values::wait(text).map(|wait| settings.wait = wait),
+    },
+    Setting {
+        name: "EMX_UNEXPECTED_MAX",
+        summary: "The most memory held for messages that have no receive yet",
+        allowed: "a number of bytes, with `K`, `M` or `G` for powers of 1024, and at least `1M`",
+        default: "64M",
+        detail: "\
+The limit is for a whole endpoint, and counts the messages' bodies. Beyond it, a body stays with its sender
+until a receive matches the message. The same limit applies to the copies that a sender keeps of messages
+that it has reported sent.",
+        apply: |settings, text| {
+            values::bytes(text).filter(|bytes| *bytes >= UNEXPECTED_MIN).map(|bytes| settings.unexpected_max = bytes)
+        },
+    },
+    Setting {
+        name: "EMX_STATS",
+        summary: "Whether an endpoint prints its counters when it closes",
+        allowed: "`on` or `off` (also `1`, `yes`, `true` and `0`, `no`, `false`)",
+        default: "off",
+        detail: "\
+Each endpoint prints one line on standard error, which shows the links that carried the data and what was
+resent or dropped. Later releases may add names.
+
+```text
+emx: stats name=value ...
+```",
+        apply: |settings, text| values::switch(text).map(|stats| settings.stats = stats),
+    },
+];
+
+/// The names of all the variables.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TABLE.iter().map(|setting| setting.name)
+}
+
+/// The settings' part of `emx --help`.
+pub fn help() -> String {
+    let mut help = String::from("Settings, as environment variables:");
+    for Setting { name, summary, allowed, default, .. } in TABLE {
+        let values = wrap(&format!("Takes {}.", allowed.replace('`', "")), 76).join(&format!("\n{:22}", ""));
+        help += &format!("\n  {name:20}{summary} [default: {default}]\n{:22}{values}", "");
+    }
+    help
+}
+
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() + 1 + word.len() <= width => line.extend([" ", word]),
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}

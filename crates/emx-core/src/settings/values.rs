@@ -1,0 +1,69 @@
+//! The forms that values take. Each parser is given trimmed text, and gives `None` for a bad value.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::{Links, Wait};
+
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+pub fn links(text: &str) -> Option<Links> {
+    let mut links = Links { udp: false, raw: false, shm: false };
+    for item in list(&text.to_ascii_lowercase()) {
+        match item {
+            "udp" => links.udp = true,
+            "raw" => links.raw = true,
+            "shm" => links.shm = true,
+            _ => return None,
+        }
+    }
+    (links.udp || links.raw || links.shm).then_some(links)
+}
+
+pub fn wait(text: &str) -> Option<Wait> {
+    match text.to_ascii_lowercase().as_str() {
+        "spin" => Some(Wait::Spin),
+        "sleep" => Some(Wait::Sleep),
+        "auto" => Some(Wait::Auto),
+        _ => None,
+    }
+}
+
+pub fn switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "on" | "1" | "yes" | "true" => Some(true),
+        "off" | "0" | "no" | "false" => Some(false),
+        _ => None,
+    }
+}
+
+/// The inner `None` is for ever. A time that is too short to count is still not for ever.
+pub fn timeout(text: &str) -> Option<Option<Duration>> {
+    let seconds = text.parse::<f64>().ok().filter(|seconds| seconds.is_finite() && *seconds >= 0.0)?;
+    let span = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+    Some((seconds > 0.0).then_some(span.max(Duration::from_nanos(1))))
+}
+
+/// The inner `None` is any port.
+pub fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
+    if text.eq_ignore_ascii_case("any") {
+        return Some(None);
+    }
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let (first, last): (u16, u16) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+    (0 < first && first <= last).then_some(Some(first..=last))
+}
+
+pub fn bytes(text: &str) -> Option<usize> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim().to_ascii_lowercase().as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return None,
+    };
+    number.parse::<usize>().ok()?.checked_mul(1 << shift)
+}
