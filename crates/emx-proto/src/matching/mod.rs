@@ -1,64 +1,20 @@
 //! Pairs messages with receives: the oldest receive takes a message, and a receive takes the
 //! oldest message.
-#![allow(unused, missing_docs)]
+//!
+//! Each space has a list in order of arrival, and most searches end at its first entry. Hash
+//! indexes cover only the entries that some search has had to pass, so a queue that is short, or
+//! is drained in order, never pays for them. Both MPIs ignore a protocol bit or two in every
+//! receive, so there is an index for each mask in use rather than one for exact tags.
 
-use crate::{Envelope, PeerId, Selector};
+mod index;
+mod list;
+mod receives;
+#[cfg(test)]
+mod tests;
+mod unexpected;
 
-/// Names a posted receive. It names nothing once that receive has left the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ReceiveId(u32, u32);
+pub use receives::{ReceiveId, Receives};
+pub use unexpected::Unexpected;
 
-/// Receives that wait for a message.
-pub struct Receives<R>(Vec<R>);
-
-impl<R> Default for Receives<R> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<R> Receives<R> {
-    pub fn push(&mut self, selector: Selector, receive: R) -> ReceiveId {
-        todo!()
-    }
-    /// Removes the oldest receive that selects `envelope`.
-    pub fn take(&mut self, envelope: &Envelope) -> Option<(Selector, R)> {
-        todo!()
-    }
-    pub fn remove(&mut self, id: ReceiveId) -> Option<(Selector, R)> {
-        todo!()
-    }
-    /// The receives that `wanted` picks, oldest first. It visits them all: for rare events.
-    pub fn find(&self, wanted: impl FnMut(&Selector, &R) -> bool) -> Vec<ReceiveId> {
-        todo!()
-    }
-}
-
-/// Messages that wait for a receive.
-pub struct Unexpected<M>(Vec<M>);
-
-impl<M> Default for Unexpected<M> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<M> Unexpected<M> {
-    pub fn len(&self) -> usize {
-        todo!()
-    }
-    pub fn is_empty(&self) -> bool {
-        todo!()
-    }
-    pub fn push(&mut self, envelope: Envelope, message: M) {
-        todo!()
-    }
-    /// The oldest message selected.
-    pub fn peek(&mut self, selector: &Selector) -> Option<Envelope> {
-        todo!()
-    }
-    /// Removes the oldest message selected.
-    pub fn take(&mut self, selector: &Selector) -> Option<(Envelope, M)> {
-        todo!()
-    }
-}
+/// Up to this length, walking a list is quicker than hashing.
+const FEW: usize = 6;

@@ -1,0 +1,198 @@
+//! Entries in order of arrival, any of which can leave in constant time.
+
+/// A place in a [`List`], or [`NONE`].
+pub(super) type Slot = u32;
+
+/// Past the end of every list, so that one bounds check also finds the end.
+pub(super) const NONE: Slot = Slot::MAX;
+
+/// A list always keeps this many slots.
+const KEPT: usize = 1 << 10;
+
+/// A list with more slots than this gives them back as soon as it has drained. A smaller one first
+/// waits to see whether the flood comes again.
+const HUGE: usize = 1 << 18;
+
+pub(super) struct Node<K, V> {
+    pub key: K,
+    /// Larger for later entries.
+    pub serial: u64,
+    pub previous: Slot,
+    /// In a free slot, the next free one.
+    pub next: Slot,
+    /// `None` in a free slot.
+    pub value: Option<V>,
+}
+
+pub(super) struct List<K, V> {
+    nodes: Vec<Node<K, V>>,
+    first: Slot,
+    last: Slot,
+    free: Slot,
+    len: usize,
+    /// Removals since the list was last well filled.
+    calm: usize,
+}
+
+impl<K, V> Default for List<K, V> {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), first: NONE, last: NONE, free: NONE, len: 0, calm: 0 }
+    }
+}
+
+impl<K: Copy, V> List<K, V> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[cfg(test)]
+    pub fn slots(&self) -> usize {
+        self.nodes.capacity()
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> Option<&Node<K, V>> {
+        self.nodes.get(slot as usize)
+    }
+
+    #[inline]
+    pub fn first(&self) -> Slot {
+        self.first
+    }
+
+    /// The entry after `slot`, or the first where `slot` is [`NONE`].
+    pub fn after(&self, slot: Slot) -> Slot {
+        self.get(slot).map_or(self.first, |node| node.next)
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &Node<K, V>)> {
+        let mut next = self.first;
+        std::iter::from_fn(move || {
+            let node = self.get(next)?;
+            Some((std::mem::replace(&mut next, node.next), node))
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: K, serial: u64, value: V) -> Slot {
+        if self.free == NONE {
+            self.grow(key);
+        }
+        let slot = self.free;
+        let node = &mut self.nodes[slot as usize];
+        self.free = node.next;
+        (node.key, node.serial, node.previous, node.next) = (key, serial, self.last, NONE);
+        // The slot is free, so there is nothing to drop; this spares the code that would check.
+        std::mem::forget(node.value.replace(value));
+        match self.nodes.get_mut(self.last as usize) {
+            Some(last) => last.next = slot,
+            None => self.first = slot,
+        }
+        self.last = slot;
+        self.len += 1;
+        slot
+    }
+
+    #[cold]
+    fn grow(&mut self, key: K) {
+        assert!(self.nodes.len() < NONE as usize, "more than 2^32 entries wait to be matched");
+        self.free = self.nodes.len() as Slot;
+        self.nodes.push(Node { key, serial: 0, previous: NONE, next: NONE, value: None });
+    }
+
+    /// `slot` must hold an entry.
+    #[inline]
+    pub fn remove(&mut self, slot: Slot) -> Option<(K, V)> {
+        let (previous, next) = (self[slot].previous, self[slot].next);
+        match self.nodes.get_mut(previous as usize) {
+            Some(node) => node.next = next,
+            None => self.first = next,
+        }
+        match self.nodes.get_mut(next as usize) {
+            Some(node) => node.previous = previous,
+            None => self.last = previous,
+        }
+        self.len -= 1;
+        let node = &mut self.nodes[slot as usize];
+        node.next = std::mem::replace(&mut self.free, slot);
+        Some((node.key, node.value.take()?))
+    }
+
+    /// Whether [`List::compact`] is due. Ask once for each removal.
+    #[inline]
+    pub fn wasteful(&mut self) -> bool {
+        let slots = self.nodes.len();
+        if slots <= KEPT {
+            return false;
+        }
+        // A full drain counts up to an eighth of the slots, so repeated floods keep their memory.
+        self.calm = if self.len < slots / 8 { self.calm + 1 } else { 0 };
+        self.calm > slots / 4 || (slots > HUGE && self.len < KEPT)
+    }
+
+    /// Gives back the free slots. The entries move to slots 0, 1, 2 and so on, in order.
+    /// Returns where the entry in `slot` went.
+    #[cold]
+    pub fn compact(&mut self, slot: Slot) -> Slot {
+        let moved = self.iter().take_while(|&(other, _)| other != slot).count() as Slot;
+        let mut old = std::mem::take(self);
+        self.nodes.reserve_exact(old.len.max(KEPT));
+        while let Some(node) = old.nodes.get_mut(old.first as usize) {
+            old.first = node.next;
+            if let Some(value) = node.value.take() {
+                self.push(node.key, node.serial, value);
+            }
+        }
+        moved
+    }
+}
+
+impl<K, V> std::ops::Index<Slot> for List<K, V> {
+    type Output = Node<K, V>;
+
+    #[inline]
+    fn index(&self, slot: Slot) -> &Node<K, V> {
+        &self.nodes[slot as usize]
+    }
+}
+
+impl<K, V> std::ops::IndexMut<Slot> for List<K, V> {
+    #[inline]
+    fn index_mut(&mut self, slot: Slot) -> &mut Node<K, V> {
+        &mut self.nodes[slot as usize]
+    }
+}
+
+/// Divides a list into its older entries, which are indexed, and the rest.
+#[derive(Clone, Copy)]
+pub(super) struct Frontier {
+    /// The newest indexed entry.
+    pub last: Slot,
+    /// Entries with a lower serial are indexed.
+    serial: u64,
+}
+
+impl Default for Frontier {
+    fn default() -> Self {
+        Self { last: NONE, serial: 0 }
+    }
+}
+
+impl Frontier {
+    /// Moves past the entry that follows `last`.
+    pub fn advance<K, V>(&mut self, slot: Slot, node: &Node<K, V>) {
+        *self = Self { last: slot, serial: node.serial + 1 };
+    }
+
+    /// Notes that an entry is about to leave, and says whether it is indexed.
+    #[inline]
+    pub fn leave<K, V>(&mut self, slot: Slot, node: &Node<K, V>) -> bool {
+        let indexed = node.serial < self.serial;
+        if indexed && self.last == slot {
+            self.last = node.previous;
+        }
+        indexed
+    }
+}

@@ -1,0 +1,199 @@
+//! Receives that wait for a message.
+
+use emx_wire::Space;
+
+use super::FEW;
+use super::index::{Index, Shape};
+use super::list::{Frontier, List, Slot};
+use crate::{Envelope, Selector};
+
+/// Names a posted receive. It names nothing once that receive has left the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ReceiveId {
+    serial: u64,
+    slot: Slot,
+    space: Space,
+}
+
+/// Receives that wait for a message.
+pub struct Receives<R> {
+    spaces: [Queue<R>; 2],
+    serial: u64,
+}
+
+impl<R> Default for Receives<R> {
+    fn default() -> Self {
+        Self { spaces: [Queue::new(), Queue::new()], serial: 0 }
+    }
+}
+
+impl<R> Receives<R> {
+    /// Adds a receive, as the newest.
+    #[inline]
+    pub fn push(&mut self, selector: Selector, receive: R) -> ReceiveId {
+        self.serial += 1;
+        let posted = Posted { selector, index: 0 };
+        let slot = self.spaces[selector.space as usize].list.push(posted, self.serial, receive);
+        ReceiveId { serial: self.serial, slot, space: selector.space }
+    }
+
+    /// Removes the oldest receive that selects `envelope`.
+    #[inline]
+    pub fn take(&mut self, envelope: &Envelope) -> Option<(Selector, R)> {
+        let queue = &mut self.spaces[envelope.label.space as usize];
+        let first = queue.list.first();
+        let slot =
+            if queue.list.get(first)?.key.selector.selects(envelope) { first } else { queue.search(envelope)? };
+        queue.remove(slot)
+    }
+
+    /// Removes a receive, if it still waits.
+    pub fn remove(&mut self, id: ReceiveId) -> Option<(Selector, R)> {
+        let queue = &mut self.spaces[id.space as usize];
+        let slot = queue.moved.binary_search(&id.serial).map_or(id.slot, |slot| slot as Slot);
+        queue.list.get(slot).filter(|node| node.serial == id.serial && node.value.is_some())?;
+        queue.remove(slot)
+    }
+
+    /// The receives that `wanted` picks, oldest first. It visits them all: for rare events.
+    pub fn find(&self, mut wanted: impl FnMut(&Selector, &R) -> bool) -> Vec<ReceiveId> {
+        let all = self.spaces.iter().flat_map(|queue| queue.list.iter());
+        let mut found: Vec<_> = all
+            .filter(|(_, node)| node.value.as_ref().is_some_and(|receive| wanted(&node.key.selector, receive)))
+            .map(|(slot, node)| ReceiveId { serial: node.serial, slot, space: node.key.selector.space })
+            .collect();
+        found.sort_by_key(|id| id.serial);
+        found
+    }
+
+    #[cfg(test)]
+    pub(super) fn slots(&self) -> usize {
+        self.spaces.iter().map(|queue| queue.list.slots()).sum()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Posted {
+    selector: Selector,
+    /// Which index holds it, once it is behind the frontier.
+    index: u8,
+}
+
+/// Stands for [`Queue::others`] in [`Posted::index`].
+const OTHERS: u8 = u8::MAX;
+
+/// The receives of one space. Each one behind the frontier is in exactly one index.
+struct Queue<R> {
+    list: List<Posted, R>,
+    frontier: Frontier,
+    indexes: Vec<Index>,
+    /// One chain of the receives whose shape found no room in `indexes`.
+    others: Index,
+    /// The serial that the last compaction put in each slot, for the ids given out before it.
+    moved: Vec<u64>,
+}
+
+impl<R> Queue<R> {
+    fn new() -> Self {
+        Self {
+            list: List::default(),
+            frontier: Frontier::default(),
+            indexes: Vec::new(),
+            others: Index::new(Shape::BLIND),
+            moved: Vec::new(),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, envelope: &Envelope) -> Option<Slot> {
+        if self.list.len() <= FEW {
+            return self
+                .list
+                .iter()
+                .skip(1)
+                .find(|(_, node)| node.key.selector.selects(envelope))
+                .map(|(slot, _)| slot);
+        }
+        self.search_indexes(envelope).or_else(|| self.search_beyond_frontier(envelope))
+    }
+
+    #[inline]
+    fn search_indexes(&self, envelope: &Envelope) -> Option<Slot> {
+        let older = |a: Slot, b: Slot| self.list[a].serial < self.list[b].serial;
+        let hits = self.indexes.iter().filter_map(|index| index.oldest(index.shape.envelope_key(envelope)));
+        let best = hits.reduce(|a, b| if older(a, b) { a } else { b });
+        if self.others.is_empty() {
+            return best;
+        }
+        let others = self.others.chain(Shape::BLIND.envelope_key(envelope));
+        let mut rivals = others.take_while(|&slot| best.is_none_or(|best| older(slot, best)));
+        rivals.find(|&slot| self.list[slot].key.selector.selects(envelope)).or(best)
+    }
+
+    /// Indexes each receive that it passes, so that none is passed twice.
+    fn search_beyond_frontier(&mut self, envelope: &Envelope) -> Option<Slot> {
+        loop {
+            let slot = self.list.after(self.frontier.last);
+            let node = self.list.get(slot)?;
+            let selector = node.key.selector;
+            if selector.selects(envelope) {
+                return Some(slot);
+            }
+            self.frontier.advance(slot, node);
+            let number = self.index_for(Shape::of(&selector));
+            self.list[slot].key.index = number;
+            let index = self.index(number);
+            index.insert(index.shape.selector_key(&selector), slot);
+        }
+    }
+
+    fn index(&mut self, number: u8) -> &mut Index {
+        self.indexes.get_mut(usize::from(number)).unwrap_or(&mut self.others)
+    }
+
+    fn index_for(&mut self, shape: Shape) -> u8 {
+        let known = self.indexes.iter().position(|index| index.shape == shape);
+        if let Some(number) = known.or_else(|| self.indexes.iter().position(Index::is_empty)) {
+            self.indexes[number].shape = shape;
+            return number as u8;
+        }
+        // Every search visits every index, so they are few. Wide wildcards must not crowd out the
+        // tags that are exact but for protocol bits, and the two exact shapes always have room.
+        let room = match shape.ignore.count_ones() {
+            0 => usize::MAX,
+            1..=8 => 12,
+            _ => 6,
+        };
+        if self.indexes.len() >= room {
+            return OTHERS;
+        }
+        self.indexes.push(Index::new(shape));
+        (self.indexes.len() - 1) as u8
+    }
+
+    #[inline]
+    fn remove(&mut self, slot: Slot) -> Option<(Selector, R)> {
+        if self.frontier.leave(slot, &self.list[slot]) {
+            self.unindex(slot);
+        }
+        let slot = if self.list.wasteful() { self.compact(slot) } else { slot };
+        self.list.remove(slot).map(|(posted, receive)| (posted.selector, receive))
+    }
+
+    #[inline(never)]
+    fn unindex(&mut self, slot: Slot) {
+        let Posted { selector, index } = self.list[slot].key;
+        let index = self.index(index);
+        index.remove(index.shape.selector_key(&selector), slot);
+    }
+
+    /// Returns where the entry in `slot` went.
+    #[cold]
+    fn compact(&mut self, slot: Slot) -> Slot {
+        let mut list = std::mem::take(&mut self.list);
+        let slot = list.compact(slot);
+        let moved = list.iter().map(|(_, node)| node.serial).collect();
+        *self = Self { list, moved, ..Self::new() };
+        slot
+    }
+}

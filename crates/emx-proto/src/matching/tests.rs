@@ -1,0 +1,137 @@
+use emx_wire::{Label, Space};
+use fastrand::Rng;
+
+use super::*;
+use crate::{Envelope, PeerId, Selector};
+
+/// Random tags and masks, from ranges that differ by seed.
+struct Dice {
+    rng: Rng,
+    tags: u64,
+    masks: Vec<u64>,
+}
+
+impl Dice {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let tags = 1 << rng.u32(0..9);
+        let count = [1, 2, 4, 40][rng.usize(..4)];
+        let mask = |_| [0, 1 << 63, rng.u64(..16), rng.u64(..), u64::MAX][rng.usize(..5)];
+        let masks = (0..count).map(mask).collect();
+        Self { rng, tags, masks }
+    }
+
+    fn envelope(&mut self) -> Envelope {
+        let space = if self.rng.u8(..8) == 0 { Space::Untagged } else { Space::Tagged };
+        let tag = self.rng.u64(..self.tags) | u64::from(self.rng.bool()) << 63;
+        Envelope { source: PeerId(self.rng.u32(..3)), label: Label { space, tag, data: None }, len: self.rng.u64(..) }
+    }
+
+    fn selector(&mut self) -> Selector {
+        let Envelope { source, label, .. } = self.envelope();
+        let ignore = self.masks[self.rng.usize(..self.masks.len())];
+        Selector { source: self.rng.bool().then_some(source), space: label.space, tag: label.tag, ignore }
+    }
+
+    /// Whether to add an entry at this step: the queue fills and drains in turn.
+    fn adds(&mut self, seed: u64, step: usize) -> bool {
+        let period = if seed.is_multiple_of(16) { 2500 } else { 10 << (seed % 5) };
+        self.rng.u8(..10) < [9, 1, 1, 4][step / period % 4]
+    }
+}
+
+fn message(source: u32, tag: u64) -> Envelope {
+    Envelope { source: PeerId(source), label: Label { tag, ..Label::default() }, len: 0 }
+}
+
+fn exact(source: Option<u32>, tag: u64) -> Selector {
+    Selector { source: source.map(PeerId), tag, ..Selector::default() }
+}
+
+#[test]
+fn receives_agree_with_a_plain_list() {
+    for seed in 0..128 {
+        let mut dice = Dice::new(seed);
+        let (mut queue, mut plain, mut ids) = (Receives::default(), Vec::<(Selector, usize)>::new(), Vec::new());
+        for step in 0..12_000 {
+            if dice.adds(seed, step) {
+                let selector = dice.selector();
+                plain.push((selector, ids.len()));
+                ids.push(queue.push(selector, ids.len()));
+            } else if dice.rng.u8(..3) == 0 && !plain.is_empty() {
+                let live = plain[dice.rng.usize(..plain.len())].1;
+                let number = if dice.rng.u8(..4) == 0 { dice.rng.usize(..ids.len()) } else { live };
+                let expected = plain.iter().position(|entry| entry.1 == number).map(|at| plain.remove(at));
+                assert_eq!(queue.remove(ids[number]), expected, "seed {seed}, step {step}");
+            } else {
+                let envelope = dice.envelope();
+                let expected = plain.iter().position(|entry| entry.0.selects(&envelope)).map(|at| plain.remove(at));
+                assert_eq!(queue.take(&envelope), expected, "seed {seed}, step {step}");
+            }
+        }
+        let odd: Vec<_> = queue.find(|_, n| n % 2 == 1).into_iter().map(|id| queue.remove(id).unwrap()).collect();
+        plain.retain(|entry| entry.1 % 2 == 1);
+        assert_eq!(odd, plain, "seed {seed}");
+    }
+}
+
+#[test]
+fn unexpected_messages_agree_with_a_plain_list() {
+    for seed in 0..128 {
+        let mut dice = Dice::new(seed);
+        let (mut queue, mut plain) = (Unexpected::default(), Vec::<(Envelope, usize)>::new());
+        for step in 0..12_000 {
+            if dice.adds(seed, step) {
+                let envelope = dice.envelope();
+                plain.push((envelope, step));
+                queue.push(envelope, step);
+            } else {
+                let selector = dice.selector();
+                let at = plain.iter().position(|entry| selector.selects(&entry.0));
+                if dice.rng.u8(..4) == 0 {
+                    assert_eq!(queue.peek(&selector), at.map(|at| plain[at].0), "seed {seed}, step {step}");
+                } else {
+                    assert_eq!(queue.take(&selector), at.map(|at| plain.remove(at)), "seed {seed}, step {step}");
+                }
+            }
+            assert_eq!((queue.len(), queue.is_empty()), (plain.len(), plain.is_empty()), "seed {seed}, step {step}");
+        }
+    }
+}
+
+#[test]
+fn a_million_messages_drain_backwards_and_their_memory_returns() {
+    let mut queue = Unexpected::default();
+    (0..1_000_000).for_each(|tag| queue.push(message(0, tag), tag));
+    for tag in (1..1_000_000).rev() {
+        assert_eq!(queue.take(&exact(None, tag)), Some((message(0, tag), tag)));
+    }
+    assert!(queue.slots() <= 2048, "{} slots", queue.slots());
+    assert_eq!(queue.peek(&exact(Some(0), 0)), Some(message(0, 0)));
+}
+
+#[test]
+fn ids_outlive_the_return_of_memory() {
+    let mut queue = Receives::default();
+    let ids: Vec<_> = (0..300_000).map(|source| queue.push(exact(Some(source), 7), source)).collect();
+    let stays = |source: u32| source % 1000 == 999;
+    for source in (0..300_000).rev().filter(|&source| !stays(source)) {
+        assert_eq!(queue.take(&message(source, 7)).map(|entry| entry.1), Some(source));
+    }
+    assert!(queue.slots() <= 2048, "{} slots", queue.slots());
+    for (source, id) in (0..).zip(ids) {
+        assert_eq!(queue.remove(id).map(|entry| entry.1), stays(source).then_some(source));
+    }
+}
+
+#[test]
+fn repeated_floods_keep_their_memory_until_they_stop() {
+    let mut queue = Unexpected::default();
+    let mut wave = |len: u64| {
+        (0..len).for_each(|tag| queue.push(message(0, tag), ()));
+        (0..len).for_each(|tag| assert!(queue.take(&exact(None, tag)).is_some()));
+        queue.slots()
+    };
+    assert!((0..5).all(|_| wave(20_000) >= 20_000));
+    assert!((0..5000).map(|_| wave(1)).min() <= Some(1024));
+}

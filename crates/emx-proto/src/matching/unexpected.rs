@@ -1,0 +1,158 @@
+//! Messages that wait for a receive.
+
+use super::FEW;
+use super::index::{Index, Shape};
+use super::list::{Frontier, List, Slot};
+use crate::{Envelope, Selector};
+
+/// Every removal visits every view, so they are few. An MPI uses five shapes at most: any tag or
+/// one, from any source or one, and its own acknowledgements.
+const MAX_VIEWS: usize = 6;
+
+/// About how many entries can be walked in the time that it takes to index one.
+const INDEX_COST: usize = 8;
+
+/// Messages that wait for a receive.
+pub struct Unexpected<M> {
+    spaces: [Queue<M>; 2],
+    serial: u64,
+}
+
+impl<M> Default for Unexpected<M> {
+    fn default() -> Self {
+        Self { spaces: [Queue::new(), Queue::new()], serial: 0 }
+    }
+}
+
+impl<M> Unexpected<M> {
+    /// How many messages wait, in all spaces.
+    pub fn len(&self) -> usize {
+        self.spaces.iter().map(|queue| queue.list.len()).sum()
+    }
+
+    /// Whether no message waits.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Adds a message, as the newest.
+    #[inline]
+    pub fn push(&mut self, envelope: Envelope, message: M) {
+        self.serial += 1;
+        self.spaces[envelope.label.space as usize].list.push(envelope, self.serial, message);
+    }
+
+    /// The oldest message selected.
+    #[inline]
+    pub fn peek(&mut self, selector: &Selector) -> Option<Envelope> {
+        let queue = &mut self.spaces[selector.space as usize];
+        queue.oldest(selector).map(|slot| queue.list[slot].key)
+    }
+
+    /// Removes the oldest message selected.
+    #[inline]
+    pub fn take(&mut self, selector: &Selector) -> Option<(Envelope, M)> {
+        let queue = &mut self.spaces[selector.space as usize];
+        let slot = queue.oldest(selector)?;
+        queue.remove(slot)
+    }
+
+    #[cfg(test)]
+    pub(super) fn slots(&self) -> usize {
+        self.spaces.iter().map(|queue| queue.list.slots()).sum()
+    }
+}
+
+/// The messages behind a frontier, as selectors of one shape see them.
+struct View {
+    index: Index,
+    frontier: Frontier,
+    /// The value of [`Queue::searches`] when it last served.
+    used: u64,
+}
+
+/// The messages of one space.
+struct Queue<M> {
+    list: List<Envelope, M>,
+    views: Vec<View>,
+    searches: u64,
+    /// Entries walked for want of a view, since one was last replaced.
+    walked: usize,
+}
+
+impl<M> Queue<M> {
+    fn new() -> Self {
+        Self { list: List::default(), views: Vec::new(), searches: 0, walked: 0 }
+    }
+
+    #[inline]
+    fn oldest(&mut self, selector: &Selector) -> Option<Slot> {
+        let first = self.list.first();
+        if selector.selects(&self.list.get(first)?.key) { Some(first) } else { self.search(selector) }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, selector: &Selector) -> Option<Slot> {
+        if self.list.len() <= FEW {
+            return self.list.iter().skip(1).find(|(_, node)| selector.selects(&node.key)).map(|(slot, _)| slot);
+        }
+        let shape = Shape::of(selector);
+        let known = self.views.iter().position(|view| view.index.shape == shape);
+        let Some(number) = known.or_else(|| self.add_view(shape)) else {
+            let mut walk = self.list.iter().inspect(|_| self.walked += 1);
+            return walk.find(|(_, node)| selector.selects(&node.key)).map(|(slot, _)| slot);
+        };
+        self.searches += 1;
+        let view = &mut self.views[number];
+        view.used = self.searches;
+        if let Some(slot) = view.index.oldest(shape.selector_key(selector)) {
+            return Some(slot);
+        }
+        // Index each message that is passed, so that none is passed twice.
+        loop {
+            let slot = self.list.after(view.frontier.last);
+            let node = self.list.get(slot)?;
+            if selector.selects(&node.key) {
+                return Some(slot);
+            }
+            view.index.insert(shape.envelope_key(&node.key), slot);
+            view.frontier.advance(slot, node);
+        }
+    }
+
+    /// A view in use is replaced only after walking has cost as much as building one, so that
+    /// many shapes in turn cost little more than a plain list.
+    #[cold]
+    fn add_view(&mut self, shape: Shape) -> Option<usize> {
+        if let Some(number) = self.views.iter().position(|view| view.index.is_empty()) {
+            // Nothing is behind its frontier, so it suits any shape.
+            self.views[number].index.shape = shape;
+            return Some(number);
+        }
+        if self.views.len() == MAX_VIEWS {
+            if self.walked < INDEX_COST * self.list.len() {
+                return None;
+            }
+            self.walked = 0;
+            let stalest = (0..MAX_VIEWS).min_by_key(|&number| self.views[number].used)?;
+            self.views.swap_remove(stalest);
+        }
+        self.views.push(View { index: Index::new(shape), frontier: Frontier::default(), used: 0 });
+        Some(self.views.len() - 1)
+    }
+
+    #[inline]
+    fn remove(&mut self, mut slot: Slot) -> Option<(Envelope, M)> {
+        let node = &self.list[slot];
+        for view in &mut self.views {
+            if view.frontier.leave(slot, node) {
+                view.index.remove(view.index.shape.envelope_key(&node.key), slot);
+            }
+        }
+        if self.list.wasteful() {
+            slot = self.list.compact(slot);
+            self.views.clear();
+        }
+        self.list.remove(slot)
+    }
+}
