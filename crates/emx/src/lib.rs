@@ -1,1 +1,85 @@
 //! Fast, reliable message passing over ordinary Ethernet.
+//!
+//! An [`Endpoint`] sends tagged messages to its peers. Each arrives once and whole, and those from one sender are
+//! matched in the order sent. emx picks the [`Link`] by itself: shared memory inside a host, and UDP or raw
+//! Ethernet frames between hosts.
+//!
+//! ```
+//! use emx::Endpoint;
+//!
+//! # let open = || Endpoint::builder().interfaces("lo").open();
+//! # /*
+//! let (client, server) = (Endpoint::open()?, Endpoint::open()?);
+//! # */ let (client, server) = (open()?, open()?);
+//! // Between processes, pass the address as text or bytes.
+//! let peer = client.add_peer(&server.address())?;
+//!
+//! let mut buffer = [0; 64];
+//! client.send(peer, 1, "ping")?;
+//! let ping = server.receive(1, &mut buffer)?;
+//!
+//! server.send(ping.peer(), 2, "pong")?;
+//! let pong = client.receive((peer, 2), &mut buffer)?;
+//! assert_eq!(&buffer[..pong.len()], b"pong");
+//!
+//! client.close()?;
+//! # Ok::<(), emx::Error>(())
+//! ```
+//!
+//! # Three forms of call
+//!
+//! | Form | Calls | The buffer |
+//! |---|---|---|
+//! | Blocking | [`Endpoint::send`], [`Endpoint::receive`] | is borrowed for the call |
+//! | Owned | [`Endpoint::post_send`], [`Endpoint::post_receive`] | is held by the endpoint, and [`Request::wait`] gives it back |
+//! | Scoped | [`Scope::post_send`], [`Scope::post_receive`] | is borrowed until [`Endpoint::scope`] returns |
+//!
+//! All three are safe whatever is dropped, forgotten or unwound. Each takes a buffer in one piece or several: see
+//! [`SendBuffer`] and [`ReceiveBuffer`]. In the steady state, a small message in one piece allocates nothing.
+//!
+//! A [`Selector`] says which messages a receive takes. [`Endpoint::probe`] and [`Endpoint::claim`] look before
+//! receiving, and [`Endpoint::within`] puts a time limit on blocking calls.
+//!
+//! # Threads and progress
+//!
+//! Any number of threads may use an endpoint at once. They share its one lock, so threads that are all busy with
+//! messages are faster with an endpoint each. A thread that waits does the endpoint's work. When none does, a
+//! standby thread takes over, so that transfers go on while the program computes.
+//!
+//! # Lost peers
+//!
+//! When a peer closes, or stays silent for [`Builder::peer_timeout`], the sends to it fail, and so do the receives
+//! and probes that name it. A receive from any peer goes on waiting.
+//!
+//! # Settings
+//!
+//! [`Endpoint::open`] reads the `EMX_*` environment variables, which `emx --help` lists. [`Builder`] overrides them.
+
+mod address;
+mod buffer;
+mod builder;
+mod counters;
+mod endpoint;
+mod error;
+mod message;
+mod operation;
+mod probe;
+mod request;
+mod scope;
+mod within;
+
+pub use address::Address;
+pub use buffer::{ReceiveBuffer, SendBuffer};
+pub use builder::{Builder, Link, Wait};
+pub use counters::Counters;
+pub use endpoint::Endpoint;
+pub use error::{Error, ErrorKind, Result};
+pub use message::{Envelope, Peer, Selector};
+pub use probe::Claim;
+pub use request::Request;
+pub use scope::Scope;
+pub use within::Within;
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/compile_fail.md")]
+struct CompileFail;

@@ -1,0 +1,197 @@
+//! Opening an endpoint with chosen settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use emx_core::Settings;
+
+use crate::message::Serial;
+use crate::operation::Table;
+use crate::{Endpoint, Error, ErrorKind, Result};
+
+/// A kind of transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Link {
+    /// UDP, on IPv4 or IPv6. It needs no privilege.
+    Udp,
+    /// Raw Ethernet frames. They need `CAP_NET_RAW`, and a peer on the same Ethernet.
+    Raw,
+    /// Shared memory, inside a host.
+    Shm,
+}
+
+impl Link {
+    pub(crate) fn from_core(link: emx_core::Link) -> Self {
+        match link {
+            emx_core::Link::Udp => Self::Udp,
+            emx_core::Link::Raw => Self::Raw,
+            emx_core::Link::Shm => Self::Shm,
+        }
+    }
+}
+
+/// Its name in `EMX_LINKS`.
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Udp => "udp",
+            Self::Raw => "raw",
+            Self::Shm => "shm",
+        })
+    }
+}
+
+/// What a blocked call does while nothing happens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Wait {
+    /// Polls briefly, then sleeps.
+    Auto,
+    /// Polls, which takes a whole core.
+    Spin,
+    /// Sleeps in the kernel.
+    Sleep,
+}
+
+/// Settings for an endpoint. Each overrides an `EMX_*` environment variable, and the others still apply.
+///
+/// [`open`](Self::open) checks the values, and an error names a value by its variable.
+///
+/// ```
+/// use std::time::Duration;
+/// use emx::{Endpoint, Link};
+///
+/// let endpoint = Endpoint::builder()
+///     .links([Link::Udp])
+///     .interfaces("lo")
+///     .peer_timeout(Some(Duration::from_secs(5)))
+///     .open()?;
+/// # Ok::<(), emx::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    /// As the variables' text, so that one parser decides what is allowed.
+    overrides: BTreeMap<&'static str, String>,
+}
+
+impl Builder {
+    /// The links that the endpoint may use (`EMX_LINKS`). The default is all.
+    pub fn links(self, links: impl IntoIterator<Item = Link>) -> Self {
+        let names: Vec<String> = links.into_iter().map(|link| link.to_string()).collect();
+        self.set("EMX_LINKS", if names.is_empty() { "none".into() } else { names.join(",") })
+    }
+
+    /// The network interfaces that the endpoint may use (`EMX_INTERFACES`). The default is all.
+    ///
+    /// In the list, `*` stands for any text and `^` starts the names to exclude: `"en*,^eno1"`. Peers on the same
+    /// host are reached whatever it says.
+    pub fn interfaces(self, list: &str) -> Self {
+        self.set("EMX_INTERFACES", list)
+    }
+
+    /// The UDP ports from which the endpoint takes one (`EMX_PORTS`). The default is any.
+    pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
+        self.set("EMX_PORTS", format!("{}-{}", ports.start(), ports.end()))
+    }
+
+    /// How long a peer that is waited for may stay silent (`EMX_PEER_TIMEOUT`). The default is 30 seconds, and
+    /// `None` waits for ever.
+    pub fn peer_timeout(self, timeout: Option<Duration>) -> Self {
+        self.set("EMX_PEER_TIMEOUT", timeout.map_or(0.0, |timeout| timeout.max(Duration::from_nanos(1)).as_secs_f64()))
+    }
+
+    /// What a blocked call does while nothing happens (`EMX_WAIT`). The default is [`Wait::Auto`].
+    pub fn wait(self, wait: Wait) -> Self {
+        let name = match wait {
+            Wait::Auto => "auto",
+            Wait::Spin => "spin",
+            Wait::Sleep => "sleep",
+        };
+        self.set("EMX_WAIT", name)
+    }
+
+    /// The most bytes held for messages that have no receive yet (`EMX_UNEXPECTED_MAX`). The default is 64 MiB,
+    /// and the least is 1 MiB.
+    pub fn unexpected_max(self, bytes: usize) -> Self {
+        self.set("EMX_UNEXPECTED_MAX", bytes)
+    }
+
+    /// Whether the endpoint prints its counters on standard error when it closes (`EMX_STATS`).
+    pub fn stats(self, print: bool) -> Self {
+        self.set("EMX_STATS", print)
+    }
+
+    /// Opens an endpoint. It may be called again for more.
+    pub fn open(&self) -> Result<Endpoint> {
+        let serial = Serial::next();
+        let core = emx_core::Endpoint::open(&self.settings()?, Table::new(serial));
+        Ok(Endpoint { core: core.map_err(|error| Error::text(ErrorKind::System, error.to_string()))?, serial })
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        Settings::from_lookup(|name| self.overrides.get(name).map(Into::into).or_else(|| std::env::var_os(name)))
+            .map_err(|error| Error::text(ErrorKind::Setting, error.to_string()))
+    }
+
+    fn set(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.overrides.insert(name, value.to_string());
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use emx_core::settings;
+
+    use super::*;
+
+    #[test]
+    fn every_setting_has_a_method_that_sets_it() {
+        let builder = Builder::default()
+            .links([Link::Shm, Link::Raw])
+            .interfaces("^eth*")
+            .ports(7000..=7009)
+            .peer_timeout(Some(Duration::from_millis(1500)))
+            .wait(Wait::Sleep)
+            .unexpected_max(3 << 20)
+            .stats(true);
+        assert!(settings::names().all(|name| builder.overrides.contains_key(name)));
+        let expected = Settings {
+            links: settings::Links { udp: false, raw: true, shm: true },
+            interfaces: settings::Interfaces::parse("^eth*").unwrap(),
+            ports: Some(7000..=7009),
+            peer_timeout: Some(Duration::from_millis(1500)),
+            wait: settings::Wait::Sleep,
+            unexpected_max: 3 << 20,
+            stats: true,
+        };
+        assert_eq!(builder.settings().unwrap(), expected);
+    }
+
+    #[test]
+    fn only_none_waits_for_ever() {
+        let timeout = |timeout| Builder::default().peer_timeout(timeout).settings().unwrap().peer_timeout;
+        assert_eq!(timeout(None), None);
+        assert_eq!(timeout(Some(Duration::ZERO)), Some(Duration::from_nanos(1)));
+        assert_eq!(timeout(Some(Duration::MAX)), Some(Duration::MAX));
+    }
+
+    #[test]
+    fn a_bad_value_fails_the_open() {
+        let builder = Builder::default;
+        for (builder, name) in [
+            (builder().links([]), "EMX_LINKS"),
+            (builder().interfaces("^"), "EMX_INTERFACES"),
+            (builder().ports(0..=9), "EMX_PORTS"),
+            (builder().unexpected_max(1000), "EMX_UNEXPECTED_MAX"),
+        ] {
+            let error = builder.open().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Setting);
+            assert!(error.to_string().starts_with(name), "{error}");
+        }
+    }
+}

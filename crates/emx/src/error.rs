@@ -1,0 +1,161 @@
+//! Errors.
+
+use std::{fmt, io};
+
+use crate::Envelope;
+
+/// The result of a call of emx.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An `EMX_*` variable, or a value given to the [`Builder`](crate::Builder), is not allowed.
+    Setting,
+    /// Text or bytes are not an address.
+    Address,
+    /// The operating system refused something.
+    System,
+    /// The peer never answered, or stopped answering.
+    Unreachable,
+    /// The peer closed its endpoint.
+    PeerClosed,
+    /// The peer runs a release of emx that this one cannot talk to.
+    Incompatible,
+    /// This endpoint is closed.
+    Closed,
+    /// The message was longer than the buffer, which holds its first part. See [`Error::truncation`].
+    Truncated,
+    /// The operation was cancelled.
+    Cancelled,
+    /// The receive matched a message that its sender cancelled before all of it had left.
+    Withdrawn,
+    /// The time given to [`Endpoint::within`](crate::Endpoint::within) has passed.
+    TimedOut,
+    /// The call can never succeed: for example, it names a peer of another endpoint.
+    Invalid,
+}
+
+/// Why a call failed. Its text names the cause, and the peer where there is one.
+pub struct Error {
+    kind: ErrorKind,
+    detail: Detail,
+}
+
+enum Detail {
+    Fixed(&'static str),
+    Text(Box<str>),
+    Core(emx_core::Error),
+    Truncated(Envelope, usize),
+    Io(io::Error),
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// For [`ErrorKind::Truncated`]: the envelope, with the length that was sent, and the length that was received.
+    ///
+    /// ```
+    /// # let endpoint = emx::Endpoint::builder().interfaces("lo").open()?;
+    /// # let peer = endpoint.add_peer(&endpoint.address())?;
+    /// endpoint.send(peer, 1, "too long")?;
+    /// let mut buffer = [0; 3];
+    /// let (envelope, received) = endpoint.receive(1, &mut buffer).unwrap_err().truncation().unwrap();
+    /// assert_eq!((envelope.len(), received, &buffer), (8, 3, b"too"));
+    /// # Ok::<(), emx::Error>(())
+    /// ```
+    pub fn truncation(&self) -> Option<(Envelope, usize)> {
+        match self.detail {
+            Detail::Truncated(envelope, received) => Some((envelope, received)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn text(kind: ErrorKind, text: String) -> Self {
+        Self { kind, detail: Detail::Text(text.into()) }
+    }
+
+    pub(crate) fn invalid(why: &'static str) -> Self {
+        Self { kind: ErrorKind::Invalid, detail: Detail::Fixed(why) }
+    }
+
+    pub(crate) fn timed_out() -> Self {
+        Self { kind: ErrorKind::TimedOut, detail: Detail::Fixed("the operation did not complete in the time given") }
+    }
+
+    pub(crate) fn truncated(envelope: Envelope, received: usize) -> Self {
+        Self { kind: ErrorKind::Truncated, detail: Detail::Truncated(envelope, received) }
+    }
+
+    /// Not a `From`, which would make the internal type public.
+    #[cold]
+    pub(crate) fn core(error: emx_core::Error) -> Self {
+        use emx_core::Error as Core;
+        let kind = match error {
+            Core::Cancelled => ErrorKind::Cancelled,
+            Core::Withdrawn => ErrorKind::Withdrawn,
+            Core::Unreachable(_) => ErrorKind::Unreachable,
+            Core::PeerClosed(_) => ErrorKind::PeerClosed,
+            Core::Incompatible(_) => ErrorKind::Incompatible,
+            Core::Closed => ErrorKind::Closed,
+            Core::Busy | Core::Invalid(_) => ErrorKind::Invalid,
+        };
+        Self { kind, detail: Detail::Core(error) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.detail {
+            Detail::Fixed(text) => f.write_str(text),
+            Detail::Text(text) => f.write_str(text),
+            Detail::Core(error) => error.fmt(f),
+            Detail::Io(error) => error.fmt(f),
+            Detail::Truncated(envelope, received) => write!(
+                f,
+                "the message with tag {} has {} bytes, and the buffer only {received}; the rest was discarded",
+                envelope.tag(),
+                envelope.len()
+            ),
+        }
+    }
+}
+
+/// Shows the text, because this is what `unwrap` and `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Of kind [`ErrorKind::System`]. It lets `?` be used on I/O inside [`Endpoint::scope`](crate::Endpoint::scope).
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self { kind: ErrorKind::System, detail: Detail::Io(error) }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        if let Detail::Io(error) = error.detail {
+            return error;
+        }
+        let kind = match error.kind {
+            ErrorKind::Setting | ErrorKind::Address | ErrorKind::Invalid => io::ErrorKind::InvalidInput,
+            ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
+            ErrorKind::PeerClosed => io::ErrorKind::ConnectionReset,
+            ErrorKind::Incompatible => io::ErrorKind::Unsupported,
+            ErrorKind::Closed => io::ErrorKind::NotConnected,
+            ErrorKind::Truncated => io::ErrorKind::InvalidData,
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::System | ErrorKind::Cancelled | ErrorKind::Withdrawn => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
