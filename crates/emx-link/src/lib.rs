@@ -1,1 +1,11 @@
 //! Internal to emx, with no stable API: Linux's sockets, rings and shared memory.
+//!
+//! This crate moves packets of bytes and knows nothing of what they mean. Each link opens as a
+//! receiving and a sending half, so that a packet can be answered while it is still held. Sending
+//! and receiving never block and allocate nothing, and every descriptor is close-on-exec.
+
+pub mod interfaces;
+pub mod raw;
+pub mod shm;
+mod sys;
+pub mod wait;

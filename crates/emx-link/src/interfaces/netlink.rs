@@ -1,0 +1,89 @@
+//! Just enough of routing netlink to dump a table.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+
+use crate::sys;
+
+/// The size of `nlmsghdr`.
+const HEADER: usize = 16;
+/// The kernel makes no datagram of a dump larger than this.
+const DATAGRAM: usize = 32 * 1024;
+/// How often to dump a table that keeps changing, before making do with what was seen.
+const TRIES: usize = 4;
+
+pub(super) struct Netlink {
+    socket: File,
+    buffer: Vec<u8>,
+}
+
+impl Netlink {
+    pub(super) fn open() -> io::Result<Self> {
+        let socket = sys::socket(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE)?;
+        Ok(Self { socket: socket.into(), buffer: vec![0; DATAGRAM] })
+    }
+
+    /// Sends `request` with a body of `body` zeros, and collects what `parse` makes of each row.
+    pub(super) fn dump<T>(&mut self, request: u16, body: usize, parse: fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+        let mut message = vec![0; HEADER + body];
+        message[..4].copy_from_slice(&((HEADER + body) as u32).to_ne_bytes());
+        message[4..6].copy_from_slice(&request.to_ne_bytes());
+        message[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
+        let mut rows = Vec::new();
+        for _ in 0..TRIES {
+            rows.clear();
+            self.socket.write_all(&message)?;
+            if self.read_rows(|row| rows.extend(parse(row)))? {
+                break;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Reads one dump, and tells whether the table stood still meanwhile. The kernel queues each
+    /// datagram during the call before, so no read has to wait.
+    fn read_rows(&mut self, mut row: impl FnMut(&[u8])) -> io::Result<bool> {
+        let mut steady = true;
+        loop {
+            let len = self.socket.read(&mut self.buffer)?;
+            let mut rest = &self.buffer[..len];
+            while !rest.is_empty() {
+                let (kind, flags, body) = split_message(&mut rest).ok_or(io::ErrorKind::InvalidData)?;
+                steady &= flags & libc::NLM_F_DUMP_INTR == 0;
+                if kind == libc::NLMSG_DONE || kind == libc::NLMSG_ERROR {
+                    return match field(body, 0).map(i32::from_ne_bytes) {
+                        Some(code @ ..0) => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+                        _ => Ok(steady),
+                    };
+                }
+                row(body);
+            }
+        }
+    }
+}
+
+/// Takes the first message off `rest`, as its type, flags and body.
+fn split_message<'a>(rest: &mut &'a [u8]) -> Option<(i32, i32, &'a [u8])> {
+    let len = u32::from_ne_bytes(field(rest, 0)?) as usize;
+    let (kind, flags) = (u16::from_ne_bytes(field(rest, 4)?), u16::from_ne_bytes(field(rest, 6)?));
+    let body = rest.get(HEADER..len)?;
+    *rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+    Some((kind.into(), flags.into(), body))
+}
+
+/// The `N` bytes at `offset`.
+pub(super) fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+/// The value of the first attribute of the type `kind`.
+pub(super) fn attribute(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    loop {
+        let len = usize::from(u16::from_ne_bytes(field(attributes, 0)?));
+        let value = attributes.get(4..len)?;
+        if u16::from_ne_bytes(field(attributes, 2)?) & libc::NLA_TYPE_MASK as u16 == kind {
+            return Some(value);
+        }
+        attributes = attributes.get(len.next_multiple_of(4)..)?;
+    }
+}

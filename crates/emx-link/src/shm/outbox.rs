@@ -1,0 +1,247 @@
+//! The sending half: peers' queues, and how they come to be attached.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::MAX_PACKET;
+use super::one_copy::{self, Fetched, Pass};
+use super::queue::Writer;
+use super::socket::Socket;
+
+/// A request or its answer is dropped when a socket is full, which by default takes ten notes. So
+/// it is repeated after this long, and then after twice as long each time, up to the longest.
+const FIRST_RETRY: Duration = Duration::from_millis(1);
+const LONGEST_RETRY: Duration = Duration::from_millis(64);
+/// A request lapses this long after the last send that needed it.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// How often to ask whether the reader of a full queue lives.
+const FULL_CHECK: Duration = Duration::from_millis(10);
+
+/// Why a packet was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SendError {
+    /// Try again later. Nothing tells when there is room.
+    #[error("the peer's queue is full")]
+    Full,
+    /// Try again after [`Inbox::serve`](super::Inbox::serve).
+    #[error("the peer has not yet handed over its queue")]
+    Attaching,
+    /// The peer has closed, is not on this host, is another user's, or has no memory for a queue.
+    #[error("the peer cannot be reached through shared memory")]
+    Gone,
+    /// The packet is longer than [`MAX_PACKET`].
+    #[error("the packet is too large for shared memory")]
+    TooLarge,
+}
+
+#[derive(Debug)]
+struct Attached {
+    id: u64,
+    queue: Writer,
+    /// 0 if the process is outside our pid namespace.
+    pid: libc::pid_t,
+    /// Whether reading the process's memory may work.
+    readable: bool,
+    checked_at: Instant,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Request {
+    retry_at: Instant,
+    interval: Duration,
+    lapses_at: Instant,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Peer {
+    /// With its key in `Outbox::attached`.
+    Attached(usize),
+    Gone,
+}
+
+/// The sending half of the link.
+#[derive(Debug)]
+pub struct Outbox {
+    attached: Slab<Attached>,
+    /// The key of the peer last sent to, which may since have become another's or nobody's.
+    last: usize,
+    peers: FxHashMap<u64, Peer>,
+    requests: FxHashMap<u64, Request>,
+    pass: Pass,
+    socket: Arc<Socket>,
+}
+
+impl Outbox {
+    pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
+        let (peers, requests) = Default::default();
+        Ok(Self { attached: Slab::new(), last: 0, peers, requests, pass: Pass::new()?, socket })
+    }
+
+    /// Puts `head` and `tail` in `peer`'s queue as one packet. The first call asks for that queue.
+    #[inline]
+    pub fn send(&mut self, peer: u64, head: &[u8], tail: &[u8]) -> Result<(), SendError> {
+        if head.len() + tail.len() > MAX_PACKET {
+            return Err(SendError::TooLarge);
+        }
+        let to = match self.attached.get_mut(self.last) {
+            Some(to) if to.id == peer => to,
+            _ => self.look_up(peer)?,
+        };
+        if to.queue.is_closed() || !to.queue.push(head, tail) {
+            return Err(self.why_refused());
+        }
+        match to.queue.unrung_nap() {
+            None => Ok(()),
+            Some(nap) => self.ring(nap),
+        }
+    }
+
+    /// Whether a peer's queue has been asked for, and the answer is still to come.
+    #[inline]
+    pub fn attaching(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    /// Drops all that is kept for `peer`, including that it is gone. Packets sent stay in its queue.
+    pub fn forget(&mut self, peer: u64) {
+        self.requests.remove(&peer);
+        if let Some(Peer::Attached(key)) = self.peers.remove(&peer) {
+            self.attached.remove(key);
+        }
+    }
+
+    /// What a peer needs to [`fetch`](Self::fetch) `bytes`: their address, the address of the pass,
+    /// and its value. Call [`revoke`](Self::revoke) before changing or freeing bytes that a peer may
+    /// still be fetching.
+    pub fn offer(&self, bytes: &[u8]) -> (u64, u64, u64) {
+        (bytes.as_ptr().expose_provenance() as u64, self.pass.address(), self.pass.value())
+    }
+
+    /// Makes every offer so far fail, even in a fetch that is under way. So does dropping the outbox.
+    pub fn revoke(&mut self) {
+        self.pass.change();
+    }
+
+    /// Copies what `peer` offered straight from its memory. After `false`, `into` holds no meaning.
+    ///
+    /// It fails at once if the peer's queue is not attached, or if the kernel has forbidden it before.
+    pub fn fetch(&mut self, peer: u64, at: u64, pass_at: u64, pass: u64, into: &mut [u8]) -> bool {
+        let Some(&Peer::Attached(key)) = self.peers.get(&peer) else { return false };
+        let from = &mut self.attached[key];
+        if !from.readable {
+            return false;
+        }
+        let fetched = one_copy::fetch(from.pid, at, pass_at, pass, into);
+        from.readable = fetched != Fetched::Forbidden;
+        fetched == Fetched::Whole
+    }
+
+    fn look_up(&mut self, peer: u64) -> Result<&mut Attached, SendError> {
+        match self.peers.get(&peer) {
+            Some(&Peer::Attached(key)) => {
+                self.last = key;
+                Ok(&mut self.attached[key])
+            }
+            Some(Peer::Gone) => Err(SendError::Gone),
+            None => Err(self.request(peer)),
+        }
+    }
+
+    /// Tells a full queue from a dead one, for the peer last sent to.
+    #[cold]
+    fn why_refused(&mut self) -> SendError {
+        let (to, now) = (&mut self.attached[self.last], Instant::now());
+        let mut alive = !to.queue.is_closed();
+        if alive && now - to.checked_at >= FULL_CHECK {
+            to.checked_at = now;
+            alive = self.socket.is_alive(to.id, to.pid);
+        }
+        let peer = to.id;
+        if alive { SendError::Full } else { self.give_up(peer) }
+    }
+
+    /// Wakes the peer last sent to. If the kernel is short of memory, the next send tries again.
+    #[cold]
+    fn ring(&mut self, nap: u64) -> Result<(), SendError> {
+        let to = &self.attached[self.last];
+        match self.socket.ring(to.id) {
+            Ok(()) => to.queue.note_rung(nap),
+            // The peer may have read the packet and then closed, so this one still counts as sent.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => drop(self.give_up(to.id)),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    fn give_up(&mut self, peer: u64) -> SendError {
+        self.forget(peer);
+        self.peers.insert(peer, Peer::Gone);
+        SendError::Gone
+    }
+
+    #[cold]
+    fn request(&mut self, peer: u64) -> SendError {
+        let now = Instant::now();
+        let first = Request { retry_at: now, interval: FIRST_RETRY, lapses_at: now };
+        let request = self.requests.entry(peer).or_insert(first);
+        request.lapses_at = now + PATIENCE;
+        if request.send_if_due(&self.socket, peer, now) { SendError::Attaching } else { self.give_up(peer) }
+    }
+
+    /// Asks for the queue of a peer that has taken ours, since its packets will want answers.
+    pub(super) fn expect(&mut self, peer: u64) {
+        if !self.peers.contains_key(&peer) {
+            self.request(peer);
+        }
+    }
+
+    /// Repeats the requests that are due, and tells whether one has failed for good.
+    pub(super) fn retry_requests(&mut self) -> bool {
+        if self.requests.is_empty() {
+            return false;
+        }
+        let (now, known) = (Instant::now(), self.peers.len());
+        self.requests.retain(|&peer, request| {
+            let wanted = now < request.lapses_at;
+            let gone = wanted && !request.send_if_due(&self.socket, peer, now);
+            if gone {
+                self.peers.insert(peer, Peer::Gone);
+            }
+            wanted && !gone
+        });
+        self.peers.len() != known
+    }
+
+    /// Takes the answer to a request, and tells whether there was such a request.
+    pub(super) fn settle(&mut self, peer: u64, grant: Option<(libc::pid_t, u16, File)>) -> bool {
+        if self.requests.remove(&peer).is_none() {
+            return false;
+        }
+        let attached = grant.and_then(|(pid, seat, file)| {
+            let queue = Writer::attach(&file, seat).ok()?;
+            Some(Attached { id: peer, queue, pid, readable: pid > 0, checked_at: Instant::now() })
+        });
+        self.peers.insert(peer, attached.map_or(Peer::Gone, |attached| Peer::Attached(self.attached.insert(attached))));
+        true
+    }
+}
+
+impl Request {
+    /// Returns whether an answer may still come.
+    fn send_if_due(&mut self, socket: &Socket, peer: u64, now: Instant) -> bool {
+        if now < self.retry_at {
+            return true;
+        }
+        self.retry_at = now + self.interval;
+        self.interval = (self.interval * 2).min(LONGEST_RETRY);
+        match socket.request(peer) {
+            Ok(()) => true,
+            Err(error) => matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ETOOMANYREFS | libc::ENOBUFS)),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Time, sleep, and the threads that do the sleeping.
+
+mod clock;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{mem, ptr};
+
+pub use self::clock::Clock;
+use crate::sys::{check, context};
+
+/// The most descriptors that [`sleep`] takes.
+pub const MAX_FDS: usize = 32;
+
+/// Ends another thread's [`sleep`]. Its descriptor is readable from `wake` until `drain`.
+#[derive(Debug)]
+pub struct Waker(File);
+
+impl Waker {
+    /// Makes a waker that has not been woken.
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: the call takes no pointers.
+        let fd = check(unsafe { libc::eventfd(0, libc::EFD_NONBLOCK | libc::EFD_CLOEXEC) })
+            .map_err(context("cannot open an eventfd"))?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { File::from_raw_fd(fd) }))
+    }
+
+    /// Makes the descriptor readable.
+    pub fn wake(&self) {
+        // This fails only when the count is full, and then it is readable already.
+        let _ = (&self.0).write(&1u64.to_ne_bytes());
+    }
+
+    /// Undoes every `wake` so far, and tells whether there was one.
+    pub fn drain(&self) -> bool {
+        (&self.0).read(&mut [0; 8]).is_ok()
+    }
+}
+
+impl AsFd for Waker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Which descriptors ended a [`sleep`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ready(u32);
+
+impl Ready {
+    /// Whether the descriptor at `index` has input or an error to read.
+    pub fn has(self, index: usize) -> bool {
+        index < MAX_FDS && self.0 >> index & 1 != 0
+    }
+
+    /// Whether any has. If not, the time ran out or a signal came.
+    pub fn any(self) -> bool {
+        self.0 != 0
+    }
+}
+
+/// Sleeps until one of `fds` is readable, `timeout` has passed or a signal has been handled.
+///
+/// # Panics
+///
+/// If given more than [`MAX_FDS`] descriptors.
+pub fn sleep(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Ready {
+    let mut polls = [libc::pollfd { fd: -1, events: libc::POLLIN, revents: 0 }; MAX_FDS];
+    let polls = &mut polls[..fds.len()];
+    for (poll, fd) in polls.iter_mut().zip(fds) {
+        poll.fd = fd.as_raw_fd();
+    }
+    let timeout = timeout.map(|timeout| libc::timespec {
+        tv_sec: timeout.as_secs().min(i32::MAX as u64) as _,
+        tv_nsec: timeout.subsec_nanos() as _,
+    });
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: `polls` is writable for its length, and `timeout` is null or outlives the call.
+    // A failure, which is a signal or a passing lack of memory, is an early return with none ready.
+    unsafe { libc::ppoll(polls.as_mut_ptr(), polls.len() as libc::nfds_t, timeout, ptr::null()) };
+    Ready(polls.iter().enumerate().fold(0, |ready, (index, poll)| ready | u32::from(poll.revents != 0) << index))
+}
+
+/// Makes the calling thread's timeouts end within about a microsecond, not the default 50.
+pub fn tighten_timer_slack() {
+    let (nanoseconds, unused): (libc::c_ulong, libc::c_ulong) = (1000, 0);
+    // SAFETY: this option takes no pointers. If it is refused, timers are merely later.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, nanoseconds, unused, unused, unused) };
+}
+
+/// Lets another thread have this core, if one is waiting for it.
+#[inline]
+pub fn yield_now() {
+    thread::yield_now();
+}
+
+/// Starts a thread on which none of the application's signal handlers will ever run.
+pub fn spawn<T: Send + 'static>(name: &str, body: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+    let builder = thread::Builder::new().name(name.replace('\0', ""));
+    // A thread inherits its mask. Setting it from inside would leave a moment without it.
+    // SAFETY: a signal set is plain bits, and both sets outlive the calls.
+    let before = unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        before
+    };
+    let thread = builder.spawn(body);
+    // SAFETY: `before` is the set that the kernel gave.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
+    thread.map_err(context("cannot start a thread"))
+}
