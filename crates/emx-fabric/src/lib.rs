@@ -1,1 +1,55 @@
-//! The libfabric provider of emx.
+//! The libfabric provider `emx`: reliable, unconnected endpoints with tagged and untagged messages.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `abi` | libfabric's structs and constants |
+//! | `object`, `error` | handing objects and errors to C |
+//! | `host`, `info` | the libfabric that loaded us, and what we offer it |
+//! | `domain`, `av`, `eq` | fabrics, domains, memory regions, address vectors, event queues |
+//! | `endpoint` | sends, receives, and the completions that they leave |
+//! | `cq`, `counter`, `members` | reading those completions |
+//!
+//! All that a message touches lives under its endpoint's one lock, completions included: a
+//! completion queue or a counter only knows which endpoints to ask. An address vector's lock may
+//! be taken under an endpoint's, never the other way round.
+//!
+//! Every `unsafe extern "C"` function here asks of its caller what libfabric's manual asks for the
+//! call of that name.
+
+mod abi;
+mod av;
+mod counter;
+mod cq;
+mod domain;
+mod endpoint;
+mod eq;
+mod error;
+mod host;
+mod info;
+mod members;
+mod object;
+
+use std::ffi::{CStr, c_void};
+
+/// The name of the provider, of its fabric and of its domain.
+const NAME: &CStr = c"emx";
+
+/// The entry point that libfabric looks for. It opens nothing, since libfabric loads every provider
+/// that it finds, wanted or not.
+#[unsafe(no_mangle)]
+pub extern "C" fn fi_prov_ini() -> *mut c_void {
+    let Some(host) = host::get() else { return std::ptr::null_mut() };
+    let number = |text: &str| text.parse::<u32>().unwrap_or(0);
+    let provider = abi::Provider {
+        version: number(env!("CARGO_PKG_VERSION_MAJOR")) << 16 | number(env!("CARGO_PKG_VERSION_MINOR")),
+        // libfabric passes over a provider older than the version asked for, and MPICH asks for the newest.
+        fi_version: host.version,
+        context: [0; 4],
+        name: NAME.as_ptr(),
+        getinfo: info::getinfo,
+        fabric: domain::open_fabric,
+        cleanup: endpoint::close_all,
+    };
+    // libfabric writes into it, and keeps it to the end.
+    Box::into_raw(Box::new(provider)).cast()
+}

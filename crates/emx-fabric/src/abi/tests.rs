@@ -1,0 +1,59 @@
+//! Has a C compiler check every size, offset and constant against libfabric's own headers.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::process::{Command, Output, Stdio};
+
+use super::{AtomicOps, CollectiveOps, RmaOps, constants, data, objects};
+
+const PRELUDE: &str = r#"
+#include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_tagged.h>
+#include <rdma/providers/fi_prov.h>
+#define FIELD(s, f, at, n) (offsetof(struct s, f) == at && sizeof(((struct s *)0)->f) == n)
+#if FI_MAJOR_VERSION == 1 && FI_MINOR_VERSION == 17
+#define SIZE(s, n) (sizeof(struct s) == n)
+#else
+#define SIZE(s, n) (sizeof(struct s) >= n)
+#endif
+"#;
+
+fn compile(include: Option<&str>, facts: &[String]) -> std::io::Result<Output> {
+    let mut source = PRELUDE.to_owned();
+    facts.iter().for_each(|fact| writeln!(source, "_Static_assert({fact}, {fact:?});").unwrap());
+    let mut cc = Command::new("cc");
+    cc.args(include.map(|folder| format!("-I{folder}"))).args(["-fsyntax-only", "-xc", "-"]);
+    let mut child = cc.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut stdin = child.stdin.take().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(source.as_bytes()));
+        child.wait_with_output()
+    })
+}
+
+/// `TEST_LIBFABRIC_INCLUDE` names a folder of headers to check besides the system's.
+#[test]
+fn declarations_match_the_headers() {
+    let mut facts = [constants::facts(), data::facts(), objects::facts()].concat();
+    facts.push(format!("SIZE(fi_ops_rma, {})", size_of::<RmaOps>()));
+    facts.push(format!("SIZE(fi_ops_atomic, {})", size_of::<AtomicOps>()));
+    facts.push(format!("SIZE(fi_ops_collective, {})", size_of::<CollectiveOps>()));
+
+    let other = std::env::var("TEST_LIBFABRIC_INCLUDE").ok();
+    for include in std::iter::once(None).chain(other.as_deref().map(Some)) {
+        if !compile(include, &[]).is_ok_and(|output| output.status.success()) {
+            let required = include.is_some() || std::env::var("CI").is_ok_and(|ci| ci == "true");
+            assert!(!required, "no C compiler, or no libfabric headers in {include:?}");
+            // Not `eprintln!`, which the test harness hides.
+            writeln!(std::io::stderr(), "SKIPPED: the layout check needs cc and libfabric's headers").unwrap();
+            continue;
+        }
+        let output = compile(include, &facts).unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let wrong = compile(include, &["FIELD(fi_info, caps, 0, 8)".to_owned()]).unwrap();
+        assert!(!wrong.status.success(), "the check passes a wrong offset");
+    }
+}

@@ -1,0 +1,171 @@
+//! libfabric's eighteen calls that send and receive, each put in terms of three functions.
+
+use emx_core::{Label, Memory, Space};
+use libc::iovec;
+
+use super::Ep;
+use super::receive::{Wanted, receive};
+use super::send::{inject, send};
+use crate::abi::*;
+use crate::error::{Result, count, ensure};
+use crate::info::IOV_LIMIT;
+use crate::object::{borrow, slice};
+
+/// Memory that the caller has lent for an operation. Only the calls below make one.
+pub trait Pieces: Copy {
+    fn memory(self) -> Memory;
+    /// Its start and length, if it is in one piece.
+    fn single(self) -> Option<(*mut u8, usize)>;
+    fn to_vec(self) -> Vec<u8>;
+}
+
+#[derive(Clone, Copy)]
+struct One(Ptr, usize);
+
+impl Pieces for One {
+    #[inline(always)]
+    fn memory(self) -> Memory {
+        // SAFETY: the caller lends it until the operation ends.
+        unsafe { Memory::new(self.0.cast(), self.1) }
+    }
+
+    fn single(self) -> Option<(*mut u8, usize)> {
+        Some((self.0.cast(), self.1))
+    }
+
+    fn to_vec(self) -> Vec<u8> {
+        // SAFETY: the caller lends it for the call at least.
+        unsafe { slice(self.0.cast::<u8>(), self.1) }.to_vec()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Many<'a>(&'a [iovec]);
+
+impl Many<'_> {
+    #[inline(always)]
+    unsafe fn new(pieces: *const iovec, n: usize) -> Result<Self> {
+        ensure(n <= IOV_LIMIT, FI_EINVAL)?;
+        // SAFETY: the caller passes `n` pieces. Probes pass null with any count.
+        Ok(Self(if pieces.is_null() { &[] } else { unsafe { slice(pieces, n) } }))
+    }
+}
+
+impl Pieces for Many<'_> {
+    #[inline(always)]
+    fn memory(self) -> Memory {
+        match self.0 {
+            [only] => One(only.iov_base, only.iov_len).memory(),
+            // SAFETY: the caller lends each piece until the operation ends.
+            pieces => unsafe { Memory::vectored(pieces.iter().map(|piece| (piece.iov_base.cast(), piece.iov_len))) },
+        }
+    }
+
+    fn single(self) -> Option<(*mut u8, usize)> {
+        if let [only] = self.0 { One(only.iov_base, only.iov_len).single() } else { None }
+    }
+
+    fn to_vec(self) -> Vec<u8> {
+        self.0.iter().flat_map(|piece| One(piece.iov_base, piece.iov_len).to_vec()).collect()
+    }
+}
+
+/// The flag that entries of this space have.
+#[inline(always)]
+pub fn kind(space: Space) -> u64 {
+    if space == Space::Tagged { FI_TAGGED } else { FI_MSG }
+}
+
+#[inline(always)]
+fn tagged(tag: u64, data: Option<u64>) -> Label {
+    Label { space: Space::Tagged, tag, data }
+}
+
+#[inline(always)]
+fn untagged(data: Option<u64>) -> Label {
+    Label { space: Space::Untagged, tag: 0, data }
+}
+
+#[inline(always)]
+fn data_if(flags: u64, data: u64) -> Option<u64> {
+    (flags & FI_REMOTE_CQ_DATA != 0).then_some(data)
+}
+
+#[inline(always)]
+fn matching(addr: u64, tag: u64, ignore: u64) -> Wanted {
+    Wanted { addr, space: Space::Tagged, tag, ignore }
+}
+
+#[inline(always)]
+fn from(addr: u64) -> Wanted {
+    Wanted { addr, space: Space::Untagged, tag: 0, ignore: 0 }
+}
+
+/// Makes a table of functions. Each takes the endpoint `$ep` and then the arguments listed.
+macro_rules! table {
+    ($name:ident: $table:ident, $ep:ident; $($slot:ident($($arg:tt: $ty:ty),+) => $body:expr;)+) => {
+        pub static $name: $table = $table {
+            size: size_of::<$table>(),
+            $($slot: {
+                unsafe extern "C" fn $slot(fid: Ptr, $($arg: $ty),+) -> isize {
+                    // SAFETY: the caller passes its endpoint, and pointers as the manual says.
+                    count(|| unsafe {
+                        let $ep = borrow::<Ep>(fid);
+                        $body.map(|()| 0)
+                    })
+                }
+                $slot
+            },)+
+        };
+    };
+}
+
+table! {
+    TAGGED_OPS: TaggedOps, ep;
+    recv(buf: Ptr, len: usize, _: Ptr, addr: u64, tag: u64, ignore: u64, context: Ptr) =>
+        receive(ep, One(buf, len), matching(addr, tag, ignore), context, None);
+    recvv(iov: *const iovec, _: Ptr, n: usize, addr: u64, tag: u64, ignore: u64, context: Ptr) =>
+        receive(ep, Many::new(iov, n)?, matching(addr, tag, ignore), context, None);
+    recvmsg(msg: *const MsgTagged, flags: u64) => {
+        let wanted = matching((*msg).addr, (*msg).tag, (*msg).ignore);
+        receive(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, wanted, (*msg).context, Some(flags))
+    };
+    send(buf: Ptr, len: usize, _: Ptr, addr: u64, tag: u64, context: Ptr) =>
+        self::send(ep, One(buf, len), addr, tagged(tag, None), context, None);
+    sendv(iov: *const iovec, _: Ptr, n: usize, addr: u64, tag: u64, context: Ptr) =>
+        send(ep, Many::new(iov, n)?, addr, tagged(tag, None), context, None);
+    sendmsg(msg: *const MsgTagged, flags: u64) => {
+        let label = tagged((*msg).tag, data_if(flags, (*msg).data));
+        send(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, (*msg).addr, label, (*msg).context, Some(flags))
+    };
+    inject(buf: Ptr, len: usize, addr: u64, tag: u64) =>
+        self::inject(ep, One(buf, len), addr, tagged(tag, None));
+    senddata(buf: Ptr, len: usize, _: Ptr, data: u64, addr: u64, tag: u64, context: Ptr) =>
+        send(ep, One(buf, len), addr, tagged(tag, Some(data)), context, None);
+    injectdata(buf: Ptr, len: usize, data: u64, addr: u64, tag: u64) =>
+        inject(ep, One(buf, len), addr, tagged(tag, Some(data)));
+}
+
+table! {
+    MSG_OPS: MsgOps, ep;
+    recv(buf: Ptr, len: usize, _: Ptr, addr: u64, context: Ptr) =>
+        receive(ep, One(buf, len), from(addr), context, None);
+    recvv(iov: *const iovec, _: Ptr, n: usize, addr: u64, context: Ptr) =>
+        receive(ep, Many::new(iov, n)?, from(addr), context, None);
+    recvmsg(msg: *const Msg, flags: u64) =>
+        receive(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, from((*msg).addr), (*msg).context, Some(flags));
+    send(buf: Ptr, len: usize, _: Ptr, addr: u64, context: Ptr) =>
+        self::send(ep, One(buf, len), addr, untagged(None), context, None);
+    sendv(iov: *const iovec, _: Ptr, n: usize, addr: u64, context: Ptr) =>
+        send(ep, Many::new(iov, n)?, addr, untagged(None), context, None);
+    sendmsg(msg: *const Msg, flags: u64) => {
+        let label = untagged(data_if(flags, (*msg).data));
+        send(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, (*msg).addr, label, (*msg).context, Some(flags))
+    };
+    inject(buf: Ptr, len: usize, addr: u64) =>
+        self::inject(ep, One(buf, len), addr, untagged(None));
+    senddata(buf: Ptr, len: usize, _: Ptr, data: u64, addr: u64, context: Ptr) =>
+        send(ep, One(buf, len), addr, untagged(Some(data)), context, None);
+    injectdata(buf: Ptr, len: usize, data: u64, addr: u64) =>
+        inject(ep, One(buf, len), addr, untagged(Some(data)));
+}

@@ -1,0 +1,225 @@
+//! Endpoints: opening, binding and options.
+
+mod calls;
+mod closing;
+mod completion;
+mod multi;
+mod receive;
+mod send;
+mod state;
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use emx_core::{Endpoint, OpenError, Settings};
+
+pub use closing::close_all;
+pub use completion::{Entry, Reader, collect_counts, poll, progress, take};
+pub use receive::RECEIVE_DEFAULTS;
+pub use send::{SEND_DEFAULTS, STRENGTHS};
+pub use state::addr_of;
+use state::{RX, State, TX};
+
+use crate::abi::*;
+use crate::av::{self, Av};
+use crate::counter::{self, Counter};
+use crate::cq::{self, Cq};
+use crate::eq;
+use crate::error::{Result, count, ensure, status, tell};
+use crate::info::Hints;
+use crate::members::Member;
+use crate::object::{Head, borrow, copy_out, fid_ops, publish, share, unsupported, unsupported_ops};
+
+pub type Guard<'a> = emx_core::Guard<'a, State>;
+
+#[repr(C)]
+pub struct Ep {
+    head: Head<FidEp>,
+    pub core: Endpoint<State>,
+    /// The process that opened it. A forked child has no standby thread, and must not speak for its parent.
+    owner: u32,
+}
+
+static FID_OPS: FidOps = FidOps { close: closing::close, bind, control, ..fid_ops::<Ep>() };
+
+static OPS: EpOps = EpOps {
+    size: size_of::<EpOps>(),
+    cancel,
+    getopt,
+    setopt,
+    tx_ctx: unsupported,
+    rx_ctx: unsupported,
+    rx_size_left: unsupported,
+    tx_size_left: unsupported,
+};
+
+static CM_OPS: CmOps = CmOps {
+    size: size_of::<CmOps>(),
+    setname: unsupported,
+    getname,
+    getpeer: unsupported,
+    connect: unsupported,
+    listen: unsupported,
+    accept: unsupported,
+    reject: unsupported,
+    shutdown: unsupported,
+    join: unsupported,
+};
+
+pub unsafe extern "C" fn open(_: Ptr, info: *mut Info, out: Out, context: Ptr) -> c_int {
+    status(|| {
+        // SAFETY: the caller's `info` is valid.
+        let hints = unsafe { Hints::read(info) }.or(Err(FI_EINVAL))?;
+        let settings = Settings::from_env().inspect_err(|error| tell(error)).or(Err(FI_EINVAL))?;
+        let core = Endpoint::open(&settings, State::new(&hints)).map_err(|error| {
+            tell(&error);
+            cause(&error)
+        })?;
+        let head = Head::new(FidEp {
+            fid: Fid { fclass: FI_CLASS_EP, context, ops: &FID_OPS },
+            ops: &OPS,
+            cm: &CM_OPS,
+            msg: &calls::MSG_OPS,
+            rma: &const { unsupported_ops() },
+            tagged: &calls::TAGGED_OPS,
+            atomic: &const { unsupported_ops() },
+            collective: &const { unsupported_ops() },
+        });
+        let ep = Arc::new(Ep { head, core, owner: std::process::id() });
+        closing::register(&ep);
+        // SAFETY: the caller's `out` is writable.
+        unsafe { publish(ep, out) }
+    })
+}
+
+/// libfabric's error numbers are the system's.
+fn cause(error: &OpenError) -> c_int {
+    match error {
+        OpenError::System { cause, .. } => cause.raw_os_error().unwrap_or(FI_EIO),
+    }
+}
+
+impl Ep {
+    /// Drops what is remembered of an index that has left the address vector.
+    pub fn forget(&self, addr: u64) {
+        self.core.lock().state().forget(addr);
+    }
+
+    fn bind_av(self: &Arc<Self>, state: &mut State, av: Arc<Av>) -> Result {
+        ensure(state.av.is_none(), FI_EINVAL)?;
+        av.attach(self);
+        state.av = Some(av);
+        Ok(())
+    }
+
+    fn bind_cq(self: &Arc<Self>, state: &mut State, cq: &Arc<Cq>, flags: u64) -> Result {
+        ensure(flags & !(FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION) == 0, FI_EBADFLAGS)?;
+        let first = sides(flags).next().ok_or(FI_EBADFLAGS)?;
+        ensure(sides(flags).all(|side| state.sides[side].cq.is_none()), FI_EINVAL)?;
+        let sharing = state.sides.iter().find(|side| side.cq.as_ref().is_some_and(|bound| Arc::ptr_eq(bound, cq)));
+        let queue = sharing.map(|side| side.queue).unwrap_or_else(|| {
+            cq.members.add(Member { ep: self.clone(), queue: first });
+            first
+        });
+        for side in sides(flags) {
+            let side = &mut state.sides[side];
+            (side.cq, side.queue) = (Some(cq.clone()), queue);
+            side.forced = if flags & FI_SELECTIVE_COMPLETION == 0 { FI_COMPLETION } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// A counter of remote memory operations counts nothing, but MPICH binds one and reads it for progress.
+    fn bind_counter(self: &Arc<Self>, state: &mut State, counter: &Arc<Counter>, flags: u64) -> Result {
+        let events = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+        ensure(flags & !events == 0, FI_EBADFLAGS)?;
+        ensure(sides(flags).all(|side| state.sides[side].counter.is_none()), FI_EINVAL)?;
+        sides(flags).for_each(|side| state.sides[side].counter = Some(counter.clone()));
+        if !state.counters.iter().any(|bound| Arc::ptr_eq(bound, counter)) {
+            state.counters.push(counter.clone());
+            counter.members.add(Member { ep: self.clone(), queue: 0 });
+        }
+        Ok(())
+    }
+}
+
+/// The sides that `FI_SEND` and `FI_RECV` in `flags` name.
+fn sides(flags: u64) -> impl Iterator<Item = usize> {
+    [(FI_SEND, TX), (FI_RECV, RX)].into_iter().filter(move |(flag, _)| flags & flag != 0).map(|(_, side)| side)
+}
+
+unsafe extern "C" fn bind(fid: Ptr, other: Ptr, flags: u64) -> c_int {
+    // SAFETY: the caller passes its endpoint and an open object, whose table shows what type of ours it is.
+    status(|| unsafe {
+        let ep = share::<Ep>(fid);
+        let table = other.cast::<Fid>().as_ref().ok_or(FI_EINVAL)?.ops;
+        let is = |ours: &FidOps| std::ptr::eq(table, ours);
+        let mut guard = ep.core.lock();
+        let state = guard.state();
+        ensure(state.is_new(), FI_EOPBADSTATE)?;
+        if is(&av::FID_OPS) {
+            ep.bind_av(state, share(other))
+        } else if is(&cq::FID_OPS) {
+            ep.bind_cq(state, &share(other), flags)
+        } else if is(&counter::FID_OPS) {
+            ep.bind_counter(state, &share(other), flags)
+        } else {
+            ensure(is(&eq::FID_OPS), FI_EINVAL)
+        }
+    })
+}
+
+unsafe extern "C" fn control(fid: Ptr, command: c_int, argument: Ptr) -> c_int {
+    status(|| {
+        // SAFETY: the caller passes its endpoint.
+        let mut guard = unsafe { borrow::<Ep>(fid) }.core.lock();
+        if command == FI_ENABLE {
+            return guard.state().enable();
+        }
+        ensure(matches!(command, FI_GETOPSFLAG | FI_SETOPSFLAG), FI_ENOSYS)?;
+        // SAFETY: the argument of these two commands is a word of flags.
+        let flags = unsafe { argument.cast::<u64>().as_mut() }.ok_or(FI_EINVAL)?;
+        let (side, allowed) = match *flags & (FI_SEND | FI_RECV) {
+            FI_SEND => (TX, SEND_DEFAULTS),
+            FI_RECV => (RX, RECEIVE_DEFAULTS),
+            _ => return Err(FI_EINVAL),
+        };
+        let defaults = &mut guard.state().sides[side].defaults;
+        if command == FI_GETOPSFLAG {
+            *flags = *defaults;
+        } else {
+            ensure(*flags & !(allowed | FI_SEND | FI_RECV) == 0, FI_EBADFLAGS)?;
+            *defaults = *flags & allowed;
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn cancel(fid: Ptr, context: Ptr) -> isize {
+    // SAFETY: the caller passes its endpoint.
+    count(|| receive::cancel(&mut unsafe { borrow::<Ep>(fid) }.core.lock(), context as usize).map(|()| 0))
+}
+
+unsafe extern "C" fn getname(fid: Ptr, out: Ptr, len: *mut usize) -> c_int {
+    // SAFETY: the caller passes its endpoint and a buffer of `*len` bytes.
+    status(|| unsafe { ensure(copy_out(borrow::<Ep>(fid).core.address().as_bytes(), out, len), FI_ETOOSMALL) })
+}
+
+unsafe extern "C" fn getopt(fid: Ptr, level: c_int, name: c_int, out: Ptr, len: *mut usize) -> c_int {
+    // SAFETY: the caller passes its endpoint and a buffer of `*len` bytes.
+    status(|| unsafe {
+        ensure((level, name) == (FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV), FI_ENOPROTOOPT)?;
+        let value = borrow::<Ep>(fid).core.lock().state().multi.min_room;
+        ensure(copy_out(&value.to_ne_bytes(), out, len), FI_ETOOSMALL)
+    })
+}
+
+unsafe extern "C" fn setopt(fid: Ptr, level: c_int, name: c_int, value: Ptr, len: usize) -> c_int {
+    status(|| {
+        ensure((level, name) == (FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV), FI_ENOPROTOOPT)?;
+        ensure(len == size_of::<usize>(), FI_EINVAL)?;
+        // SAFETY: the caller passes its endpoint and `len` bytes.
+        unsafe { borrow::<Ep>(fid).core.lock().state().multi.min_room = value.cast::<usize>().read_unaligned() };
+        Ok(())
+    })
+}

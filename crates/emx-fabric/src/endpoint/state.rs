@@ -1,0 +1,135 @@
+//! What the provider keeps under an endpoint's lock.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use emx_core::{Claim, Envelope, PeerId};
+
+use super::Guard;
+use super::completion::Entry;
+use super::multi::Multi;
+use crate::abi::*;
+use crate::av::Av;
+use crate::counter::Counter;
+use crate::cq::Cq;
+use crate::error::{Result, ensure, tell_once, translate};
+use crate::info::Hints;
+
+pub const TX: usize = 0;
+pub const RX: usize = 1;
+
+/// Stands where there is no peer. Ids count up from 0, and never get this far.
+pub const NO_PEER: PeerId = PeerId(u32::MAX);
+
+/// The sending or the receiving half of an endpoint.
+#[derive(Default)]
+pub struct Side {
+    /// Whether operations may be posted.
+    pub enabled: bool,
+    /// The flags of the calls that take none.
+    pub defaults: u64,
+    /// Added to every operation's flags: `FI_COMPLETION`, unless completion is selective.
+    pub forced: u64,
+    /// Where its entries wait. Sides that share a completion queue share this too.
+    pub queue: usize,
+    /// Successes and errors that the counter has not collected.
+    pub counts: [u64; 2],
+    pub cq: Option<Arc<Cq>>,
+    pub counter: Option<Arc<Counter>>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub sides: [Side; 2],
+    /// Entries that could not go straight into a reader's array.
+    pub queues: [VecDeque<Entry>; 2],
+    /// By `fi_addr_t`, for those that have been used.
+    peers: Vec<PeerId>,
+    pub caps: u64,
+    closed: bool,
+    /// Reads of a completion queue since the last progress.
+    pub reads: u32,
+    /// Probes of one peer that found nothing.
+    pub misses: u32,
+    /// Since when injects have been refused, with none accepted.
+    pub stalled: Option<Instant>,
+    pub multi: Multi,
+    /// Messages set aside by `FI_PEEK | FI_CLAIM`, by the caller's context.
+    pub claims: HashMap<usize, (Envelope, Claim)>,
+    pub av: Option<Arc<Av>>,
+    /// All that are bound, whatever they count.
+    pub counters: Vec<Arc<Counter>>,
+}
+
+impl State {
+    pub fn new(hints: &Hints) -> Self {
+        let sides = [hints.tx.op_flags, hints.rx.op_flags].map(|defaults| Side { defaults, ..Side::default() });
+        Self { sides, caps: hints.caps(), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        !self.closed
+    }
+
+    pub fn is_new(&self) -> bool {
+        !self.closed && !self.sides.iter().any(|side| side.enabled)
+    }
+
+    pub fn enable(&mut self) -> Result {
+        ensure(!self.closed, FI_EOPBADSTATE)?;
+        ensure(self.av.is_some(), FI_ENOAV)?;
+        ensure(super::sides(self.caps).all(|side| self.sides[side].cq.is_some()), FI_ENOCQ)?;
+        super::sides(self.caps).for_each(|side| self.sides[side].enabled = true);
+        Ok(())
+    }
+
+    /// Refuses all operations from now on. Says whether it was open.
+    pub fn disable(&mut self) -> bool {
+        self.sides.iter_mut().for_each(|side| side.enabled = false);
+        !std::mem::replace(&mut self.closed, true)
+    }
+
+    /// An operation's flags: its own, or else the side's.
+    #[inline(always)]
+    pub fn flags(&self, side: usize, own: Option<u64>) -> Result<u64> {
+        let side = &self.sides[side];
+        ensure(side.enabled, FI_EOPBADSTATE)?;
+        Ok(own.unwrap_or(side.defaults) | side.forced)
+    }
+
+    pub fn forget(&mut self, addr: u64) {
+        if let Some(peer) = self.peers.get_mut(addr as usize) {
+            *peer = NO_PEER;
+        }
+    }
+}
+
+/// The peer at an index of the address vector.
+#[inline(always)]
+pub fn peer_at(guard: &mut Guard<'_>, addr: u64) -> Result<PeerId> {
+    match usize::try_from(addr).ok().and_then(|index| guard.state().peers.get(index)) {
+        Some(&peer) if peer != NO_PEER => Ok(peer),
+        _ => meet(guard, addr),
+    }
+}
+
+#[cold]
+fn meet(guard: &mut Guard<'_>, addr: u64) -> Result<PeerId> {
+    let address = guard.state().av.as_ref().ok_or(FI_ENOAV)?.address(addr).inspect_err(|_| {
+        tell_once(format_args!("an operation names the peer {addr:#x}, which is not in the address vector"));
+    })?;
+    let peer = guard.add_peer(&address).map_err(|error| translate(&error).0)?;
+    let (peers, index) = (&mut guard.state().peers, addr as usize);
+    peers.resize(peers.len().max(index + 1), NO_PEER);
+    peers[index] = peer;
+    Ok(peer)
+}
+
+/// A peer's index in the address vector, or `FI_ADDR_NOTAVAIL`.
+#[inline(never)]
+pub fn addr_of(guard: &mut Guard<'_>, peer: PeerId) -> u64 {
+    let address = if peer == NO_PEER { None } else { guard.peer_address(peer) };
+    address.and_then(|address| guard.state().av.as_ref()?.find(&address)).unwrap_or(FI_ADDR_NOTAVAIL)
+}
