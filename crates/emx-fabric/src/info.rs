@@ -28,7 +28,8 @@ pub const IOV_LIMIT: usize = 1024;
 const MAX_MESSAGE: usize = isize::MAX as usize;
 /// libfabric's way to write 64 bits that are each a field of their own.
 const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
-const PROTOCOL: u32 = FI_PROV_SPECIFIC | u32::from_be_bytes(*b"\0emx");
+/// The top bit marks a protocol that libfabric does not know.
+const PROTOCOL: u32 = 1 << 31 | u32::from_be_bytes(*b"\0emx");
 /// Error entries and memory modes had another form before 1.5.
 const OLD_VERSIONS: std::ops::Range<u32> = 1 << 16..(1 << 16 | 5);
 /// Set when a utility provider looks for another to run on. They add nothing to this one.

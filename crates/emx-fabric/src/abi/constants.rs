@@ -35,7 +35,6 @@ constants! {
         FI_ORDER_SAS = 1 << 8,
         FI_ADDR_UNSPEC = u64::MAX,
         FI_ADDR_NOTAVAIL = u64::MAX,
-        FI_KEY_NOTAVAIL = u64::MAX,
     }
     usize {
         FI_CLASS_FABRIC = 1,
@@ -49,7 +48,6 @@ constants! {
     }
     u32 {
         FI_FORMAT_UNSPEC = 0,
-        FI_PROV_SPECIFIC = 1 << 31,
         FI_EP_RDM = 3,
         FI_AV_TABLE = 2,
         FI_THREAD_SAFE = 1,
@@ -65,7 +63,6 @@ constants! {
         FI_CQ_FORMAT_DATA = 3,
         FI_CQ_FORMAT_TAGGED = 4,
         FI_CNTR_EVENTS_COMP = 0,
-        FI_HMEM_SYSTEM = 0,
     }
     c_int {
         FI_GETOPSFLAG = 2,
