@@ -27,9 +27,9 @@ pub const PORTS: usize = 8;
 pub const MAX_PACKET: usize = 1500 - PORTS;
 /// How many endpoints in a network namespace may have this link at once.
 ///
-/// The kernel shows each frame to every one of their sockets in turn, so with many more UDP would
+/// The kernel shows each frame to all their sockets, at about 0.1 µs each, so with more UDP would
 /// be faster. A fanout group would pick one socket, but by an index that changes as others close.
-pub const MAX_ENDPOINTS: usize = 16;
+pub const MAX_ENDPOINTS: usize = 8;
 
 /// Tells, in microseconds, whether this thread may open packet sockets.
 pub fn permitted() -> io::Result<()> {

@@ -1,11 +1,12 @@
 //! The receiving half: the queue, who may write to it, and sleep.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, ptr};
 
 use super::Outbox;
+use super::copy::copy;
 use super::queue::{BULK, Packet, Reader, SEATS};
 use super::socket::{Note, Socket};
 
@@ -264,7 +265,7 @@ impl Slot<'_> {
         let offset = offset.min(self.len);
         let len = into.len().min(self.len - offset);
         // SAFETY: the range lies within the packet, which is mapped while the queue is borrowed.
-        unsafe { ptr::copy_nonoverlapping(self.packet.bytes.add(offset), into.as_mut_ptr(), len) };
+        unsafe { copy(self.packet.bytes.add(offset), into.as_mut_ptr(), len) };
         len
     }
 }

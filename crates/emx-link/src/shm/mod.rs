@@ -25,6 +25,7 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+mod copy;
 mod inbox;
 mod one_copy;
 mod outbox;

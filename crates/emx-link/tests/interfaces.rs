@@ -1,0 +1,50 @@
+//! Interfaces, the host's identity and random bytes.
+
+mod common;
+
+use common::{in_namespace, ip};
+use emx_link::interfaces::{self, Ip};
+
+#[test]
+fn a_namespace_lists_its_own_interfaces_that_are_up() {
+    in_namespace(|| {
+        ip("link add name a address 02:00:00:00:00:01 mtu 9000 type veth peer name b");
+        ip("address add 10.9.0.1/24 dev a");
+        ip("address add 10.9.1.1 peer 10.9.1.2 dev a");
+        ip("address add fd09::1/64 dev a nodad");
+        ip("address add fe80::1/64 dev a nodad");
+        // Without a carrier, this one stays tentative.
+        ip("address add fd09::2/64 dev a");
+        ip("link set dev a up");
+        let [lo, a] = &interfaces::list().unwrap()[..] else { panic!("expected lo and a") };
+        assert_eq!((&*lo.name, lo.index, lo.mac, lo.loopback, lo.running), ("lo", 1, Some([0; 6]), true, true));
+        assert_eq!((&*a.name, a.mtu, a.mac), ("a", 9000, Some([2, 0, 0, 0, 0, 1])));
+        assert_eq!((a.loopback, a.running, a.enslaved), (false, false, false));
+        let ips = [("10.9.0.1", 24), ("10.9.1.1", 32), ("fd09::1", 64)];
+        assert_eq!(a.ips, ips.map(|(address, prefix)| Ip { address: address.parse().unwrap(), prefix }));
+    });
+}
+
+#[test]
+fn a_list_may_span_many_datagrams() {
+    in_namespace(|| {
+        for pair in 0..40 {
+            ip(&format!("link add a{pair} up type veth peer name b{pair}"));
+        }
+        assert_eq!(interfaces::list().unwrap().len(), 41);
+    });
+}
+
+#[test]
+fn the_host_id_is_steady_and_differs_between_namespaces() {
+    let outside = interfaces::host_id();
+    assert_eq!(std::thread::spawn(interfaces::host_id).join().unwrap(), outside);
+    in_namespace(|| assert_ne!(interfaces::host_id(), outside));
+}
+
+#[test]
+fn random_bytes_fill_the_whole_buffer() {
+    let mut bytes = vec![0; 1 << 16];
+    interfaces::random(&mut bytes).unwrap();
+    assert!(bytes.chunks(16).all(|chunk| chunk != [0; 16]));
+}
