@@ -1,0 +1,126 @@
+//! Gives hosts their addresses, and finds the routes between endpoints.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use emx_proto::{Candidate, Link, Route};
+use emx_wire::{Address, EndpointId, HostId, Locator, Mac, Port, Secret};
+use fastrand::Rng;
+
+use super::Network;
+use super::links::MAX_BATCH;
+use crate::Setup;
+
+const FIRST_PORT: u16 = 7000;
+
+pub(crate) struct Addresses(Vec<Address>);
+
+impl Addresses {
+    pub fn new(setup: &Setup, rng: &mut Rng) -> Self {
+        let address = |endpoint: usize| {
+            let host = endpoint / setup.per_host;
+            // The low half of an id is the endpoint's number, which keeps raw ports apart.
+            let id = EndpointId(u64::from(rng.u32(1..)) << 32 | endpoint as u64);
+            let secret = Secret(std::array::from_fn(|_| rng.u8(..)));
+            let locators: Vec<_> = ports(setup, host).iter().map(|port| port.locator).collect();
+            let port = if setup.udp { FIRST_PORT + endpoint as u16 } else { 0 };
+            Address::new(id, secret, HostId(host as u32 + 1), port, &locators)
+        };
+        Self((0..setup.hosts * setup.per_host).map(address).collect())
+    }
+
+    pub fn of(&self, endpoint: usize) -> &Address {
+        &self.0[endpoint]
+    }
+
+    pub fn endpoint(&self, id: EndpointId) -> Option<usize> {
+        let endpoint = id.raw_port() as usize;
+        (self.0.get(endpoint)?.id() == id).then_some(endpoint)
+    }
+}
+
+fn ip(setup: &Setup, rail: usize, host: usize) -> IpAddr {
+    let [high, low] = (host as u16 + 1).to_be_bytes();
+    match setup.rails.get(rail) {
+        None => Ipv4Addr::LOCALHOST.into(),
+        Some(found) if found.ipv6 => Ipv6Addr::new(0xfd00, rail as u16, 0, 0, 0, 0, 0, host as u16 + 1).into(),
+        Some(_) => Ipv4Addr::new(10, rail as u8, high, low).into(),
+    }
+}
+
+fn mac(rail: usize, host: usize) -> Mac {
+    let [high, low] = (host as u16 + 1).to_be_bytes();
+    Mac([2, 0, 0, rail as u8, high, low])
+}
+
+fn rail_of(setup: &Setup, locator: Locator) -> usize {
+    match locator {
+        Locator::Ip(ip) if ip.is_loopback() => setup.rails.len(),
+        Locator::Ip(IpAddr::V4(ip)) => ip.octets()[1].into(),
+        Locator::Ip(IpAddr::V6(ip)) => ip.segments()[1].into(),
+        Locator::Mac(mac) => mac.0[3].into(),
+    }
+}
+
+pub(super) fn ports(setup: &Setup, host: usize) -> Vec<Port> {
+    let rails = 0..setup.rails.len();
+    let ips = rails.clone().filter(|_| setup.udp).map(|rail| (rail, Locator::Ip(ip(setup, rail, host))));
+    let macs = rails.filter(|_| setup.raw).map(|rail| (rail, Locator::Mac(mac(rail, host))));
+    ips.chain(macs).map(|(rail, locator)| Port { rail: rail as u8, mtu: setup.rails[rail].mtu, locator }).collect()
+}
+
+impl Network {
+    /// The route to `to` by `link` on `rail`.
+    pub(super) fn route(&self, to: usize, link: Link, rail: usize) -> Route {
+        let (address, host) = (self.addresses.of(to), to / self.setup.per_host);
+        match link {
+            Link::Udp => Route::Udp(SocketAddr::new(ip(&self.setup, rail, host), address.port())),
+            Link::Raw => Route::Raw { interface: rail as u32 + 1, mac: mac(rail, host), port: address.id().raw_port() },
+            Link::Shm => Route::Shm(address.id()),
+        }
+    }
+
+    /// The endpoint and the rail that a route leads to.
+    pub(super) fn resolve(&self, route: &Route) -> Option<(usize, usize)> {
+        let (to, rail) = match *route {
+            Route::Udp(socket) => {
+                (socket.port().checked_sub(FIRST_PORT)?.into(), rail_of(&self.setup, Locator::Ip(socket.ip())))
+            }
+            Route::Raw { mac, port, .. } => (port as usize, rail_of(&self.setup, Locator::Mac(mac))),
+            Route::Shm(id) => (self.addresses.endpoint(id)?, 0),
+        };
+        let known = to < self.stations.len() && rail <= self.setup.rails.len();
+        (known && self.route(to, route.link(), rail) == *route).then_some((to, rail))
+    }
+
+    pub(super) fn max_packet(&self, link: Link, rail: usize) -> usize {
+        let rail = self.rail(rail);
+        match link {
+            Link::Udp => MAX_BATCH.min(usize::from(rail.mtu) - rail.udp_headers()),
+            Link::Raw => rail.mtu.into(),
+            Link::Shm => self.setup.shm.map_or(0, |shm| shm.max_packet),
+        }
+    }
+
+    pub(super) fn candidates(&self, from: usize, peer: &Address, ports: &[Port]) -> Vec<Candidate> {
+        let Some(to) = self.addresses.endpoint(peer.id()) else { return Vec::new() };
+        let mut ways = Vec::new();
+        if peer.host() == self.addresses.of(from).host() {
+            ways.extend(self.setup.shm.map(|_| (Link::Shm, 0)));
+            ways.extend(self.setup.udp.then_some((Link::Udp, self.setup.rails.len())));
+        } else {
+            for locator in peer.locators().chain(ports.iter().map(|port| port.locator)) {
+                let link = if matches!(locator, Locator::Ip(_)) { Link::Udp } else { Link::Raw };
+                let way = (link, rail_of(&self.setup, locator));
+                if way.1 < self.setup.rails.len() && !ways.contains(&way) {
+                    ways.push(way);
+                }
+            }
+        }
+        let candidate = |(link, rail)| Candidate {
+            route: self.route(to, link, rail),
+            max_packet: self.max_packet(link, rail),
+            rail: rail as u32,
+        };
+        ways.into_iter().map(candidate).collect()
+    }
+}

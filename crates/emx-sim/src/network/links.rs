@@ -1,0 +1,128 @@
+//! The network as one engine sees it.
+
+use std::rc::Rc;
+
+use emx_proto::{Candidate, Io, Link, Refusal, Time, Transmit};
+use emx_wire::{Address, EndpointId, Offer, Port};
+
+use super::{Flight, Network, addresses};
+use crate::{Batches, chance};
+
+/// The most that Linux takes in one UDP send.
+pub(super) const MAX_BATCH: usize = 65_507;
+
+/// The most packets that Linux before 6.9 makes of one UDP send.
+pub(super) const MAX_SEGMENTS: usize = 64;
+
+pub(crate) struct Links<'a> {
+    pub network: &'a mut Network,
+    pub endpoint: usize,
+}
+
+impl Links<'_> {
+    /// Returns the receiver and the rail.
+    fn admit(&mut self, transmit: &Transmit<'_>, len: usize) -> Result<(usize, usize), Refusal> {
+        let (network, link) = (&mut *self.network, transmit.route.link());
+        let (to, number) = network.resolve(transmit.route).ok_or(Refusal::Unreachable)?;
+        if transmit.segment.min(len) > network.max_packet(link, number) {
+            return Err(Refusal::TooLarge);
+        }
+        let (rail, now) = (network.rail(number), network.now);
+        let full = match link {
+            Link::Shm => network.stations[to].inbox.held(link) + len > network.setup.shm.map_or(0, |shm| shm.capacity),
+            _ if rail.unplugged => return Err(Refusal::Unreachable),
+            _ if len > transmit.segment && rail.batches == Batches::Refused => return Err(Refusal::NoBatches),
+            _ => network.interface(number, self.endpoint).out.queued(now, &rail) > rail.send_queue,
+        };
+        if full { Err(Refusal::Busy) } else { Ok((to, number)) }
+    }
+}
+
+impl Io for Links<'_> {
+    fn now(&mut self) -> Time {
+        self.network.now
+    }
+
+    fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
+        let Transmit { route, head, tail, segment, lend } = transmit;
+        let (from, link, len) = (self.endpoint, route.link(), head.len() + tail.len());
+        assert!(len > 0 && segment > 0, "a transmit of {len} bytes in packets of {segment}");
+        let packets = len.div_ceil(segment);
+        let possible = if link == Link::Udp { len <= MAX_BATCH && packets <= MAX_SEGMENTS } else { packets == 1 };
+        assert!(possible, "a transmit of {len} bytes in {packets} packets to {route}");
+
+        let admitted = self.admit(&transmit, len);
+        let network = &mut *self.network;
+        network.log(|| {
+            let start: String = head.iter().chain(tail).take(48).map(|byte| format!("{byte:02x}")).collect();
+            format!("  {from}> {route} {len}/{segment} {start} {admitted:?}")
+        });
+        let (to, rail) = admitted?;
+
+        let mut bytes = [head, tail].concat();
+        if network.stations[from].foreign != network.stations[to].foreign {
+            // Each side takes its own version for the current one, and the other's for the next.
+            let (ours, next) = (0xe0 | emx_wire::VERSION, 0xe0 | (emx_wire::VERSION + 1));
+            bytes.iter_mut().step_by(segment).filter(|byte| **byte == ours).for_each(|byte| *byte = next);
+        }
+        let anonymous = link == Link::Shm && network.setup.shm.is_some_and(|shm| shm.anonymous);
+        let source = network.route(if anonymous { to } else { from }, link, rail);
+        let station = &mut network.stations[from];
+        let loan = if lend && link == Link::Udp { station.loans.find(tail) } else { None };
+        let lent = loan.map(|(loan, _)| (head.len(), loan));
+        let bytes = Rc::new(bytes);
+        let flight = Flight { from, to, rail, source, bytes, range: 0..len, segment, congested: false, lent };
+
+        station.traffic.transmits += 1;
+        station.traffic.packets += packets as u64;
+        station.traffic.bytes += len as u64;
+        if link == Link::Shm {
+            network.stations[to].inbox.push(flight);
+            network.roused.push((to, network.now));
+            return Ok(());
+        }
+        station.traffic.rail_bytes[rail] += len as u64;
+        if station.lose_next > 0 {
+            station.lose_next -= 1;
+        } else if packets == 1 || network.rail(rail).batches == Batches::Pass {
+            network.launch(flight);
+        }
+        Ok(())
+    }
+
+    fn ports(&mut self) -> Vec<Port> {
+        addresses::ports(&self.network.setup, self.endpoint / self.network.setup.per_host)
+    }
+
+    fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate> {
+        self.network.candidates(self.endpoint, peer, ports)
+    }
+
+    fn capacity(&self, link: Link) -> usize {
+        let setup = &self.network.setup;
+        if link == Link::Shm { setup.shm.map_or(0, |shm| shm.capacity) } else { setup.capacity }
+    }
+
+    fn offer(&mut self, bytes: &[u8]) -> Option<Offer> {
+        self.network.setup.shm.filter(|shm| shm.offers)?;
+        self.network.stations[self.endpoint].loans.offer(bytes)
+    }
+
+    fn revoke(&mut self) {
+        self.network.stations[self.endpoint].loans.revoke();
+    }
+
+    fn fetch(&mut self, peer: EndpointId, offer: &Offer, offset: usize, into: &mut [u8]) -> bool {
+        let network = &mut *self.network;
+        let denied = network.setup.shm.is_none_or(|shm| chance(&mut network.rng, shm.denied));
+        let owner = network.addresses.endpoint(peer).map(|peer| &network.stations[peer]);
+        let fetched = owner.is_some_and(|owner| !denied && !owner.gone && owner.loans.fetch(offer, offset, into));
+        network.log(|| format!("  {} fetches {} bytes at {offset}: {fetched}", self.endpoint, into.len()));
+        fetched
+    }
+
+    fn warn(&mut self, text: &str) {
+        self.network.log(|| format!("{} warns: {text}", self.endpoint));
+        self.network.stations[self.endpoint].warnings.push(text.to_owned());
+    }
+}

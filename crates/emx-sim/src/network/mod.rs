@@ -1,0 +1,305 @@
+//! Carries packets between endpoints, and does to them what the rails say.
+
+mod addresses;
+mod inbox;
+mod links;
+mod loans;
+mod shaper;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use emx_proto::{Link, Route, Time};
+use fastrand::Rng;
+use slab::Slab;
+
+pub(crate) use self::addresses::Addresses;
+use self::inbox::Inbox;
+pub(crate) use self::links::Links;
+use self::loans::{Loan, Loans};
+use self::shaper::Shaper;
+use crate::{Faults, GBIT, Merging, Rail, Setup, chance, up_to, us};
+
+/// Ethernet's preamble, header, check and gap.
+const FRAMING: usize = 38;
+
+/// Ethernet's least payload.
+const MIN_FRAME: usize = 46;
+
+/// What one endpoint has put on the network, and what became of it.
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    /// Transmits that a link took.
+    pub transmits: u64,
+    /// The packets in them.
+    pub packets: u64,
+    /// The bytes in them.
+    pub bytes: u64,
+    /// The bytes on each rail, and last on loopback.
+    pub rail_bytes: Vec<u64>,
+    /// The largest packet that has arrived.
+    pub largest_arrived: usize,
+    /// Packets dropped by a full switch port.
+    pub port_drops: u64,
+    /// Packets dropped by a full receiver.
+    pub receiver_drops: u64,
+    /// Packets altered or cut by a fault.
+    pub damaged: u64,
+}
+
+/// One packet, or a run of packets that travel together.
+#[derive(Clone)]
+struct Flight {
+    from: usize,
+    to: usize,
+    rail: usize,
+    /// The sender, as the receiver sees it.
+    source: Route,
+    bytes: Rc<Vec<u8>>,
+    range: Range<usize>,
+    segment: usize,
+    congested: bool,
+    /// Where in `bytes` the sender's own memory starts, and that memory.
+    lent: Option<(usize, Loan)>,
+}
+
+impl Flight {
+    fn bytes(&self) -> &[u8] {
+        &self.bytes[self.range.clone()]
+    }
+
+    fn packets(&self) -> usize {
+        self.range.len().div_ceil(self.segment).max(1)
+    }
+
+    fn alter(&mut self, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = self.bytes().to_vec();
+        let single = self.packets() == 1;
+        change(&mut bytes);
+        if single {
+            self.segment = bytes.len().max(1);
+        }
+        (self.range, self.bytes, self.lent) = (0..bytes.len(), Rc::new(bytes), None);
+    }
+
+    fn wire_bytes(&self, rail: &Rail) -> usize {
+        let headers = if self.source.link() == Link::Udp { rail.udp_headers() } else { 0 };
+        self.range.len() + self.packets() * (headers + FRAMING)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Switch,
+    Receiver,
+}
+
+/// One host's interface, and the switch port that faces it.
+#[derive(Clone, Default)]
+struct Interface {
+    out: Shaper,
+    port: Shaper,
+    last_arrival: Time,
+}
+
+/// What the network knows of one endpoint.
+#[derive(Default)]
+pub(crate) struct Station {
+    pub inbox: Inbox,
+    pub loans: Loans,
+    pub traffic: Traffic,
+    pub warnings: Vec<String>,
+    /// Nothing reaches it any more.
+    pub gone: bool,
+    /// How many of its next transmits vanish.
+    pub lose_next: usize,
+    /// It speaks the next wire version.
+    pub foreign: bool,
+}
+
+pub(crate) struct Network {
+    pub now: Time,
+    pub setup: Setup,
+    pub addresses: Addresses,
+    pub stations: Vec<Station>,
+    pub rng: Rng,
+    pub trace: bool,
+    /// Endpoints that have been given input, and by when each should look.
+    pub roused: Vec<(usize, Time)>,
+    loopback: Rail,
+    /// By rail, then by host.
+    interfaces: Vec<Vec<Interface>>,
+    flights: Slab<(Stage, Flight)>,
+    /// A time, a serial to keep equal times in order, and a key of `flights`.
+    events: BinaryHeap<Reverse<(Time, u64, usize)>>,
+    serial: u64,
+}
+
+impl Network {
+    pub fn new(setup: Setup, mut rng: Rng) -> Self {
+        let rails = setup.rails.len() + 1;
+        let traffic = Traffic { rail_bytes: vec![0; rails], ..Traffic::default() };
+        let station = |_| Station { traffic: traffic.clone(), ..Station::default() };
+        Self {
+            // Not zero, which an engine may take for "at once" or "never yet".
+            now: Time(1_000_000),
+            addresses: Addresses::new(&setup, &mut rng),
+            stations: (0..setup.hosts * setup.per_host).map(station).collect(),
+            rng,
+            trace: false,
+            roused: Vec::new(),
+            loopback: Rail { mtu: u16::MAX, delay: us(2), ..Rail::new(40 * GBIT) },
+            interfaces: vec![vec![Interface::default(); setup.hosts]; rails],
+            flights: Slab::new(),
+            events: BinaryHeap::new(),
+            serial: 0,
+            setup,
+        }
+    }
+
+    /// The number after the last rail stands for loopback.
+    fn rail(&self, number: usize) -> Rail {
+        *self.setup.rails.get(number).unwrap_or(&self.loopback)
+    }
+
+    fn interface(&mut self, rail: usize, endpoint: usize) -> &mut Interface {
+        &mut self.interfaces[rail][endpoint / self.setup.per_host]
+    }
+
+    pub fn log(&self, text: impl FnOnce() -> String) {
+        if self.trace {
+            println!("{:>14.3} {}", self.now.0 as f64 / 1e3, text());
+        }
+    }
+
+    fn log_flight(&self, what: &str, flight: &Flight) {
+        let Flight { from, to, rail, source, range, .. } = flight;
+        self.log(|| format!("    {what}: {from}>{to} {:?} rail {rail} bytes {range:?}", source.link()));
+    }
+
+    fn schedule(&mut self, at: Time, stage: Stage, flight: Flight) {
+        self.serial += 1;
+        self.events.push(Reverse((at, self.serial, self.flights.insert((stage, flight)))));
+    }
+
+    pub fn next_event(&self) -> Time {
+        self.events.peek().map_or(Time::NEVER, |event| event.0.0)
+    }
+
+    /// Runs the next event, which must be due.
+    pub fn step(&mut self) {
+        let Some(Reverse((_, _, key))) = self.events.pop() else { return };
+        match self.flights.remove(key) {
+            (Stage::Switch, flight) => self.switch(flight),
+            (Stage::Receiver, flight) => self.arrive(flight),
+        }
+    }
+
+    /// Cuts a transmit into packets, each of which meets its own fate.
+    fn launch(&mut self, whole: Flight) {
+        let rail = self.rail(whole.rail);
+        let Faults { loss, duplicate, reorder, corrupt, cut, stray, .. } = rail.faults;
+        let (len, mut start) = (whole.range.end, 0);
+        for at in (0..len).step_by(whole.segment) {
+            let end = len.min(at + whole.segment);
+            let fates = [loss, duplicate, reorder, corrupt, cut, stray].map(|share| chance(&mut self.rng, share));
+            if fates.contains(&true) || self.setup.merging != Merging::Whole {
+                if start < at {
+                    self.depart(&rail, Flight { range: start..at, ..whole.clone() }, [false; 6]);
+                }
+                self.depart(&rail, Flight { range: at..end, segment: end - at, ..whole.clone() }, fates);
+                start = end;
+            }
+        }
+        if start < len {
+            self.depart(&rail, Flight { range: start..len, ..whole }, [false; 6]);
+        }
+    }
+
+    fn depart(&mut self, rail: &Rail, mut flight: Flight, fates: [bool; 6]) {
+        let [lost, duplicated, overtaken, corrupted, cut, stray] = fates;
+        let now = self.now;
+        let left = self.interface(flight.rail, flight.from).out.pass(now, rail, flight.wire_bytes(rail), 0);
+        let raw = flight.source.link() == Link::Raw;
+        let frame = flight.segment.min(flight.range.len()) + if raw { 0 } else { rail.udp_headers() };
+        let too_large = rail.black_hole.is_some_and(|most| frame > usize::from(most));
+        if lost || too_large || rail.dead || (raw && rail.filters_raw) {
+            return self.log_flight("lost", &flight);
+        }
+        let mut late = || left + rail.delay + up_to(&mut self.rng, rail.faults.lateness);
+        let late = [late(), late(), late()];
+        if duplicated {
+            self.log_flight("duplicated", &flight);
+            self.schedule(late[0], Stage::Receiver, flight.clone());
+        }
+        if stray {
+            let stray = self.stray(flight.clone());
+            self.log_flight("stray", &stray);
+            self.schedule(late[1], Stage::Receiver, stray);
+        }
+        if corrupted || cut {
+            self.log_flight("damaged", &flight);
+            self.stations[flight.from].traffic.damaged += 1;
+            // Half of the damage is to the header.
+            let reach = if self.rng.bool() { 32 } else { usize::MAX };
+            let (at, bits) = (self.rng.usize(..flight.range.len().min(reach)), self.rng.u8(1..));
+            flight.alter(|bytes| if cut { bytes.truncate(at) } else { bytes[at] ^= bits });
+        }
+        if overtaken {
+            self.log_flight("overtaken", &flight);
+            self.schedule(late[2], Stage::Receiver, flight);
+        } else {
+            self.schedule(left, Stage::Switch, flight);
+        }
+    }
+
+    fn stray(&mut self, mut flight: Flight) -> Flight {
+        let rng = &mut self.rng;
+        match rng.u8(..3) {
+            0 => flight.alter(|bytes| *bytes = (0..rng.usize(..200)).map(|_| rng.u8(..)).collect()),
+            1 => flight.alter(|bytes| bytes[0] = 0xe0 | ((emx_wire::VERSION + rng.u8(1..16)) % 16)),
+            _ => flight.to = rng.usize(..self.stations.len()),
+        }
+        flight
+    }
+
+    fn switch(&mut self, mut flight: Flight) {
+        let (rail, now) = (self.rail(flight.rail), self.now);
+        let jitter = up_to(&mut self.rng, rail.jitter);
+        let interface = self.interface(flight.rail, flight.to);
+        let queued = interface.port.queued(now, &rail);
+        if queued > rail.port_queue {
+            self.stations[flight.from].traffic.port_drops += flight.packets() as u64;
+            return self.log_flight("dropped by the switch", &flight);
+        }
+        flight.congested = flight.source.link() == Link::Udp && rail.mark_above.is_some_and(|most| queued > most);
+        // The switch cuts through: an idle port has been sending these bytes while they came in.
+        let bytes = flight.wire_bytes(&rail);
+        let at = interface.last_arrival.max(interface.port.pass(now, &rail, bytes, bytes) + rail.delay + jitter);
+        interface.last_arrival = at;
+        self.schedule(at, Stage::Receiver, flight);
+    }
+
+    fn arrive(&mut self, mut flight: Flight) {
+        let link = flight.source.link();
+        if link == Link::Raw && flight.range.len() < MIN_FRAME && self.rail(flight.rail).pads {
+            flight.alter(|bytes| bytes.resize(MIN_FRAME, 0));
+        }
+        if self.stations[flight.to].gone {
+            return;
+        }
+        if self.stations[flight.to].inbox.held(link) + flight.range.len() > self.setup.capacity {
+            self.stations[flight.from].traffic.receiver_drops += flight.packets() as u64;
+            return self.log_flight("dropped by the receiver", &flight);
+        }
+        let largest = &mut self.stations[flight.from].traffic.largest_arrived;
+        *largest = flight.segment.min(flight.range.len()).max(*largest);
+        // An interface holds its interrupt back while full packets follow one another.
+        let moderated = self.setup.merging == Merging::Gro && link == Link::Udp && flight.range.len() > 1000;
+        let wait = if moderated { us(2) + up_to(&mut self.rng, us(20)) } else { us(0) };
+        self.roused.push((flight.to, self.now + wait));
+        self.stations[flight.to].inbox.push(flight);
+    }
+}

@@ -1,0 +1,87 @@
+//! Random clusters. Each fault is absent from most, so that none hides the others.
+
+use std::time::Duration;
+
+use emx_proto::Config;
+use fastrand::Rng;
+
+use crate::{Batches, Faults, GBIT, Merging, Rail, Setup, Shm, chance, ms, pick, us};
+
+/// Far above the longest pause or outage that a workload makes.
+pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) fn setup(rng: &mut Rng) -> Setup {
+    let (hosts, per_host) = pick(rng, &[(2, 1), (2, 1), (2, 1), (3, 1), (5, 1), (2, 2), (1, 2), (1, 4), (3, 2)]);
+    let raw_only = per_host == 1 && chance(rng, 0.1);
+    let sound = chance(rng, 0.15);
+    Setup {
+        hosts,
+        per_host,
+        rails: (0..pick(rng, &[1, 1, 1, 2, 2, 4])).map(|_| rail(rng, sound, raw_only)).collect(),
+        udp: !raw_only,
+        raw: raw_only || rng.bool(),
+        shm: chance(rng, 0.8).then(|| Shm {
+            capacity: pick(rng, &[64 << 10, 256 << 10, 4 << 20]),
+            offers: chance(rng, 0.8),
+            denied: pick(rng, &[0.0, 0.0, 0.3, 1.0]),
+            anonymous: rng.bool(),
+            ..Shm::default()
+        }),
+        capacity: pick(rng, &[100_000, 212_992, 4 << 20]),
+        merging: pick(rng, &[Merging::Whole, Merging::Single, Merging::Gro]),
+        in_place: pick(rng, &[0.0, 0.5, 1.0]),
+        read_cost: Duration::from_nanos(pick(rng, &[0, 0, 200, 3000])),
+        sleeps: rng.bool(),
+        config: Config {
+            peer_timeout: Some(PEER_TIMEOUT),
+            unexpected_max: pick(rng, &[0, 1000, 40_000, 300_000, 64 << 20, 64 << 20, 64 << 20]),
+            first_number: if rng.bool() { pick(rng, &[0, 1 << 31, 1 << 16]) } else { 0u32 }
+                .wrapping_sub(rng.u32(..200)),
+            ..Config::default()
+        },
+    }
+}
+
+fn rail(rng: &mut Rng, sound: bool, raw_only: bool) -> Rail {
+    let rail = Rail {
+        burst: pick(rng, &[0, 0, 128 << 10]),
+        delay: pick(rng, &[us(1), us(5), us(5), us(30), us(300), ms(5)]),
+        mtu: pick(rng, &[1500, 1500, 1500, 1280, 9000]),
+        ipv6: chance(rng, 0.2),
+        pads: rng.bool(),
+        ..Rail::new(pick(rng, &[GBIT / 10, GBIT, 10 * GBIT, 10 * GBIT, 100 * GBIT]))
+    };
+    if sound {
+        return rail;
+    }
+    Rail {
+        jitter: pick(rng, &[us(0), us(0), us(10), us(500)]),
+        black_hole: chance(rng, 0.1).then(|| black_hole(rng)),
+        send_queue: pick(rng, &[3000, 100_000, 1 << 20]),
+        port_queue: pick(rng, &[20_000, 200_000, 4 << 20]),
+        mark_above: chance(rng, 0.3).then_some(10_000),
+        filters_raw: !raw_only && chance(rng, 0.15),
+        batches: if chance(rng, 0.15) { pick(rng, &[Batches::Refused, Batches::Dropped]) } else { Batches::Pass },
+        faults: faults(rng),
+        ..rail
+    }
+}
+
+/// No lower than the MTU that IPv6 demands of every network.
+pub(super) fn black_hole(rng: &mut Rng) -> u16 {
+    pick(rng, &[1280, 1400, 1499, 1500])
+}
+
+pub(super) fn faults(rng: &mut Rng) -> Faults {
+    let lateness = pick(rng, &[us(10), us(200), ms(5), ms(300)]);
+    let mut share = |most: f64| if chance(rng, 0.35) { most * pick(rng, &[0.01, 0.1, 0.3, 1.0]) } else { 0.0 };
+    Faults {
+        loss: share(0.2),
+        duplicate: share(0.2),
+        reorder: share(0.2),
+        lateness,
+        corrupt: share(0.03),
+        cut: share(0.03),
+        stray: share(0.1),
+    }
+}

@@ -1,0 +1,369 @@
+//! Random applications on random clusters, in bad weather.
+
+mod cluster;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use emx_proto::{EAGER_MAX, Outcome, SendMode, Time};
+use emx_wire::{Label, Space};
+use fastrand::Rng;
+
+use self::cluster::PEER_TIMEOUT;
+use crate::checker::{Kind, Life};
+use crate::{Batches, Filter, Layout, Message, Op, Sabotage, World, chance, ms, pick, up_to, us};
+
+/// How long anything may take once the outages are over.
+const PATIENCE: Duration = Duration::from_secs(4 * PEER_TIMEOUT.as_secs());
+
+/// Stands for the protocol bit that an MPI ignores in every receive.
+const FLAG: u64 = 1 << 62;
+
+/// How to run a seed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Whether to print the cluster, and every call, packet and completion.
+    pub trace: bool,
+    /// A fault that the checker should find.
+    pub sabotage: Option<Sabotage>,
+}
+
+/// What a run that passed did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// Messages received.
+    pub messages: u64,
+    /// Packets sent.
+    pub packets: u64,
+    /// Virtual time.
+    pub elapsed: Duration,
+}
+
+/// A breach of the contract, or a panic in the engine.
+#[derive(Debug)]
+pub struct Failure {
+    /// The seed that shows it.
+    pub seed: u64,
+    /// What went wrong.
+    pub cause: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, cause } = self;
+        write!(f, "seed {seed} failed: {cause}\n  rerun it: cargo run -p emx-sim -- --from {seed} --seeds 1 --trace")
+    }
+}
+
+/// Runs the cluster and the workload that `seed` stands for.
+pub fn run(seed: u64, options: Options) -> Result<Summary, Failure> {
+    catch_unwind(AssertUnwindSafe(|| Workload::new(seed, options).run())).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Failure { seed, cause: text.unwrap_or("a panic").to_owned() }
+    })
+}
+
+struct Workload {
+    world: World,
+    rng: Rng,
+    endpoints: usize,
+    /// The most that passes between two steps.
+    pace: Duration,
+    /// Bytes left for messages above the eager size, so that every run is short.
+    budget: usize,
+    /// Claims that have no buffer yet, with their messages' lengths.
+    claims: Vec<(Op, usize)>,
+    /// Rails that are down, and when each returns.
+    outages: Vec<(usize, Time)>,
+}
+
+impl Workload {
+    fn new(seed: u64, options: Options) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let setup = cluster::setup(&mut rng);
+        let endpoints = setup.hosts * setup.per_host;
+        let mut world = World::new(seed, setup);
+        world.sabotage = options.sabotage;
+        if options.trace {
+            world.trace();
+            println!("{:#?}", world.network.setup);
+        }
+        let pace = pick(&mut rng, &[us(1), us(20), us(20), us(500), ms(20)]);
+        let budget = pick(&mut rng, &[0, 1 << 20, 1 << 20, 8 << 20]);
+        Self { world, rng, endpoints, pace, budget, claims: Vec::new(), outages: Vec::new() }
+    }
+
+    fn run(mut self) -> Summary {
+        let start = self.world.now();
+        let steps = pick(&mut self.rng, &[5, 30, 100, 300]);
+        let [cancels, weather, ends] = [0.5, 0.5, 0.3].map(|share| chance(&mut self.rng, share));
+        let receives = pick(&mut self.rng, &[0.1, 0.6, 0.6, 1.0]);
+        for _ in 0..steps {
+            let at = self.rng.usize(..self.endpoints);
+            match self.rng.u8(..100) {
+                _ if !self.world.awake(at) => {}
+                0..45 => self.exchange(at, receives),
+                45..48 => self.burst(at),
+                48..70 => self.receive_late(at),
+                70..85 => self.probe(at),
+                85..93 if cancels => self.cancel(at),
+                93..99 if weather => self.weather(at),
+                99 if ends && self.rng.bool() => self.world.kill(at),
+                99 if ends => self.close(at),
+                _ => {}
+            }
+            if self.rng.bool() {
+                let gap = up_to(&mut self.rng, self.pace);
+                self.world.run_for(gap);
+                self.mend();
+            }
+        }
+        if ends && self.world.awake(0) {
+            self.close(0);
+        }
+        self.drain();
+        let received = |op: &Op| matches!(self.world.outcome(*op), Some(Outcome::Received(_)));
+        Summary {
+            messages: self.world.checker.ops().filter(received).count() as u64,
+            packets: (0..self.endpoints).map(|at| self.world.traffic(at).packets).sum(),
+            elapsed: self.world.now() - start,
+        }
+    }
+
+    fn len(&mut self) -> usize {
+        let rng = &mut self.rng;
+        let len = match rng.u8(..10) {
+            0 => pick(rng, &[0, 0, 1, 8]),
+            1..4 => rng.usize(..300),
+            // Around each size of packet, batch and piece, less any length of header.
+            4..7 => pick(rng, &[1252, 1472, 1500, 4096, 8192, 8972, 16_384, EAGER_MAX, 65_507]) + 20 - rng.usize(..120),
+            7 => pick(rng, &[EAGER_MAX, 1 << 16, 1 << 18, 1 << 20]) + 1 - rng.usize(..3),
+            _ => {
+                let most = 1 << rng.u32(10..23);
+                rng.usize(..most)
+            }
+        };
+        if len <= 2 * EAGER_MAX {
+            return len;
+        }
+        let len = len.min(self.budget);
+        self.budget -= len;
+        len
+    }
+
+    fn layout(&mut self) -> Layout {
+        if chance(&mut self.rng, 0.7) { Layout::Plain } else { Layout::Pieces(pick(&mut self.rng, &[2, 4, 40])) }
+    }
+
+    fn message(&mut self, len: usize) -> Message {
+        let rng = &mut self.rng;
+        let space = if chance(rng, 0.1) { Space::Untagged } else { Space::Tagged };
+        let tag = if chance(rng, 0.1) { rng.u64(..) } else { rng.u64(..4) | pick(rng, &[0, 0, FLAG]) };
+        let data = chance(rng, 0.3).then(|| rng.u64(..));
+        let quickest = if len <= EAGER_MAX { SendMode::Inject } else { SendMode::Standard };
+        let mode = pick(rng, &[quickest, SendMode::Standard, SendMode::Standard, SendMode::Delivered, SendMode::Sync]);
+        Message { label: Label { space, tag, data }, len, mode, layout: self.layout() }
+    }
+
+    /// A filter that selects this message, and perhaps others.
+    fn filter(&mut self, source: usize, label: Label) -> Filter {
+        let ignore = pick(&mut self.rng, &[0, 0, FLAG, FLAG, FLAG | 1, u64::MAX]);
+        let tag = label.tag ^ (self.rng.u64(..) & ignore);
+        Filter { source: chance(&mut self.rng, 0.7).then_some(source), space: label.space, tag, ignore }
+    }
+
+    /// The size of a buffer for a message of `len` bytes.
+    fn room(&mut self, len: usize) -> usize {
+        match self.rng.u8(..12) {
+            0 => self.rng.usize(..=len),
+            1 => pick(&mut self.rng, &[0, 1, len.saturating_sub(1)]),
+            2..6 => len + pick(&mut self.rng, &[1, 100, 70_000]),
+            _ => len,
+        }
+    }
+
+    fn receive(&mut self, at: usize, source: usize, message: Message) -> Op {
+        let (filter, room, layout) = (self.filter(source, message.label), self.room(message.len), self.layout());
+        self.world.receive_into(at, filter, room, layout)
+    }
+
+    fn destination(&mut self, from: usize) -> usize {
+        if chance(&mut self.rng, 0.05) { from } else { (from + self.rng.usize(1..self.endpoints)) % self.endpoints }
+    }
+
+    /// A send, with its receive posted first as often as `receives` says.
+    fn exchange(&mut self, from: usize, receives: f64) {
+        let (to, len) = (self.destination(from), self.len());
+        let message = self.message(len);
+        if self.world.awake(to) && chance(&mut self.rng, receives) {
+            self.receive(to, from, message);
+        }
+        self.world.send(from, to, message);
+    }
+
+    fn burst(&mut self, from: usize) {
+        let (to, most) = (self.destination(from), pick(&mut self.rng, &[9, 100, 2000]));
+        for _ in 0..self.rng.usize(..100) {
+            let len = self.rng.usize(..most);
+            let message = self.message(len);
+            self.world.send(from, to, message);
+        }
+    }
+
+    /// Some send to `at` that no receive is known to have taken.
+    fn untaken(&mut self, at: usize) -> Option<(usize, Message)> {
+        let records = self.world.checker.records.iter().filter(|record| record.partner.is_none());
+        let sends: Vec<_> = records
+            .filter_map(|record| match record.kind {
+                Kind::Send { to, message } if to == at => Some((record.endpoint, message)),
+                _ => None,
+            })
+            .collect();
+        self.rng.choice(sends)
+    }
+
+    fn receive_late(&mut self, at: usize) {
+        if !self.receive_claimed(at)
+            && let Some((source, message)) = self.untaken(at)
+        {
+            self.receive(at, source, message);
+        }
+    }
+
+    /// Says whether `at` had a claim.
+    fn receive_claimed(&mut self, at: usize) -> bool {
+        let Some(index) = self.claims.iter().position(|&(op, _)| self.world.checker[op].endpoint == at) else {
+            return false;
+        };
+        let (op, len) = self.claims.swap_remove(index);
+        let (room, layout) = (self.room(len), self.layout());
+        self.world.receive_claimed(op, room, layout);
+        true
+    }
+
+    fn probe(&mut self, at: usize) {
+        let Some((source, message)) = self.untaken(at) else { return };
+        let filter = self.filter(source, message.label);
+        let probed = self.world.probe(at, filter);
+        if self.rng.bool() {
+            let claimed = self.world.claim(at, filter);
+            assert_eq!(claimed.map(|(_, envelope)| envelope), probed, "a claim differs from the probe before it");
+            self.claims.extend(claimed.map(|(op, envelope)| (op, envelope.len as usize)));
+        }
+    }
+
+    fn cancel(&mut self, at: usize) {
+        let (checker, any) = (&self.world.checker, chance(&mut self.rng, 0.2));
+        let ops: Vec<_> =
+            checker.ops().filter(|&op| checker[op].endpoint == at && (any || checker.pending(op))).collect();
+        if let Some(op) = self.rng.choice(ops).filter(|&op| !checker[op].cancelled) {
+            self.world.cancel(op);
+        }
+    }
+
+    fn close(&mut self, at: usize) {
+        while self.receive_claimed(at) {}
+        self.world.close(at);
+    }
+
+    fn weather(&mut self, at: usize) {
+        let rng = &mut self.rng;
+        let longest = pick(rng, &[us(200), ms(5), ms(200), ms(2000)]);
+        let (span, udp) = (up_to(rng, longest), self.world.network.setup.udp);
+        let number = rng.usize(..self.world.network.setup.rails.len());
+        let until = self.world.now() + span;
+        let rail = self.world.rail(number);
+        match rng.u8(..9) {
+            0 => rail.faults = cluster::faults(rng),
+            1 => rail.black_hole = rng.bool().then(|| cluster::black_hole(rng)),
+            2 => rail.batches = pick(rng, &[Batches::Pass, Batches::Refused, Batches::Dropped]),
+            3 => rail.filters_raw = udp && rng.bool(),
+            4..6 => {
+                *(if rng.bool() { &mut rail.dead } else { &mut rail.unplugged }) = true;
+                self.outages.push((number, until));
+            }
+            _ => return self.world.pause(at, span),
+        }
+        let rail = *rail;
+        self.world.network.log(|| format!("rail {number} is now {rail:?}"));
+    }
+
+    /// Ends the outages that are due.
+    fn mend(&mut self) {
+        let now = self.world.now();
+        for (number, _) in self.outages.extract_if(.., |&mut (_, until)| until <= now) {
+            self.world.network.log(|| format!("rail {number} returns"));
+            let rail = self.world.rail(number);
+            (rail.dead, rail.unplugged) = (false, false);
+        }
+    }
+
+    /// Receives every message that is owed, cancels the receives left over, and closes.
+    fn drain(&mut self) {
+        let open = |world: &World, at: usize| world.checker.lives[at] == Life::Open;
+        while !self.outages.is_empty() || (0..self.endpoints).any(|at| open(&self.world, at) && !self.world.awake(at)) {
+            self.world.run_for(ms(1));
+            self.mend();
+        }
+        let live: Vec<_> = (0..self.endpoints).filter(|&at| open(&self.world, at)).collect();
+        for &at in &live {
+            while self.receive_claimed(at) {}
+        }
+
+        // A receive may take another message than the one that it was posted for, so go round.
+        let ops: Vec<_> = self.world.checker.ops().collect();
+        for round in 0.. {
+            let owed: Vec<_> = ops.iter().copied().filter(|&op| self.world.checker.owed(op)).collect();
+            if owed.is_empty() {
+                break;
+            }
+            let mut receives = Vec::new();
+            for &op in &owed {
+                if let Kind::Send { to, message } = self.world.checker[op].kind {
+                    receives.push(self.receive(to, self.world.checker[op].endpoint, message));
+                }
+            }
+            // Each receive that is pending selects its message, so one or the other must move.
+            let mut next = 0;
+            self.world.run_until(PATIENCE, |world| {
+                while next < owed.len() && !(world.checker.owed(owed[next]) && world.checker.pending(receives[next])) {
+                    next += 1;
+                }
+                next == owed.len()
+            });
+            if let Some(&op) = owed.get(next) {
+                panic!("hung for {PATIENCE:?}: {}", self.world.checker.describe(op));
+            }
+            if round == 100 {
+                // A sender that still lingers may yet take back its promise.
+                let closing = |world: &mut World| world.checker.lives.contains(&Life::Closing);
+                self.world.run_until(PATIENCE, |world| !closing(world));
+            }
+            assert!(round < 200, "never arrived: {}", self.world.checker.describe(owed[0]));
+        }
+
+        // What names an endpoint that has gone must end by itself.
+        for op in self.world.checker.ops() {
+            let record = &self.world.checker[op];
+            if let Kind::Receive(filter) = record.kind
+                && self.world.checker.pending(op)
+                && open(&self.world, record.endpoint)
+                && filter.source.is_none_or(|source| open(&self.world, source))
+            {
+                self.world.cancel(op);
+            }
+        }
+        let ops: Vec<_> = self.world.checker.ops().collect();
+        self.world.wait(PATIENCE, &ops);
+        self.world.finish();
+
+        for &at in &live {
+            self.world.close(at);
+            let gap = up_to(&mut self.rng, self.pace);
+            self.world.run_for(gap);
+        }
+        let closed = self.world.run_until(PATIENCE, |world| !world.checker.lives.contains(&Life::Closing));
+        assert!(closed, "a close hung for {PATIENCE:?}: {:?}", self.world.checker.lives);
+    }
+}
