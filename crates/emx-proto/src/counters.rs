@@ -1,5 +1,7 @@
 //! What an endpoint has done, counted.
 
+use crate::Link;
+
 macro_rules! counters {
     ($($(#[doc = $help:literal])+ $name:ident,)+) => {
         /// Totals since the endpoint was opened.
@@ -50,4 +52,24 @@ counters! {
     dropped_stray,
     /// Dropped: of another wire version.
     dropped_version,
+}
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count_sent(&mut self, link: Link, bytes: usize) {
+        *match link {
+            Link::Udp => &mut self.udp_bytes_sent,
+            Link::Raw => &mut self.raw_bytes_sent,
+            Link::Shm => &mut self.shm_bytes_sent,
+        } += bytes as u64;
+    }
+
+    #[inline]
+    pub(crate) fn count_received(&mut self, link: Link, bytes: usize) {
+        *match link {
+            Link::Udp => &mut self.udp_bytes_received,
+            Link::Raw => &mut self.raw_bytes_received,
+            Link::Shm => &mut self.shm_bytes_received,
+        } += bytes as u64;
+    }
 }

@@ -128,6 +128,9 @@ pub trait Io {
         false
     }
 
+    /// Frees what is kept for reaching `peer`, whose session is over.
+    fn forget(&mut self, _peer: EndpointId) {}
+
     /// Tells the user of a fault that may reach no caller, such as a lost peer.
     fn warn(&mut self, _text: &str) {}
 }

@@ -1,16 +1,35 @@
 //! Internal to emx, with no stable API: the protocol, with no I/O.
+//!
+//! An [`Engine`] is one endpoint. It is given operations and arriving packets, and gives back
+//! completions and a deadline. Time and links reach it only through [`Io`], and memory only
+//! through [`Buffer`], so the same code runs on sockets and in the simulator.
+//!
+//! From the top down: `engine` has the calls and the table of peers; a `session` is all that is
+//! kept for one peer; a `path` is one way to it. [`matching`] pairs messages with receives.
 #![forbid(unsafe_code)]
 
+mod coalesce;
 mod counters;
+mod credit;
 mod engine;
 mod io;
 pub mod matching;
+mod memory;
+mod path;
+mod ranges;
+mod session;
+mod shared;
+mod timers;
 mod types;
 
 pub use counters::Counters;
-pub use engine::{Arrival, Claim, Config, Engine, ReceiveId};
+pub use engine::{Arrival, Claim, Config, Engine};
 pub use io::{Candidate, Io, Link, Refusal, Route, Transmit};
+pub use matching::ReceiveId;
 pub use types::{Buffer, Completion, Context, Envelope, Error, Outcome, PeerId, Posted, Selector, SendMode, Time};
 
 /// The largest message that is copied, so that its send completes without the receiver.
 pub const EAGER_MAX: usize = 32 << 10;
+
+/// A train's header is never longer than this.
+pub const PEEK: usize = 256;

@@ -191,7 +191,7 @@ impl Address {
 
 /// Catches an address that was mistyped or cut, before it costs a timeout.
 fn check(bytes: &[u8; Address::LEN]) -> [u8; 2] {
-    (crate::crc32c(&bytes[..CHECK]) as u16).to_le_bytes()
+    (crc_fast::crc32_iscsi(&bytes[..CHECK]) as u16).to_le_bytes()
 }
 
 /// The text form, secret included.

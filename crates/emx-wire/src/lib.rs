@@ -1,15 +1,25 @@
 //! Internal to emx, with no stable API: packets and addresses.
 //!
-//! Everything that crosses between endpoints is parsed here, once, into plain values.
+//! Everything that crosses between endpoints is parsed here, once, into plain values. A
+//! [`Packet`] is a handshake or a run of [`Frame`]s, and ends in a [`Check`].
 //! `docs/wire-protocol.md` gives the layouts.
 #![forbid(unsafe_code)]
 
 mod address;
+mod check;
 mod cursor;
+mod frame;
+mod handshake;
 mod label;
+mod packet;
 
 pub use address::{Address, AddressError, EndpointId, HostId, Locator, Mac, Secret};
+pub use check::{Check, train_hash};
+pub use cursor::Writer;
+pub use frame::{Ack, Announce, Credit, Frame, Frames, Gap, Gaps, MessageNumber, Offer, Place};
+pub use handshake::{Greeting, Port};
 pub use label::{Label, Space};
+pub use packet::{Damage, Packet, Sequence, Token, begin, refusal, seal};
 
 /// The version of the wire format, addresses included.
 pub const VERSION: u8 = 1;
@@ -24,28 +34,8 @@ fn version_of(marker: u8) -> Option<u8> {
     (marker & 0xf0 == 0xe0).then_some(marker & 0x0f)
 }
 
-fn crc32c(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
-}
-
-/// One address of one of an endpoint's interfaces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Port {
-    /// The same for all the ports of one interface.
-    pub rail: u8,
-    /// The interface's MTU.
-    pub mtu: u16,
-    /// The address.
-    pub locator: Locator,
-}
-
-/// Where a peer on the same host may read a body by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Offer {
-    /// The body's address in the sender.
-    pub at: u64,
-    /// The address of the sender's pass.
-    pub pass_at: u64,
-    /// The value that the pass has for as long as the offer stands.
-    pub pass: u64,
+/// The number nearest to `near` whose low bits are `low`.
+#[inline]
+pub fn widen(low: u32, near: u64) -> u64 {
+    near.wrapping_add_signed(i64::from(low.wrapping_sub(near as u32) as i32))
 }

@@ -1,127 +1,184 @@
-//! One endpoint's protocol state.
-#![allow(unused, missing_docs)]
-pub use crate::matching::ReceiveId;
-use crate::*;
-use emx_wire::{Address, Label};
+//! One endpoint's protocol state, and the calls that drive it.
+
+mod arrival;
+mod local;
+mod peers;
+mod post;
+mod train;
+
 use std::time::Duration;
 
+use emx_wire::Address;
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+pub use self::arrival::Arrival;
+use self::local::Local;
+use self::peers::Peers;
+use self::train::Train;
+use crate::shared::{Held, Shared};
+use crate::{Buffer, Completion, Counters, Envelope, Error, Io, Link, PeerId, Route, Time};
+
+/// What an engine is made with.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// How long a peer that is waited for may stay silent. `None` waits for ever.
     pub peer_timeout: Option<Duration>,
     /// The most payload held for unexpected messages, and the most held for sends already reported.
     pub unexpected_max: usize,
-    /// Must be unpredictable on a real network.
+    /// The key that tokens are derived from. Must be unpredictable on a real network.
     pub seed: [u64; 2],
     /// The first message and packet number, the same at both ends. Tests start near the wrap.
     pub first_number: u32,
 }
+
 impl Default for Config {
     fn default() -> Self {
-        todo!()
+        Self { peer_timeout: Some(Duration::from_secs(30)), unexpected_max: 64 << 20, seed: [0; 2], first_number: 0 }
     }
-}
-
-/// Packets that arrived together, from one route.
-#[derive(Clone, Copy, Debug)]
-pub struct Arrival<'a> {
-    pub route: &'a Route,
-    /// One packet, or for UDP several, as GRO merges them.
-    pub bytes: &'a [u8],
-    /// The length of every packet but the last.
-    pub segment: usize,
-    /// Whether the network marked them as having met congestion (ECN).
-    pub congested: bool,
 }
 
 /// A message that is set aside for one receive.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Claim(usize);
 
-pub struct Engine<B>(Vec<B>);
+/// The protocol for one endpoint, with buffers of type `B`.
+pub struct Engine<B> {
+    peers: Peers<B>,
+    shared: Shared<B>,
+    /// Trains of which only a part has come.
+    trains: FxHashMap<Route, Train>,
+    local: Local<B>,
+    claimed: Slab<(Envelope, Held)>,
+}
 
 impl<B: Buffer> Engine<B> {
+    /// An engine with no peers.
     pub fn new(address: Address, config: Config) -> Self {
-        todo!()
+        Self {
+            peers: Peers::new(config.seed),
+            shared: Shared::new(address, config),
+            trains: FxHashMap::default(),
+            local: Local::default(),
+            claimed: Slab::new(),
+        }
     }
+
     /// Sends nothing. The engine's own address is allowed.
     pub fn add_peer(&mut self, address: &Address) -> Result<PeerId, Error> {
-        todo!()
+        let peer = self.peers.add(address)?;
+        if address.id() == self.shared.address.id() {
+            self.local.peer = Some(peer);
+        }
+        Ok(peer)
     }
+
+    /// The address that `peer` was added with, or that it gave.
     pub fn peer_address(&self, peer: PeerId) -> Option<&Address> {
-        todo!()
+        self.peers.address(peer)
     }
-    /// After `Done` or an error, the buffer has been dropped.
-    pub fn send(
-        &mut self,
-        io: &mut impl Io,
-        peer: PeerId,
-        label: Label,
-        buffer: B,
-        mode: SendMode,
-        context: Context,
-    ) -> Result<Posted, Error> {
-        todo!()
+
+    /// The link that a small message to `peer` would take now.
+    pub fn link_to(&self, peer: PeerId) -> Option<Link> {
+        self.peers.session(peer)?.link()
     }
-    /// Exactly one completion follows. `None`: it can no longer be cancelled.
-    pub fn receive(&mut self, io: &mut impl Io, selector: Selector, buffer: B, context: Context) -> Option<ReceiveId> {
-        todo!()
-    }
-    pub fn probe(&mut self, selector: &Selector) -> Option<Envelope> {
-        todo!()
-    }
-    pub fn claim(&mut self, selector: &Selector) -> Option<(Envelope, Claim)> {
-        todo!()
-    }
-    pub fn receive_claimed(&mut self, io: &mut impl Io, claim: Claim, buffer: B, context: Context) {
-        todo!()
-    }
-    pub fn cancel_receive(&mut self, id: ReceiveId) -> bool {
-        todo!()
-    }
-    pub fn cancel_send(&mut self, io: &mut impl Io, peer: PeerId, context: Context) -> bool {
-        todo!()
-    }
+
+    /// The oldest completion not yet taken.
+    #[inline]
     pub fn next_completion(&mut self) -> Option<Completion<B>> {
-        todo!()
+        self.shared.completions.pop_front()
     }
-    /// Takes input. Call `poll` after a run of these.
-    pub fn handle(&mut self, io: &mut impl Io, arrival: Arrival<'_>) {
-        todo!()
+
+    /// Changes whenever something happens that a caller may be waiting for.
+    #[inline]
+    pub fn events(&self) -> u64 {
+        self.shared.events
     }
-    /// The way round the copy that `handle` makes, for a link that can peek. `start` is the first
-    /// `PEEK` bytes of an arrival of `len` bytes. `read` is called at most once, with the number of bytes to skip and
-    /// the place for the rest, and says whether it filled it. After `false`, give the arrival to `handle`.
-    pub fn handle_in_place(
-        &mut self,
-        io: &mut impl Io,
-        start: Arrival<'_>,
-        len: usize,
-        read: impl FnOnce(usize, &mut [u8]) -> bool,
-    ) -> bool {
-        todo!()
+
+    /// Sends what is waiting, coalesced messages included.
+    #[inline]
+    pub fn flush(&mut self, io: &mut impl Io) {
+        self.shared.coalescer.end_runs();
+        if !self.shared.dirty.is_empty() {
+            self.pump_dirty(io);
+        }
     }
-    /// Sends what is waiting, coalesced messages included, and runs the timers that are due. Read all input first.
+
+    /// Sessions whose link is full put themselves back on the list.
+    fn pump_dirty(&mut self, io: &mut impl Io) {
+        self.shared.coalescer.release(|| io.now());
+        let count = self.shared.dirty.len();
+        for at in 0..count {
+            if let Some(session) = self.peers.session_mut(self.shared.dirty[at]) {
+                session.dirty = false;
+                session.pump(&mut self.shared, io);
+            }
+        }
+        self.shared.dirty.drain(..count);
+    }
+
+    /// As [`Engine::flush`], and runs the timers that are due. Read all input first.
+    #[inline]
     pub fn poll(&mut self, io: &mut impl Io) {
-        todo!()
+        self.flush(io);
+        if self.shared.timers.next() != Time::NEVER {
+            let now = io.now();
+            if self.shared.timers.next() <= now {
+                self.run_timers(io, now);
+            }
+        }
     }
+
+    fn run_timers(&mut self, io: &mut impl Io, now: Time) {
+        while let Some(peer) = self.shared.timers.pop(now) {
+            if let Some(session) = self.peers.session_mut(peer) {
+                session.wake(&mut self.shared, io, now);
+            }
+        }
+        self.flush(io);
+    }
+
     /// Sends the acks that are waiting for data to ride on. Call it before sleeping.
     pub fn flush_acks(&mut self, io: &mut impl Io) {
-        todo!()
+        while let Some(peer) = self.shared.owing.pop() {
+            if let Some(session) = self.peers.session_mut(peer) {
+                session.owing = false;
+                session.flush_acks(&mut self.shared, io);
+            }
+        }
     }
+
     /// When `poll` is next needed: `Time(0)` for at once, `Time::NEVER` for not until something happens.
     pub fn deadline(&self) -> Time {
-        todo!()
+        let mut dirty = self.shared.dirty.iter().filter_map(|&peer| self.peers.session(peer));
+        if dirty.any(|session| !session.is_blocked()) { Time(0) } else { self.shared.timers.next() }
     }
-    /// Fails all pending operations with `Error::Closed` and starts to deliver what was reported sent.
+
+    /// Fails all pending operations with `Error::Closed`, and starts to deliver what was reported sent.
     pub fn close(&mut self, io: &mut impl Io) {
-        todo!()
+        if std::mem::replace(&mut self.shared.closing, true) {
+            return;
+        }
+        for id in self.shared.receives.find(|_, _| true) {
+            if let Some((_, receive)) = self.shared.receives.remove(id) {
+                self.shared.fail(receive, Error::Closed);
+            }
+        }
+        self.local.cancel(&mut self.shared, &Error::Closed, |_| true);
+        for session in self.peers.sessions() {
+            session.close(&mut self.shared, io);
+        }
+        self.shared.events += 1;
     }
+
     /// After `close`: `None` while it lingers, then whether all that was reported sent was delivered.
     pub fn closed(&self) -> Option<Result<(), Error>> {
-        todo!()
+        let done = self.shared.closing && self.shared.pool.sessions == 0;
+        done.then(|| self.shared.undelivered.clone().map_or(Ok(()), Err))
     }
+
+    /// Totals so far.
     pub fn counters(&self) -> &Counters {
-        todo!()
+        &self.shared.counters
     }
 }

@@ -1,0 +1,154 @@
+//! Finds the packets in what a link has read, and the session that each belongs to.
+
+use emx_wire::{Damage, Frame, Frames, Packet, Sequence, Token};
+
+use super::Engine;
+use super::train::Train;
+use crate::session::check_for;
+use crate::{Buffer, Io, Link, Route, Transmit};
+
+/// Packets that arrived together, from one route.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival<'a> {
+    /// Where they came from. For shared memory, the id in it does not matter.
+    pub route: &'a Route,
+    /// One packet, or for UDP several, as GRO merges them.
+    pub bytes: &'a [u8],
+    /// The length of every packet but the last. It only serves to go on after a bad one, so a link
+    /// that does not know may give the whole length.
+    pub segment: usize,
+    /// Whether the network marked them as having met congestion (ECN).
+    pub congested: bool,
+}
+
+impl<B: Buffer> Engine<B> {
+    /// Takes input. Call `poll` after a run of these.
+    #[inline]
+    pub fn handle(&mut self, io: &mut impl Io, arrival: Arrival<'_>) {
+        let (mut at, route) = (0, arrival.route);
+        loop {
+            let rest = &arrival.bytes[at..];
+            match Packet::parse(rest, check_for(route)) {
+                Ok((Packet::Frames { token, sequence, frames }, len)) => {
+                    at += len;
+                    if let Some(train) = self.on_frames(io, &arrival, len, token, sequence, frames) {
+                        at += self.feed_from(io, &arrival, train, &rest[len..]);
+                    }
+                }
+                Ok((greeting, len)) => {
+                    at += len;
+                    self.on_greeting(io, route, greeting);
+                }
+                Err(damage) => at += self.on_other(io, &arrival, at, damage),
+            }
+            // What follows a raw packet is padding.
+            if at >= arrival.bytes.len() || route.link() != Link::Udp {
+                return;
+            }
+        }
+    }
+
+    /// The way round the copy that `handle` makes, for a link that can peek. `start` is the first
+    /// [`crate::PEEK`] bytes of an arrival of `len` bytes. `read` is called at most once, with the
+    /// number of bytes to skip and the place for the rest, and says whether it filled it. After
+    /// `false`, nothing was done: give the arrival to `handle`. After `true`, it is used up,
+    /// whether or not `read` was called.
+    pub fn handle_in_place(&mut self, io: &mut impl Io, start: Arrival<'_>, len: usize, read: impl FnOnce(usize, &mut [u8]) -> bool) -> bool {
+        let (train, skip) = match Packet::parse(start.bytes, check_for(start.route)) {
+            Ok((Packet::Frames { token, sequence, frames }, skip)) if train_len(frames.clone()).is_some_and(|train| skip + train >= len) => {
+                (self.on_frames(io, &start, skip, token, sequence, frames), skip)
+            }
+            Err(Damage::Foreign | Damage::OtherVersion) if self.trains.get(start.route).is_some_and(|train| train.missing() >= len) => {
+                (self.trains.remove(start.route), 0)
+            }
+            _ => return false,
+        };
+        if let Some(train) = train {
+            self.feed(io, &start, train, len.saturating_sub(skip), |place| read(skip, place));
+        }
+        true
+    }
+
+    /// Returns the train that the packet begins, if any.
+    #[inline]
+    fn on_frames(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, len: usize, token: Token, sequence: Option<Sequence>, frames: Frames<'_>) -> Option<Train> {
+        let Some((session, _)) = self.peers.by_token(token) else {
+            self.shared.counters.dropped_stray += 1;
+            return None;
+        };
+        // The welcome was lost, or is late. The peer will send this again.
+        if !session.has_met() {
+            return None;
+        }
+        if !self.trains.is_empty() && let Some(broken) = self.trains.remove(arrival.route) {
+            broken.discard(&mut self.shared);
+        }
+        self.shared.counters.count_received(arrival.route.link(), len);
+        let accepted = match (session.on_frames(&mut self.shared, io, arrival.route, frames), sequence) {
+            (Ok(Some(head)), _) => return Some(Train::new(token, sequence, head)),
+            (Ok(None), Some(sequence)) => session.accept(&mut self.shared, io, arrival.route, sequence, arrival.congested),
+            (result, _) => result.map(drop),
+        };
+        if accepted.is_err() {
+            self.shared.counters.dropped_corrupt += 1;
+        }
+        None
+    }
+
+    #[cold]
+    fn on_greeting(&mut self, io: &mut impl Io, route: &Route, packet: Packet<'_>) {
+        let shared = &mut self.shared;
+        match packet {
+            Packet::Hello { to, secret, from, greeting } if to == shared.address.id() && shared.address.secret().admits(&secret) && from.id() != to => {
+                let known = self.peers.find(from.id()).is_some_and(|peer| self.peers.session(peer).is_some());
+                if (known || !shared.closing) && let Ok(session) = self.peers.add(&from).and_then(|peer| self.peers.ensure(shared, peer, |_, _, _| {})) {
+                    session.on_hello(shared, io, route, &from, &greeting);
+                }
+            }
+            Packet::Welcome { token, greeting } => match self.peers.by_token(token) {
+                Some((session, from)) => session.on_welcome(shared, io, route, from, &greeting),
+                None => shared.counters.dropped_stray += 1,
+            },
+            _ => shared.counters.dropped_stray += 1,
+        }
+    }
+
+    /// Deals with bytes that are no packet of ours. Returns how many it used up.
+    #[inline(never)]
+    fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
+        if at < arrival.bytes.len() && let Some(train) = self.trains.remove(arrival.route) {
+            return self.feed_from(io, arrival, train, &arrival.bytes[at..]);
+        }
+        let (counters, id) = (&mut self.shared.counters, self.shared.address.id());
+        *match damage {
+            Damage::Foreign => &mut counters.dropped_stray,
+            Damage::Cut => &mut counters.dropped_cut,
+            Damage::Corrupt => &mut counters.dropped_corrupt,
+            Damage::OtherHello(_) | Damage::Refusal(..) | Damage::OtherVersion => &mut counters.dropped_version,
+        } += 1;
+        match damage {
+            Damage::OtherHello(to) if to == id && arrival.route.link() != Link::Shm => {
+                let head = &emx_wire::refusal(id);
+                // If it does not leave, the next hello draws another.
+                let _ = io.transmit(Transmit { route: arrival.route, head, tail: &[], segment: head.len(), lend: false });
+            }
+            Damage::Refusal(from, version) => {
+                if let Some(session) = self.peers.find(from).and_then(|peer| self.peers.session_mut(peer)) {
+                    session.on_refusal(&mut self.shared, io, version);
+                }
+            }
+            _ => {}
+        }
+        let segment = arrival.segment.max(1);
+        segment - at % segment
+    }
+}
+
+/// The length of the train that these frames begin, if they do.
+fn train_len(mut frames: Frames<'_>) -> Option<usize> {
+    loop {
+        if let Frame::Train(_, len, _) = frames.read()? {
+            return Some(len.into());
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Sends from an endpoint to itself, which touch no link.
+
+use slab::Slab;
+
+use crate::memory::{charge, gather, scatter};
+use crate::session::Send;
+use crate::shared::{Held, Receive, Shared};
+use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Outcome, PeerId, Posted, SendMode};
+
+pub(super) struct Local<B> {
+    /// The endpoint's id as its own peer, once it has been added.
+    pub peer: Option<PeerId>,
+    /// Sends that wait for their receive. `None` once cancelled.
+    waiting: Slab<Option<Send<B>>>,
+}
+
+impl<B> Default for Local<B> {
+    fn default() -> Self {
+        Self { peer: None, waiting: Slab::new() }
+    }
+}
+
+impl<B: Buffer> Local<B> {
+    pub fn send(&mut self, shared: &mut Shared<B>, source: PeerId, send: Send<B>) -> Result<Posted, Error> {
+        let len = send.buffer.size();
+        let envelope = Envelope { source, label: send.label, len: len as u64 };
+        if let Some((_, receive)) = shared.receives.take(&envelope) {
+            copy(shared, &send.buffer, receive, envelope);
+            return Ok(Posted::Done);
+        }
+        if send.mode != SendMode::Sync && len <= EAGER_MAX && charge(len) <= shared.pool.free() {
+            let held = shared.hold(len, |out| gather(&send.buffer, 0, out));
+            shared.queue_unexpected(envelope, held);
+            return Ok(Posted::Done);
+        }
+        if send.mode == SendMode::Inject {
+            // Not `Busy`: no progress would ever clear it.
+            return Err(Error::Invalid("there is no room for another unexpected message to this endpoint itself; raise EMX_UNEXPECTED_MAX"));
+        }
+        shared.queue_unexpected(envelope, Held::Local(self.waiting.insert(Some(send))));
+        Ok(Posted::Pending)
+    }
+
+    pub fn attach(&mut self, shared: &mut Shared<B>, key: usize, receive: Receive<B>, envelope: Envelope) {
+        let Some(send) = self.waiting.remove(key) else { return shared.fail(receive, Error::Withdrawn) };
+        copy(shared, &send.buffer, receive, envelope);
+        shared.complete(send.context, send.buffer, Outcome::Sent);
+    }
+
+    /// Ends the sends that `chosen` picks. Returns whether there were any.
+    pub fn cancel(&mut self, shared: &mut Shared<B>, error: &Error, chosen: impl Fn(Context) -> bool) -> bool {
+        let before = shared.completions.len();
+        for send in self.waiting.iter_mut().filter_map(|(_, send)| send.take_if(|send| chosen(send.context))) {
+            shared.complete(send.context, send.buffer, Outcome::Failed(error.clone()));
+        }
+        shared.completions.len() > before
+    }
+}
+
+fn copy<B: Buffer>(shared: &mut Shared<B>, from: &B, mut receive: Receive<B>, envelope: Envelope) {
+    let mut offset = 0;
+    while offset < from.size().min(receive.buffer.size()) {
+        let span = from.span(offset);
+        scatter(&mut receive.buffer, offset, span);
+        offset += span.len();
+    }
+    shared.received(receive, envelope);
+}

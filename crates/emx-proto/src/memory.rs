@@ -1,0 +1,67 @@
+//! Copies to and from buffers, and the blocks that the engine keeps payload in.
+
+use crate::Buffer;
+
+/// Fills `out` from `offset` on.
+#[inline]
+pub(crate) fn gather(buffer: &impl Buffer, mut offset: usize, mut out: &mut [u8]) {
+    while !out.is_empty() {
+        let span = buffer.span(offset);
+        let (filled, rest) = out.split_at_mut(span.len().min(out.len()));
+        filled.copy_from_slice(&span[..filled.len()]);
+        (offset, out) = (offset + filled.len(), rest);
+    }
+}
+
+/// Writes as much of `bytes` from `offset` on as the buffer has room for.
+#[inline]
+pub(crate) fn scatter(buffer: &mut impl Buffer, mut offset: usize, mut bytes: &[u8]) {
+    while !bytes.is_empty() && offset < buffer.size() {
+        let span = buffer.span_mut(offset);
+        let (copied, rest) = bytes.split_at(span.len().min(bytes.len()));
+        span[..copied.len()].copy_from_slice(copied);
+        (offset, bytes) = (offset + copied.len(), rest);
+    }
+}
+
+/// Payload up to this size is kept within its envelope, and takes no credit.
+pub(crate) const TINY: usize = 16;
+
+/// The memory that holding `len` bytes takes. Both ends count credit by it.
+#[inline]
+pub(crate) fn charge(len: usize) -> usize {
+    if len <= TINY { 0 } else { len.next_power_of_two() }
+}
+
+/// Enough for the blocks of a busy stream to come round again without the allocator.
+const SPARE_MAX: usize = 4 << 20;
+
+/// Bytes, a power of two of them, whose old contents mean nothing.
+pub(crate) type Block = Box<[u8]>;
+
+/// Blocks that are kept for reuse, by size.
+#[derive(Debug, Default)]
+pub(crate) struct Blocks {
+    spare: [Vec<Block>; 20],
+    spare_bytes: usize,
+}
+
+impl Blocks {
+    /// A block of at least `len` bytes, which is at most 512 KiB.
+    pub fn take(&mut self, len: usize) -> Block {
+        if len == 0 {
+            return Block::default();
+        }
+        let size = len.next_power_of_two();
+        let Some(block) = self.spare[size.ilog2() as usize].pop() else { return vec![0; size].into() };
+        self.spare_bytes -= size;
+        block
+    }
+
+    pub fn give(&mut self, block: Block) {
+        if !block.is_empty() && self.spare_bytes + block.len() <= SPARE_MAX {
+            self.spare_bytes += block.len();
+            self.spare[block.len().ilog2() as usize].push(block);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The largest packets, and batches of them, that get through a path.
+
+use std::time::Duration;
+
+use crate::Time;
+
+/// Passes every IPv6 path and every common tunnel. Envelopes and control always fit it.
+pub(crate) const BASE_PACKET: usize = 1200;
+/// UDP over IPv6 on plain Ethernet.
+pub(crate) const ETHERNET_PACKET: usize = 1452;
+/// So many rounds in a row in which large packets die while small ones pass are not chance.
+const STRIKES: u8 = 5;
+const RETRY_START: Duration = Duration::from_secs(1);
+const RETRY_MAX: Duration = Duration::from_secs(32);
+
+/// How packets are sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub packet: usize,
+    /// Whether several go to the kernel at once.
+    pub batched: bool,
+}
+
+impl Shape {
+    #[inline]
+    fn covers(self, other: Self) -> bool {
+        self.packet >= other.packet && self.batched >= other.batched
+    }
+}
+
+/// Starts with the most that the interfaces allow, since losses show within microseconds, and
+/// steps down a short ladder.
+#[derive(Debug)]
+pub(crate) struct Mtu {
+    best: Shape,
+    current: Shape,
+    /// What was last lost, and in how many rounds since something as large got through.
+    suspect: Shape,
+    strikes: u8,
+    /// The first packet of the next round.
+    round: u64,
+    retry_at: Time,
+    retry_after: Duration,
+}
+
+impl Mtu {
+    pub fn new(best: Shape) -> Self {
+        let best = Shape { packet: best.packet.max(BASE_PACKET), ..best };
+        Self { best, current: best, suspect: best, strikes: 0, round: 0, retry_at: Time::NEVER, retry_after: RETRY_START }
+    }
+
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        self.current
+    }
+
+    #[inline]
+    pub fn acked(&mut self, shape: Shape) {
+        if shape.covers(self.suspect) {
+            self.strikes = 0;
+        }
+    }
+
+    /// Returns whether the path stepped down, in which case the losses were not congestion.
+    pub fn lost(&mut self, shape: Shape, number: u64, next: u64, now: Time) -> bool {
+        if number < self.round || Self::BASE.covers(shape) {
+            return false;
+        }
+        (self.suspect, self.round, self.strikes) = (shape, next, self.strikes + 1);
+        self.strikes >= STRIKES && self.avoid(shape, now)
+    }
+
+    const BASE: Shape = Shape { packet: BASE_PACKET, batched: false };
+
+    /// Steps down to the next shape that rules out `failed`. `false`: there is none.
+    pub fn avoid(&mut self, failed: Shape, now: Time) -> bool {
+        let plain = self.best.packet.min(ETHERNET_PACKET);
+        let ladder = [(self.best.packet, true), (plain, true), (plain, false), (BASE_PACKET, true), (BASE_PACKET, false)];
+        let ladder = ladder.map(|(packet, batched)| Shape { packet, batched: batched && self.best.batched });
+        let from = ladder.iter().position(|&shape| shape == self.current).unwrap_or(0);
+        self.strikes = 0;
+        let Some(&next) = ladder[from..].iter().find(|shape| !shape.covers(failed)) else { return false };
+        (self.current, self.retry_at) = (next, now + self.retry_after);
+        true
+    }
+
+    /// Goes back to the best shape now and then.
+    #[inline]
+    pub fn retry(&mut self, now: Time) {
+        if now >= self.retry_at {
+            (self.current, self.retry_at) = (self.best, Time::NEVER);
+            self.retry_after = (2 * self.retry_after).min(RETRY_MAX);
+        }
+    }
+}

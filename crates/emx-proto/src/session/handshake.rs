@@ -1,0 +1,114 @@
+//! Begins a session: the two ends swap tokens and tell each other their interfaces.
+
+use std::time::Duration;
+
+use emx_wire::{Address, Greeting, Writer};
+
+use super::output::transmit_one;
+use super::{PATHS_MAX, Phase, Session};
+use crate::path::{BASE_PACKET, ETHERNET_PACKET, Path};
+use crate::shared::Shared;
+use crate::{Buffer, Candidate, Error, Io, Link, Route, Time};
+
+const HELLO_START: Duration = Duration::from_micros(200);
+/// Hellos back off to this many doublings, about 200 ms.
+const HELLO_DOUBLINGS: u32 = 10;
+
+impl<B: Buffer> Session<B> {
+    /// Tries all the ways to `address` at once.
+    pub fn connect(&mut self, shared: &mut Shared<B>, io: &mut impl Io, address: &Address) {
+        let routes = io.candidates(address, &[]);
+        if routes.is_empty() {
+            let text = format!(
+                "peer {} cannot be reached: no link is allowed at both ends that leads to {address:?}; \
+                 check EMX_LINKS and EMX_INTERFACES on both",
+                self.id
+            );
+            io.warn(&text);
+            return self.end(shared, io, Error::Unreachable(text.into()));
+        }
+        self.phase = Phase::Connecting { routes, tries: 0, next: Time::NEVER };
+        self.address = Some(Box::new(*address));
+        self.watch(shared, io);
+        let now = io.now();
+        self.hello(shared, io, now);
+        self.arm(shared);
+    }
+
+    pub(super) fn hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
+        let (Phase::Connecting { routes, tries, next }, Some(to)) = (&mut self.phase, &self.address) else { return };
+        let greeting = Greeting { token: self.token, ports: io.ports() };
+        for candidate in routes {
+            let mut out = Writer::new(&mut shared.staging);
+            greeting.hello(&mut out, to, &shared.address);
+            transmit_one(io, &mut shared.counters, &candidate.route, out);
+        }
+        *next = now + HELLO_START * (1 << (*tries).min(HELLO_DOUBLINGS));
+        *tries = tries.saturating_add(1);
+    }
+
+    /// Both ends may say hello at once: each then takes the other's as its welcome.
+    pub fn on_hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, from: &Address, greeting: &Greeting) {
+        if self.check().is_err() || (self.has_met() && greeting.token != self.peer_token) {
+            return;
+        }
+        let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
+        let mut out = Writer::new(&mut shared.staging);
+        Greeting { token: self.token, ports: io.ports() }.welcome(&mut out, greeting.token);
+        transmit_one(io, &mut shared.counters, route, out);
+        self.on_welcome(shared, io, route, from, greeting);
+    }
+
+    pub fn on_welcome(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, from: &Address, greeting: &Greeting) {
+        self.liveness.heard = true;
+        if !self.has_met() {
+            let first = shared.config.first_number.into();
+            let candidates = io.candidates(from, &greeting.ports).into_iter().take(PATHS_MAX - 2);
+            self.paths = candidates.map(|candidate| Path::new(candidate, first)).collect();
+            (self.peer_token, self.phase, self.address) = (greeting.token, Phase::Open, None);
+            self.renew_credit(shared, io);
+            shared.events += 1;
+        }
+        // Shared memory keeps no copy of what it sends, so it waits for a probe to show that the
+        // peer has had its welcome.
+        if self.is_open() && self.quick.is_none() && route.link() != Link::Shm {
+            self.adopt(shared, route);
+        }
+        self.arm(shared);
+    }
+
+    /// Takes the way that a greeting came by for a path. Behind NAT, no other leads back.
+    fn adopt(&mut self, shared: &mut Shared<B>, route: &Route) {
+        let index = self.paths.iter().position(|path| path.route == *route).unwrap_or_else(|| {
+            let max_packet = if route.link() == Link::Udp { ETHERNET_PACKET } else { BASE_PACKET };
+            let candidate = Candidate { route: *route, max_packet, rail: u32::MAX };
+            self.paths.push(Path::new(candidate, shared.config.first_number.into()));
+            self.paths.len() - 1
+        });
+        self.paths[index].up = true;
+        self.choose_quick();
+        self.mark_dirty(shared);
+    }
+
+    /// The peer has answered a hello in another version.
+    pub fn on_refusal(&mut self, shared: &mut Shared<B>, io: &mut impl Io, version: u8) {
+        if !self.has_met() {
+            let text = format!(
+                "{} speaks wire version {version}, and this emx speaks version {}; run the same emx on every host",
+                self.name(),
+                emx_wire::VERSION
+            );
+            io.warn(&text);
+            self.end(shared, io, Error::Incompatible(text.into()));
+        }
+    }
+
+    /// The peer and all the ways to it, for messages.
+    pub(super) fn name(&self) -> String {
+        let routes: Vec<String> = match &self.phase {
+            Phase::Connecting { routes, .. } => routes.iter().map(|candidate| candidate.route.to_string()).collect(),
+            _ => self.paths.iter().map(|path| path.route.to_string()).collect(),
+        };
+        format!("peer {} ({})", self.id, routes.join(", "))
+    }
+}

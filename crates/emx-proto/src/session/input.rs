@@ -1,0 +1,131 @@
+//! Takes the packets of a session apart.
+
+use std::time::Duration;
+
+use emx_wire::{Ack, Frame, Frames, Gaps, Place, Sequence};
+
+use super::schedule::window_index;
+use super::{PATHS_MAX, Phase, Session};
+use crate::path::{Fate, Owed, Tally};
+use crate::shared::Shared;
+use crate::{Buffer, Io, Link, Route};
+
+/// An ack that nobody asked for goes alone once its path has been quiet for this long: enough for
+/// a reply to be made, and well short of the sender's first probe.
+const ACK_DELAY: Duration = Duration::from_micros(40);
+
+/// A packet that passed its check says something that no endpoint would.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Nonsense;
+
+/// What a train's first packet says of the bare bytes that follow it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TrainHead {
+    pub place: Place,
+    pub len: usize,
+    pub hash: u64,
+}
+
+impl<B: Buffer> Session<B> {
+    /// Acts on every frame. Doing so twice is harmless. Where a train follows, the packet is not
+    /// yet to be acknowledged.
+    #[inline]
+    pub fn on_frames(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, mut frames: Frames<'_>) -> Result<Option<TrainHead>, Nonsense> {
+        self.liveness.heard = true;
+        while !frames.is_empty() {
+            match frames.read().ok_or(Nonsense)? {
+                Frame::Inline(number, label, payload) if self.is_open() => self.on_inline(shared, io, number, label, payload)?,
+                Frame::Ack(ack, gaps) if self.is_open() => self.on_ack(shared, io, ack, gaps)?,
+                Frame::Train(place, len, hash) => return Ok(Some(TrainHead { place, len: len.into(), hash })),
+                frame => self.on_rare_frame(shared, io, route, frame)?,
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline(never)]
+    fn on_rare_frame(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, frame: Frame<'_>) -> Result<(), Nonsense> {
+        match frame {
+            Frame::Close => self.on_close(shared, io, route),
+            Frame::Closed => self.on_closed(shared, io),
+            _ if !self.is_open() => {}
+            Frame::Announce(announce) => self.on_announce(shared, io, announce)?,
+            Frame::Body(place, payload) => self.on_body(shared, place, payload)?,
+            Frame::Pull(number, end) => self.on_pull(shared, number, end),
+            Frame::Withdraw(number) => self.on_withdraw(shared, number)?,
+            Frame::Credit(credit) => self.on_credit(shared, credit),
+            Frame::Inline(..) | Frame::Ack(..) | Frame::Train(..) => {}
+        }
+        Ok(())
+    }
+
+    /// Books a packet that has been taken in whole, so that it is acknowledged.
+    #[inline]
+    pub fn accept(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, sequence: Sequence, congested: bool) -> Result<(), Nonsense> {
+        if !self.is_open() {
+            return Ok(());
+        }
+        let (id, now) = (usize::from(sequence.path), io.now());
+        let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
+        if self.tallies.get(id).is_none_or(Option::is_none) {
+            self.add_tally(shared, io, id, route)?;
+        }
+        let tally = self.tallies[id].as_mut().ok_or(Nonsense)?;
+        tally.record(route, sequence, congested);
+        if tally.owed == Owed::Now {
+            self.mark_dirty(shared);
+        }
+        if !std::mem::replace(&mut self.owing, true) {
+            shared.owing.push(self.peer);
+        }
+        self.ack_at = now + ACK_DELAY;
+        shared.timers.arm(self.peer, self.ack_at);
+        if std::mem::take(&mut self.inbound.had_body) {
+            shared.crowd.note(&mut self.inbound.counted, now);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn add_tally(&mut self, shared: &mut Shared<B>, io: &mut impl Io, id: usize, route: &Route) -> Result<(), Nonsense> {
+        if id >= PATHS_MAX {
+            return Err(Nonsense);
+        }
+        self.tallies.resize_with(self.tallies.len().max(id + 1), || None);
+        self.tallies[id] = Some(Tally::new(*route, shared.config.first_number.into()));
+        self.try_way_back(shared, io, route);
+        Ok(())
+    }
+
+    #[inline]
+    fn on_ack(&mut self, shared: &mut Shared<B>, io: &mut impl Io, ack: Ack, gaps: Gaps<'_>) -> Result<(), Nonsense> {
+        let (index, now) = (usize::from(ack.path), io.now());
+        let path = self.paths.get_mut(index).ok_or(Nonsense)?;
+        let (outbound, progressed) = (&mut self.outbound, &mut self.liveness.progressed);
+        let news = path.acknowledge(ack, gaps, now, |sent, fate| match fate {
+            Fate::Acked => {
+                *progressed = true;
+                outbound.delivered(shared, sent.bundle, sent.piece);
+            }
+            Fate::Lost => outbound.resend(shared, sent.bundle, sent.piece),
+        });
+        if news {
+            if path.link() != Link::Shm {
+                self.windows[window_index(path.link())] = usize::from(ack.window) << 10;
+            }
+            self.on_answer(shared, index, now);
+        }
+        if self.outbound.is_busy() || shared.closing {
+            self.mark_dirty(shared);
+        } else {
+            shared.timers.arm(self.peer, self.probe_at(index));
+        }
+        Ok(())
+    }
+
+    /// Whether the peer can be answered yet.
+    #[inline]
+    pub fn has_met(&self) -> bool {
+        !matches!(self.phase, Phase::Connecting { .. })
+    }
+}

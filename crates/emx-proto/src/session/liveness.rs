@@ -1,0 +1,110 @@
+//! Notices that a peer which is waited for has fallen silent.
+//!
+//! A slow tick does all the work, so that packets and calls only set flags.
+
+use std::time::Duration;
+
+use super::Session;
+use crate::shared::Shared;
+use crate::{Buffer, Error, Io, Time};
+
+/// A silent peer that is waited for is asked for a sign of life at least this often.
+const TICK_MAX: Duration = Duration::from_secs(1);
+/// How long a close waits for a peer where the timeout is otherwise endless.
+const LINGER_MAX: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct Liveness {
+    /// `NEVER` while the session is idle.
+    pub tick_at: Time,
+    /// Since the last tick: whether a packet came, something was delivered, and a caller used the session.
+    pub heard: bool,
+    pub progressed: bool,
+    used: bool,
+    /// For callers that wait by probing, of whom the engine knows nothing else.
+    pub pinned: bool,
+    pub silent: Duration,
+}
+
+impl Default for Liveness {
+    fn default() -> Self {
+        Self { tick_at: Time::NEVER, heard: false, progressed: false, used: false, pinned: false, silent: Duration::ZERO }
+    }
+}
+
+fn timeout<B>(shared: &Shared<B>) -> Option<Duration> {
+    shared.config.peer_timeout.or(shared.closing.then_some(LINGER_MAX))
+}
+
+fn interval<B>(shared: &Shared<B>) -> Duration {
+    timeout(shared).map_or(TICK_MAX, |timeout| (timeout / 32).clamp(Duration::from_micros(100), TICK_MAX))
+}
+
+impl<B: Buffer> Session<B> {
+    /// Makes sure that the tick runs.
+    #[inline]
+    pub fn watch(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        self.liveness.used = true;
+        if self.liveness.tick_at == Time::NEVER {
+            self.start_ticking(shared, io);
+        }
+    }
+
+    #[cold]
+    fn start_ticking(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        self.liveness.tick_at = io.now() + interval(shared);
+        self.arm(shared);
+    }
+
+    /// Watches the peer from now on, whether or not anything is posted.
+    pub fn pin(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        self.liveness.pinned = true;
+        self.watch(shared, io);
+    }
+
+    fn is_awaited(&self) -> bool {
+        let unanswered = self.paths.iter().any(|path| path.up && path.probe_at() != Time::NEVER);
+        !self.has_met() || self.named > 0 || self.inbound.matched > 0 || self.outbound.is_busy() || unanswered || self.liveness.pinned
+    }
+
+    pub(super) fn tick(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
+        if now < self.liveness.tick_at || self.check().is_err() {
+            return;
+        }
+        let (interval, awaited) = (interval(shared), self.is_awaited());
+        let stalled = self.is_open() && self.inbound.is_stalled();
+        let liveness = &mut self.liveness;
+        let (heard, progressed) = (std::mem::take(&mut liveness.heard), std::mem::take(&mut liveness.progressed));
+        // Time that this end was itself away is not held against the peer.
+        let elapsed = interval + (now - liveness.tick_at).min(interval);
+        let alive = if shared.closing { progressed } else { heard };
+        liveness.silent = if alive || !awaited { Duration::ZERO } else { liveness.silent + elapsed };
+        liveness.tick_at = if std::mem::take(&mut liveness.used) || awaited || stalled { now + interval } else { Time::NEVER };
+        // The silence began up to a tick before it was first counted.
+        if let Some(timeout) = timeout(shared).filter(|&timeout| !liveness.silent.is_zero() && liveness.silent + 2 * interval >= timeout) {
+            return self.give_up(shared, io, timeout, heard);
+        }
+        if stalled {
+            self.renew_credit(shared, io);
+        }
+        if awaited && !heard && self.is_open() {
+            self.probe_idle_paths(shared, io, now);
+        }
+    }
+
+    fn give_up(&mut self, shared: &mut Shared<B>, io: &mut impl Io, timeout: Duration, heard: bool) {
+        let (name, seconds) = (self.name(), timeout.as_secs_f64());
+        let text = if heard {
+            format!("{name} has not taken the last messages to it within {seconds} s of this endpoint closing")
+        } else if self.has_met() {
+            format!("{name} has been silent for {seconds} s: it has died or is cut off; if it is only stopped, raise EMX_PEER_TIMEOUT")
+        } else {
+            format!(
+                "{name} did not answer at any of these addresses within {seconds} s (EMX_PEER_TIMEOUT); \
+                 check that it is running and that no firewall blocks them"
+            )
+        };
+        io.warn(&text);
+        self.end(shared, io, Error::Unreachable(text.into()));
+    }
+}

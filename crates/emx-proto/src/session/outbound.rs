@@ -1,0 +1,445 @@
+//! Sends: from the caller's buffer to frames, and on to their completion.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use emx_wire::{Announce, Check, Credit, Frame, Label, MessageNumber, Writer};
+use rustc_hash::FxHashMap;
+
+use super::Session;
+use super::bundle::{self, Bundle, Contents, INLINE_MAX, Weight};
+use crate::coalesce::Run;
+use crate::memory::{Block, charge, gather};
+use crate::shared::Shared;
+use crate::{Buffer, Context, EAGER_MAX, Error, Io, Outcome, Posted, SendMode, Time, Transmit};
+
+/// A body up to this size is sent whole without asking, which saves its receiver a packet.
+pub(super) const FIRST_MAX: usize = 256 << 10;
+/// Of a longer one, enough goes first to fill the round trip of the pull: two trains.
+const FIRST_OF_LARGE: usize = 120 << 10;
+/// From this size on, a peer on the same host reads the body by itself.
+const OFFER_MIN: usize = EAGER_MAX + 1;
+/// With so many bundles unsent, new messages wait in the caller's buffers.
+const BACKLOG_MAX: usize = 64;
+/// After this long without room to copy a message, the user is told which setting to raise.
+const STARVED_WARNING: Duration = Duration::from_secs(5);
+
+/// A send as the caller posted it.
+#[derive(Debug)]
+pub(crate) struct Send<B> {
+    pub label: Label,
+    pub buffer: B,
+    pub mode: SendMode,
+    pub context: Context,
+}
+
+impl<B: Buffer> Send<B> {
+    /// Whether it may complete as soon as it has been copied.
+    #[inline]
+    pub fn is_eager(&self) -> bool {
+        matches!(self.mode, SendMode::Inject | SendMode::Standard) && self.buffer.size() <= EAGER_MAX
+    }
+}
+
+/// A stretch of a body.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    pub number: MessageNumber,
+    pub offset: usize,
+    pub len: usize,
+}
+
+#[derive(Debug)]
+pub(super) enum Payload<B> {
+    /// The caller's own, until the send completes.
+    Lent(B, Context),
+    /// The caller's own, for the length of the call: the first send needs no copy, and the copy
+    /// for a resend is made while the packet is on its way.
+    Passing(B),
+    Copied(Block),
+}
+
+impl<B: Buffer> Payload<B> {
+    #[inline]
+    pub fn span(&self, offset: usize) -> &[u8] {
+        match self {
+            Self::Lent(buffer, _) | Self::Passing(buffer) => buffer.span(offset),
+            Self::Copied(block) => &block[offset..],
+        }
+    }
+
+    #[inline]
+    pub fn read(&self, offset: usize, out: &mut [u8]) {
+        match self {
+            Self::Lent(buffer, _) | Self::Passing(buffer) => gather(buffer, offset, out),
+            Self::Copied(block) => out.copy_from_slice(&block[offset..][..out.len()]),
+        }
+    }
+}
+
+/// A message whose body travels apart from its envelope.
+#[derive(Debug)]
+pub(super) struct Transfer<B> {
+    pub payload: Payload<B>,
+    len: usize,
+    /// How much of the body is to be sent, as far as is known.
+    pub end: usize,
+    /// The bytes of that which are not acknowledged, and one more for the envelope.
+    unacked: usize,
+    pub awaits_pull: bool,
+    offered: bool,
+}
+
+pub(super) struct Outbound<B> {
+    next: MessageNumber,
+    credit: Credit,
+    spent: u64,
+    /// Sends that have no number yet, for want of credit or of a session.
+    waiting: VecDeque<Send<B>>,
+    pub transfers: FxHashMap<MessageNumber, Transfer<B>>,
+    pub bundles: VecDeque<Bundle>,
+    /// Resends and first chunks, which go ahead of pulled bodies.
+    pub pressing: VecDeque<Piece>,
+    pub pulled: VecDeque<Piece>,
+    /// The bytes in those two queues.
+    pub backlog: usize,
+    run: Run,
+    /// Since when injects have been refused for want of room. `NEVER` once the user was told.
+    starved: Option<Time>,
+}
+
+impl<B> Outbound<B> {
+    pub fn new(first: MessageNumber) -> Self {
+        Self {
+            next: first,
+            credit: Credit::default(),
+            spent: 0,
+            waiting: VecDeque::new(),
+            transfers: FxHashMap::default(),
+            bundles: VecDeque::new(),
+            pressing: VecDeque::new(),
+            pulled: VecDeque::new(),
+            backlog: 0,
+            run: Run::default(),
+            starved: None,
+        }
+    }
+
+    #[inline]
+    fn credit_left(&self) -> usize {
+        (self.credit.bytes - self.spent) as usize
+    }
+
+    /// Whether a message of `len` bytes can have its number now. Credit that is not tight is on
+    /// its way, and is better waited for than done without.
+    #[inline]
+    fn admits(&self, len: usize) -> bool {
+        self.next < self.credit.messages
+            && self.bundles.len() < BACKLOG_MAX
+            && (len > EAGER_MAX || charge(len) <= self.credit_left() || self.credit.tight)
+    }
+
+    #[inline]
+    fn take_number(&mut self, charge: usize) -> MessageNumber {
+        self.spent += charge as u64;
+        self.next.0 += 1;
+        MessageNumber(self.next.0 - 1)
+    }
+
+    /// Whether any send is unfinished.
+    pub fn is_busy(&self) -> bool {
+        !(self.waiting.is_empty() && self.transfers.is_empty() && self.bundles.is_empty())
+    }
+}
+
+impl<B: Buffer> Session<B> {
+    #[inline]
+    pub fn send(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: Send<B>) -> Result<Posted, Error> {
+        self.watch(shared, io);
+        let (len, outbound) = (send.buffer.size(), &self.outbound);
+        let admitted = outbound.waiting.is_empty() && outbound.admits(len);
+        if admitted && self.is_inline(&send) {
+            self.send_inline(shared, io, &send);
+            return Ok(Posted::Done);
+        }
+        self.send_apart(shared, io, send, admitted)
+    }
+
+    #[inline]
+    fn is_inline(&self, send: &Send<B>) -> bool {
+        let len = send.buffer.size();
+        len <= INLINE_MAX && send.is_eager() && charge(len) <= self.outbound.credit_left()
+    }
+
+    #[inline]
+    fn send_inline(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: &Send<B>) {
+        let number = self.outbound.take_number(charge(send.buffer.size()));
+        if self.direct && self.outbound.bundles.is_empty() && self.put_direct(shared, io, number, send) {
+            return;
+        }
+        self.bundle_inline(shared, number, send);
+        let alone = self.outbound.bundles.len() == 1;
+        if !shared.coalescer.holds(&mut self.outbound.run, || io.now()) {
+            self.pump(shared, io);
+            let now = io.now();
+            shared.coalescer.sent(now);
+            if shared.coalescer.is_overdue(now) {
+                shared.coalescer.release(|| now);
+            }
+            return;
+        }
+        self.mark_dirty(shared);
+        if !alone {
+            self.send_full_bundles(shared, io);
+            shared.coalescer.sent(io.now());
+        }
+    }
+
+    /// The short way into shared memory: straight from the caller's buffer, with nothing kept.
+    #[inline]
+    fn put_direct(&self, shared: &mut Shared<B>, io: &mut impl Io, number: MessageNumber, send: &Send<B>) -> bool {
+        let len = send.buffer.size();
+        let tail = if len == 0 { &[] } else { send.buffer.span(0) };
+        let mut head = [0; 40];
+        let mut out = Writer::new(&mut head);
+        emx_wire::begin(&mut out, self.peer_token, None);
+        Frame::put_inline(&mut out, number, &send.label, len);
+        emx_wire::seal(&mut out, Check::None, len);
+        let (route, segment) = (&crate::Route::Shm(self.id), out.position() + len);
+        let sent = tail.len() == len && io.transmit(Transmit { route, head: out.written(), tail, segment, lend: false }).is_ok();
+        shared.counters.shm_bytes_sent += if sent { segment as u64 } else { 0 };
+        sent
+    }
+
+    #[inline]
+    fn bundle_inline(&mut self, shared: &mut Shared<B>, number: MessageNumber, send: &Send<B>) {
+        let len = send.buffer.size();
+        self.append(shared, Frame::INLINE_OVERHEAD + len, Weight::Reported, |out| {
+            Frame::put_inline(out, number, &send.label, len);
+            gather(&send.buffer, 0, out.reserve(len));
+        });
+    }
+
+    #[inline]
+    fn append(&mut self, shared: &mut Shared<B>, most: usize, weight: Weight, write: impl FnOnce(&mut Writer<'_>)) -> &mut Contents {
+        bundle::append(&mut self.outbound.bundles, &mut shared.spare_bundles, most, weight, write)
+    }
+
+    /// Queues a control frame, to be sent at the next poll.
+    pub(super) fn control(&mut self, shared: &mut Shared<B>, weight: Weight, write: impl FnOnce(&mut Writer<'_>)) {
+        self.append(shared, Frame::CONTROL_MAX, weight, write);
+        self.mark_dirty(shared);
+    }
+
+    fn send_apart(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: Send<B>, admitted: bool) -> Result<Posted, Error> {
+        self.check()?;
+        let copies = admitted && self.may_copy(shared, &send);
+        if send.mode == SendMode::Inject && !copies {
+            if admitted {
+                self.note_starved(io);
+            }
+            return Err(Error::Busy);
+        }
+        if !admitted {
+            self.outbound.waiting.push_back(send);
+            return Ok(Posted::Pending);
+        }
+        let lent = |buffer| if copies { Payload::Passing(buffer) } else { Payload::Lent(buffer, send.context) };
+        let number = self.announce(shared, io, send.label, send.mode, send.buffer.size(), lent(send.buffer));
+        self.pump(shared, io);
+        if !copies {
+            return Ok(Posted::Pending);
+        }
+        self.outbound.starved = None;
+        if let Some(transfer) = self.outbound.transfers.get_mut(&number) {
+            transfer.payload = copy(shared, transfer.len, |out| transfer.payload.read(0, out));
+        }
+        Ok(Posted::Done)
+    }
+
+    /// Bodies that stay behind for want of credit may not take the last eighth of the room, so
+    /// that one full peer never blocks sends to the others.
+    fn may_copy(&self, shared: &Shared<B>, send: &Send<B>) -> bool {
+        let (charge, room) = (charge(send.buffer.size()), shared.config.unexpected_max);
+        let room = if charge > self.outbound.credit_left() { room - room / 8 } else { room };
+        send.is_eager() && shared.copied + charge <= room
+    }
+
+    #[cold]
+    fn note_starved(&mut self, io: &mut impl Io) {
+        let now = io.now();
+        if now - *self.outbound.starved.get_or_insert(now) > STARVED_WARNING {
+            self.outbound.starved = Some(Time::NEVER);
+            io.warn(&format!(
+                "sends to peer {} are waiting because it has not posted receives for earlier ones, and both ends \
+                 hold all that they may; raise EMX_UNEXPECTED_MAX if it never will",
+                self.id
+            ));
+        }
+    }
+
+    /// Numbers a message, and queues its envelope and the part of its body that goes unasked.
+    fn announce(&mut self, shared: &mut Shared<B>, io: &mut impl Io, label: Label, mode: SendMode, len: usize, payload: Payload<B>) -> MessageNumber {
+        let whole = self.direct && len >= OFFER_MIN && payload.span(0).len() == len;
+        let offer = if whole { io.offer(payload.span(0)) } else { None };
+        let left = self.outbound.credit_left();
+        let first = match len {
+            _ if offer.is_some() => 0,
+            0..=FIRST_MAX => len,
+            // Where other bodies are still queued, they fill the round trip.
+            _ if self.outbound.backlog >= FIRST_OF_LARGE => 0,
+            _ => FIRST_OF_LARGE,
+        };
+        let first = if charge(first) <= left { first } else { left.checked_ilog2().map_or(0, |bits| 1 << bits) };
+        let number = self.outbound.take_number(charge(first));
+        let pull = first < len || mode == SendMode::Sync;
+        let announce = Announce { number, label, len: len as u64, first: first as u32, pull, offer };
+        let bundle = self.append(shared, Frame::CONTROL_MAX, Weight::Vital, |out| Frame::put_announce(out, &announce));
+        bundle.announces.push(number);
+        bundle.awaited |= !pull && len == 0;
+        let transfer = Transfer { payload, len, end: first, unacked: first + 1, awaits_pull: pull, offered: offer.is_some() };
+        self.outbound.transfers.insert(number, transfer);
+        if first > 0 {
+            self.outbound.pressing.push_back(Piece { number, offset: 0, len: first });
+            self.outbound.backlog += first;
+        }
+        number
+    }
+
+    /// Numbers the waiting sends that there is now credit for.
+    #[inline]
+    pub(super) fn admit(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        while self.outbound.waiting.front().is_some_and(|send| self.outbound.admits(send.buffer.size())) {
+            let Some(send) = self.outbound.waiting.pop_front() else { return };
+            let len = send.buffer.size();
+            if self.is_inline(&send) {
+                let number = self.outbound.take_number(charge(len));
+                self.bundle_inline(shared, number, &send);
+            } else if self.may_copy(shared, &send) {
+                let payload = copy(shared, len, |out| gather(&send.buffer, 0, out));
+                self.announce(shared, io, send.label, send.mode, len, payload);
+            } else {
+                self.announce(shared, io, send.label, send.mode, len, Payload::Lent(send.buffer, send.context));
+                continue;
+            }
+            shared.complete(send.context, send.buffer, Outcome::Sent);
+        }
+    }
+
+    pub(super) fn on_credit(&mut self, shared: &mut Shared<B>, credit: Credit) {
+        if credit.serial > self.outbound.credit.serial && credit.bytes >= self.outbound.spent {
+            self.outbound.credit = credit;
+            self.mark_dirty(shared);
+        }
+    }
+
+    pub(super) fn on_pull(&mut self, shared: &mut Shared<B>, number: MessageNumber, end: u64) {
+        let Some(transfer) = self.outbound.transfers.get_mut(&number).filter(|transfer| transfer.awaits_pull) else { return };
+        let more = (end.min(transfer.len as u64) as usize).saturating_sub(transfer.end);
+        if more > 0 {
+            self.outbound.pulled.push_back(Piece { number, offset: transfer.end, len: more });
+        }
+        (transfer.awaits_pull, transfer.end, transfer.unacked) = (false, transfer.end + more, transfer.unacked + more);
+        self.outbound.backlog += more;
+        self.outbound.settle(shared, number, 0);
+        self.mark_dirty(shared);
+    }
+
+    /// Ends the pending sends that `chosen` picks by their context. Returns whether there were any.
+    pub fn cancel_sends(&mut self, shared: &mut Shared<B>, io: &mut impl Io, error: &Error, chosen: impl Fn(Context) -> bool) -> bool {
+        let before = shared.completions.len();
+        for send in std::mem::take(&mut self.outbound.waiting) {
+            match chosen(send.context) {
+                true => shared.complete(send.context, send.buffer, Outcome::Failed(error.clone())),
+                false => self.outbound.waiting.push_back(send),
+            }
+        }
+        let lent = |_: &_, transfer: &mut Transfer<B>| matches!(transfer.payload, Payload::Lent(_, context) if chosen(context));
+        let mut cancelled: Vec<_> = self.outbound.transfers.extract_if(lent).collect();
+        cancelled.sort_by_key(|&(number, _)| number);
+        if cancelled.iter().any(|(_, transfer)| transfer.offered) {
+            io.revoke();
+        }
+        for (number, transfer) in cancelled {
+            finish(shared, transfer, Outcome::Failed(error.clone()));
+            self.control(shared, Weight::Light, |out| Frame::put_withdraw(out, number));
+        }
+        self.mark_dirty(shared);
+        shared.completions.len() > before
+    }
+
+    /// The worst that it would mean to stop sending now.
+    pub(super) fn undelivered(&self) -> Weight {
+        let in_flight = self.paths.iter().flat_map(|path| path.bundles());
+        let bundles = self.outbound.bundles.iter().chain(in_flight).map(|bundle| bundle.weight);
+        let copies = self.outbound.transfers.values().any(|transfer| matches!(transfer.payload, Payload::Copied(_)));
+        if copies { Weight::Reported } else { bundles.max().unwrap_or(Weight::Light) }
+    }
+
+    /// Frees all that is kept for sending. Pending sends have been cancelled.
+    pub(super) fn shed_outbound(&mut self, shared: &mut Shared<B>) {
+        let next = self.outbound.next;
+        for transfer in std::mem::replace(&mut self.outbound, Outbound::new(next)).transfers.into_values() {
+            finish(shared, transfer, Outcome::Sent);
+        }
+    }
+}
+
+impl<B: Buffer> Outbound<B> {
+    /// Books what the peer is known to have.
+    #[inline]
+    pub fn delivered(&mut self, shared: &mut Shared<B>, bundle: Option<Bundle>, piece: Option<Piece>) {
+        if let Some(bundle) = bundle {
+            for &number in &bundle.announces {
+                self.settle(shared, number, 1);
+            }
+            bundle::recycle(&mut shared.spare_bundles, bundle);
+        }
+        if let Some(piece) = piece {
+            self.settle(shared, piece.number, piece.len);
+        }
+    }
+
+    /// Queues what a lost packet carried.
+    pub fn resend(&mut self, shared: &mut Shared<B>, bundle: Option<Bundle>, piece: Option<Piece>) {
+        shared.counters.resends += 1;
+        if let Some(bundle) = bundle {
+            self.bundles.push_front(bundle);
+        }
+        let Some(piece) = piece else { return };
+        self.backlog += piece.len;
+        match self.pressing.front_mut() {
+            Some(next) if next.number == piece.number && next.offset + next.len == piece.offset => next.len += piece.len,
+            _ => self.pressing.push_front(piece),
+        }
+    }
+
+    fn settle(&mut self, shared: &mut Shared<B>, number: MessageNumber, acked: usize) {
+        let Some(transfer) = self.transfers.get_mut(&number) else { return };
+        transfer.unacked -= acked;
+        if transfer.unacked == 0
+            && !transfer.awaits_pull
+            && let Some(transfer) = self.transfers.remove(&number)
+        {
+            finish(shared, transfer, Outcome::Sent);
+        }
+    }
+}
+
+fn copy<B>(shared: &mut Shared<B>, len: usize, fill: impl FnOnce(&mut [u8])) -> Payload<B> {
+    let mut block = shared.blocks.take(len);
+    fill(&mut block[..len]);
+    shared.copied += charge(len);
+    Payload::Copied(block)
+}
+
+fn finish<B: Buffer>(shared: &mut Shared<B>, transfer: Transfer<B>, outcome: Outcome) {
+    match transfer.payload {
+        Payload::Lent(buffer, context) => shared.complete(context, buffer, outcome),
+        Payload::Passing(_) => {}
+        Payload::Copied(block) => {
+            shared.copied -= charge(transfer.len);
+            shared.blocks.give(block);
+        }
+    }
+}

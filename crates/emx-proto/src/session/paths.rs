@@ -1,0 +1,102 @@
+//! Finds the paths that reach a peer, and gives up those that stop reaching it.
+
+use std::time::Duration;
+
+use super::Session;
+use crate::shared::Shared;
+use crate::{Buffer, Io, Link, Route, Time};
+
+/// A path is silent once so many probes in a row have had no answer.
+const SILENT_AFTER: u32 = 3;
+/// A silent path is given up once others have been answering for this long. A peer that is merely
+/// away answers on none, so it costs no path.
+const GRACE: Duration = Duration::from_millis(20);
+
+impl<B: Buffer> Session<B> {
+    /// When path `index` is next to be probed.
+    #[inline]
+    pub(super) fn probe_at(&self, index: usize) -> Time {
+        let path = &self.paths[index];
+        let sought = || self.liveness.tick_at != Time::NEVER && !self.direct && !self.is_spare(index);
+        if path.up || sought() { path.probe_at() } else { Time::NEVER }
+    }
+
+    /// Whether another path serves the same wire.
+    fn is_spare(&self, index: usize) -> bool {
+        let path = &self.paths[index];
+        let twins = self.paths.iter().filter(|other| other.link() == path.link() && other.rail == path.rail);
+        twins.into_iter().any(|twin| twin.up && twin.unanswered < SILENT_AFTER && twin.doubted.is_none())
+    }
+
+    pub(super) fn probe_silent_paths(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
+        let mut suspicious = false;
+        for index in 0..self.paths.len() {
+            if self.probe_at(index) <= now {
+                suspicious |= self.paths[index].up && self.paths[index].unanswered >= SILENT_AFTER - 1;
+                self.probe(shared, io, index, now);
+            }
+        }
+        if suspicious {
+            self.probe_idle_paths(shared, io, now);
+        }
+    }
+
+    /// Asks for a sign of life on the paths that would not ask by themselves.
+    pub(super) fn probe_idle_paths(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
+        for index in 0..self.paths.len() {
+            let path = &self.paths[index];
+            if path.up && path.probe_at() == Time::NEVER && (!self.direct || path.link() == Link::Shm) {
+                self.probe(shared, io, index, now);
+            }
+        }
+    }
+
+    /// A probe is a numbered packet with nothing in it. Its ack shows what was lost before it.
+    fn probe(&mut self, shared: &mut Shared<B>, io: &mut impl Io, index: usize, now: Time) {
+        let path = &self.paths[index];
+        self.send_once(shared, io, &path.route, (Some(path.sequence(index, 0, true)), 0), |_| {});
+        self.paths[index].record_probe(now);
+        shared.counters.probes += 1;
+    }
+
+    /// The peer has just reached us by `route`, so the way back has likely come up too.
+    pub(super) fn try_way_back(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route) {
+        if let Some(index) = self.paths.iter().position(|path| path.route == *route && !path.up) {
+            let now = io.now();
+            self.probe(shared, io, index, now);
+        }
+    }
+
+    /// Path `index` has been acknowledged.
+    #[inline]
+    pub(super) fn on_answer(&mut self, shared: &mut Shared<B>, index: usize, now: Time) {
+        if !self.paths[index].up || self.paths.iter().any(|path| path.up && path.unanswered >= SILENT_AFTER) {
+            self.review_paths(shared, index, now);
+        }
+    }
+
+    #[cold]
+    fn review_paths(&mut self, shared: &mut Shared<B>, answered: usize, now: Time) {
+        self.paths[answered].up = self.paths[answered].up || !self.is_spare(answered);
+        for path in self.paths.iter_mut().filter(|path| path.up && path.unanswered >= SILENT_AFTER && path.link() != Link::Shm) {
+            match path.doubted {
+                // Its probes start afresh, so that it has a fair chance within the grace.
+                None => (path.doubted, path.unanswered) = (Some(now), 0),
+                Some(since) if now - since > GRACE + 4 * path.rtt.smoothed() => {
+                    path.abandon().for_each(|sent| self.outbound.resend(shared, sent.bundle, sent.piece));
+                }
+                Some(_) => {}
+            }
+        }
+        self.choose_quick();
+        self.mark_dirty(shared);
+    }
+
+    /// Small packets take the cheapest link, and on it the path that was found first.
+    pub(super) fn choose_quick(&mut self) {
+        let rank = |link| [Link::Shm, Link::Raw, Link::Udp].iter().position(|&known| known == link);
+        let up = self.paths.iter().enumerate().filter(|(_, path)| path.up);
+        self.quick = up.min_by_key(|(_, path)| rank(path.link())).map(|(index, _)| index);
+        self.direct = self.link() == Some(Link::Shm);
+    }
+}

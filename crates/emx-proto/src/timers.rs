@@ -1,0 +1,86 @@
+//! The next deadline of each peer that has one.
+
+use crate::{PeerId, Time};
+
+const ABSENT: u32 = u32::MAX;
+
+/// A heap with at most one entry a peer. A deadline only moves earlier: a peer that is woken too
+/// soon asks again, which is cheaper than moving its entry for every packet.
+#[derive(Debug, Default)]
+pub(crate) struct Timers {
+    heap: Vec<(Time, PeerId)>,
+    positions: Vec<u32>,
+}
+
+impl Timers {
+    #[inline]
+    pub fn next(&self) -> Time {
+        self.heap.first().map_or(Time::NEVER, |&(at, _)| at)
+    }
+
+    /// Makes sure that `peer` is woken no later than `at`.
+    #[inline]
+    pub fn arm(&mut self, peer: PeerId, at: Time) {
+        let position = self.positions.get(peer.0 as usize).copied().unwrap_or(ABSENT);
+        if at < self.heap.get(position as usize).map_or(Time::NEVER, |&(armed, _)| armed) {
+            self.advance(peer, position, at);
+        }
+    }
+
+    fn advance(&mut self, peer: PeerId, position: u32, at: Time) {
+        let mut hole = position as usize;
+        if position == ABSENT {
+            self.positions.resize(self.positions.len().max(peer.0 as usize + 1), ABSENT);
+            hole = self.heap.len();
+            self.heap.push((at, peer));
+        }
+        while hole > 0 && at < self.heap[(hole - 1) / 2].0 {
+            self.place(hole, self.heap[(hole - 1) / 2]);
+            hole = (hole - 1) / 2;
+        }
+        self.place(hole, (at, peer));
+    }
+
+    /// Removes a peer whose deadline has come.
+    pub fn pop(&mut self, now: Time) -> Option<PeerId> {
+        let &(_, peer) = self.heap.first().filter(|&&(at, _)| at <= now)?;
+        self.positions[peer.0 as usize] = ABSENT;
+        self.heap.swap_remove(0);
+        if let Some(&moved) = self.heap.first() {
+            let mut hole = 0;
+            while let Some(child) = (2 * hole + 1..self.heap.len().min(2 * hole + 3)).min_by_key(|&at| self.heap[at].0)
+                && self.heap[child].0 < moved.0
+            {
+                self.place(hole, self.heap[child]);
+                hole = child;
+            }
+            self.place(hole, moved);
+        }
+        Some(peer)
+    }
+
+    fn place(&mut self, position: usize, entry: (Time, PeerId)) {
+        self.heap[position] = entry;
+        self.positions[entry.1.0 as usize] = position as u32;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_peer_wakes_once_at_its_earliest_deadline() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let (mut timers, mut model) = (Timers::default(), [Time::NEVER; 40]);
+        for now in 0..5000 {
+            let (peer, at) = (rng.usize(..40), Time(now + rng.u64(..200)));
+            timers.arm(PeerId(peer as u32), at);
+            model[peer] = model[peer].min(at);
+            while let Some(peer) = timers.pop(Time(now)) {
+                assert_eq!(std::mem::replace(&mut model[peer.0 as usize], Time::NEVER), Time(now));
+            }
+            assert_eq!(Some(timers.next()), model.iter().copied().min());
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Packets: a header, contents and a check.
+
+use crate::cursor::{Cursor, Writer};
+use crate::{Address, Check, EndpointId, Frames, Greeting, Secret, VERSION, marker, version_of};
+
+const HELLO: u8 = 0;
+const WELCOME: u8 = 1;
+const REFUSAL: u8 = 2;
+const PLAIN: u8 = 3;
+const NUMBERED: u8 = 4;
+/// Numbered, and to be acknowledged at once.
+const URGENT: u8 = 5;
+
+/// The marker, the kind, the length and a token or id.
+const HEADER: usize = 12;
+
+/// Chosen by a packet's receiver, to find the peer by and to keep strangers out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Token(pub u64);
+
+/// A packet's place on its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sequence {
+    /// The sender's number for the path.
+    pub path: u8,
+    /// The low bits of the packet's number, which is never reused.
+    pub number: u32,
+    /// How far back the oldest packet is whose fate the sender still wants to learn. `u16::MAX`
+    /// stands for that or more.
+    pub reach: u16,
+    /// Whether the sender wants an ack at once.
+    pub urgent: bool,
+}
+
+impl Sequence {
+    /// The length of a numbered packet's header.
+    pub const HEADER: usize = HEADER + 7;
+}
+
+/// A packet that has passed its check.
+#[derive(Clone, Debug)]
+pub enum Packet<'a> {
+    /// Asks for a session.
+    Hello {
+        /// The endpoint that is meant.
+        to: EndpointId,
+        /// That endpoint's secret.
+        secret: Secret,
+        /// Who asks.
+        from: Box<Address>,
+        /// How to answer.
+        greeting: Greeting,
+    },
+    /// Answers a hello.
+    Welcome {
+        /// From the hello's greeting.
+        token: Token,
+        /// How to go on.
+        greeting: Greeting,
+    },
+    /// Everything after the handshake.
+    Frames {
+        /// From the receiver's greeting.
+        token: Token,
+        /// Present where the packet is to be acknowledged.
+        sequence: Option<Sequence>,
+        /// The contents.
+        frames: Frames<'a>,
+    },
+}
+
+/// Why bytes are not a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    /// They are not emx's.
+    Foreign,
+    /// There are fewer than they claim.
+    Cut,
+    /// They fail their check, or make no sense.
+    Corrupt,
+    /// A hello of another version. Its first twelve bytes mean the same in all.
+    OtherHello(EndpointId),
+    /// The answer of another version to our hello, with that version.
+    Refusal(EndpointId, u8),
+    /// Anything else of another version.
+    OtherVersion,
+}
+
+impl<'a> Packet<'a> {
+    /// The packet at the start of `bytes`, and its length.
+    #[inline]
+    pub fn parse(bytes: &'a [u8], check: Check) -> Result<(Self, usize), Damage> {
+        let mut cursor = Cursor(bytes);
+        let version = version_of(cursor.u8().ok_or(Damage::Cut)?).ok_or(Damage::Foreign)?;
+        let (Some(kind), Some(len), Some(name)) = (cursor.u8(), cursor.u16(), cursor.u64()) else {
+            return Err(if version == VERSION { Damage::Cut } else { Damage::OtherVersion });
+        };
+        if version != VERSION {
+            return Err(match kind {
+                HELLO => Damage::OtherHello(EndpointId(name)),
+                REFUSAL => Damage::Refusal(EndpointId(name), version),
+                _ => Damage::OtherVersion,
+            });
+        }
+        let whole = bytes.get(..usize::from(len)).ok_or(Damage::Cut)?;
+        if whole.len() < HEADER + check.size() {
+            return Err(Damage::Corrupt);
+        }
+        let (checked, found) = whole.split_at(whole.len() - check.size());
+        if check.of(checked).is_some_and(|expected| expected != found) {
+            return Err(Damage::Corrupt);
+        }
+        let packet = Self::contents(kind, name, Cursor(&checked[HEADER..])).ok_or(Damage::Corrupt)?;
+        Ok((packet, whole.len()))
+    }
+
+    #[inline]
+    fn contents(kind: u8, name: u64, mut cursor: Cursor<'a>) -> Option<Self> {
+        let sequence = match kind {
+            PLAIN => None,
+            NUMBERED | URGENT => {
+                Some(Sequence { path: cursor.u8()?, number: cursor.u32()?, reach: cursor.u16()?, urgent: kind == URGENT })
+            }
+            _ => return Self::handshake(kind, name, cursor),
+        };
+        Some(Self::Frames { token: Token(name), sequence, frames: Frames(cursor) })
+    }
+
+    #[cold]
+    fn handshake(kind: u8, name: u64, mut cursor: Cursor<'a>) -> Option<Self> {
+        match kind {
+            HELLO => Some(Self::Hello {
+                to: EndpointId(name),
+                secret: Secret(cursor.array()?),
+                from: Box::new(Address::from_bytes(cursor.bytes(Address::LEN)?).ok()?),
+                greeting: Greeting::read(&mut cursor)?,
+            }),
+            WELCOME => Some(Self::Welcome { token: Token(name), greeting: Greeting::read(&mut cursor)? }),
+            _ => None,
+        }
+    }
+}
+
+impl Greeting {
+    /// Writes a hello, to be ended by [`seal`].
+    pub fn hello(&self, out: &mut Writer<'_>, to: &Address, from: &Address) {
+        header(out, HELLO, to.id().0);
+        out.put(&to.secret().0);
+        out.put(from.as_bytes());
+        self.write(out);
+    }
+
+    /// Writes a welcome, to be ended by [`seal`].
+    pub fn welcome(&self, out: &mut Writer<'_>, token: Token) {
+        header(out, WELCOME, token.0);
+        self.write(out);
+    }
+}
+
+#[inline]
+fn header(out: &mut Writer<'_>, kind: u8, name: u64) {
+    out.put(&[marker(VERSION), kind, 0, 0]);
+    out.put(&name.to_le_bytes());
+}
+
+/// Starts a packet of frames, in an empty writer.
+#[inline]
+pub fn begin(out: &mut Writer<'_>, token: Token, sequence: Option<Sequence>) {
+    let Some(sequence) = sequence else { return header(out, PLAIN, token.0) };
+    header(out, if sequence.urgent { URGENT } else { NUMBERED }, token.0);
+    out.put(&[sequence.path]);
+    out.put(&sequence.number.to_le_bytes());
+    out.put(&sequence.reach.to_le_bytes());
+}
+
+/// Ends a packet. Where it has no check, its last `unwritten` bytes may be sent from elsewhere.
+#[inline]
+pub fn seal(out: &mut Writer<'_>, check: Check, unwritten: usize) {
+    let len = (out.position() + unwritten + check.size()) as u16;
+    out.written()[2..4].copy_from_slice(&len.to_le_bytes());
+    if let Some(check) = check.of(out.written()) {
+        out.put(&check);
+    }
+}
+
+/// What endpoint `id` answers to a hello of another version. It is never longer than that hello.
+pub fn refusal(id: EndpointId) -> [u8; HEADER] {
+    let mut bytes = [0; HEADER];
+    let mut out = Writer::new(&mut bytes);
+    header(&mut out, REFUSAL, id.0);
+    seal(&mut out, Check::None, 0);
+    bytes
+}
