@@ -43,7 +43,11 @@ pub(crate) struct Grant {
 
 impl Grant {
     pub fn new(first: MessageNumber) -> Self {
-        Self { given: Credit { messages: first, tight: true, ..Credit::default() }, unused: 0, window: WINDOW_START / 2 }
+        Self {
+            given: Credit { messages: first, tight: true, ..Credit::default() },
+            unused: 0,
+            window: WINDOW_START / 2,
+        }
     }
 
     #[inline]
@@ -88,7 +92,11 @@ impl Grant {
         self.given = Credit {
             serial: self.given.serial + 1,
             bytes: self.given.bytes + more as u64,
-            messages: if unexpected < ENVELOPES_MAX { MessageNumber(next.0 + MESSAGE_WINDOW) } else { self.given.messages },
+            messages: if unexpected < ENVELOPES_MAX {
+                MessageNumber(next.0 + MESSAGE_WINDOW)
+            } else {
+                self.given.messages
+            },
             tight,
         };
         Some(self.given)

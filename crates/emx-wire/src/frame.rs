@@ -274,7 +274,9 @@ impl<'a> Frames<'a> {
                 let (place, len) = (place(cursor)?, cursor.u16()?);
                 Frame::Body(place, cursor.bytes(len.into())?)
             }
-            TRAIN => Some(Frame::Train(place(cursor)?, cursor.u16()?, cursor.u64()?)).filter(|_| cursor.0.is_empty())?,
+            TRAIN => {
+                Some(Frame::Train(place(cursor)?, cursor.u16()?, cursor.u64()?)).filter(|_| cursor.0.is_empty())?
+            }
             PULL => Frame::Pull(MessageNumber(cursor.u64()?), cursor.u64()?),
             WITHDRAW => Frame::Withdraw(MessageNumber(cursor.u64()?)),
             CREDIT => Frame::Credit(Credit {

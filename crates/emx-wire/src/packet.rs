@@ -118,9 +118,12 @@ impl<'a> Packet<'a> {
     fn contents(kind: u8, name: u64, mut cursor: Cursor<'a>) -> Option<Self> {
         let sequence = match kind {
             PLAIN => None,
-            NUMBERED | URGENT => {
-                Some(Sequence { path: cursor.u8()?, number: cursor.u32()?, reach: cursor.u16()?, urgent: kind == URGENT })
-            }
+            NUMBERED | URGENT => Some(Sequence {
+                path: cursor.u8()?,
+                number: cursor.u32()?,
+                reach: cursor.u16()?,
+                urgent: kind == URGENT,
+            }),
             _ => return Self::handshake(kind, name, cursor),
         };
         Some(Self::Frames { token: Token(name), sequence, frames: Frames(cursor) })

@@ -53,12 +53,22 @@ impl<B: Buffer> Engine<B> {
     /// number of bytes to skip and the place for the rest, and says whether it filled it. After
     /// `false`, nothing was done: give the arrival to `handle`. After `true`, it is used up,
     /// whether or not `read` was called.
-    pub fn handle_in_place(&mut self, io: &mut impl Io, start: Arrival<'_>, len: usize, read: impl FnOnce(usize, &mut [u8]) -> bool) -> bool {
+    pub fn handle_in_place(
+        &mut self,
+        io: &mut impl Io,
+        start: Arrival<'_>,
+        len: usize,
+        read: impl FnOnce(usize, &mut [u8]) -> bool,
+    ) -> bool {
         let (train, skip) = match Packet::parse(start.bytes, check_for(start.route)) {
-            Ok((Packet::Frames { token, sequence, frames }, skip)) if train_len(frames.clone()).is_some_and(|train| skip + train >= len) => {
+            Ok((Packet::Frames { token, sequence, frames }, skip))
+                if train_len(frames.clone()).is_some_and(|train| skip + train >= len) =>
+            {
                 (self.on_frames(io, &start, skip, token, sequence, frames), skip)
             }
-            Err(Damage::Foreign | Damage::OtherVersion) if self.trains.get(start.route).is_some_and(|train| train.missing() >= len) => {
+            Err(Damage::Foreign | Damage::OtherVersion)
+                if self.trains.get(start.route).is_some_and(|train| train.missing() >= len) =>
+            {
                 (self.trains.remove(start.route), 0)
             }
             _ => return false,
@@ -71,7 +81,15 @@ impl<B: Buffer> Engine<B> {
 
     /// Returns the train that the packet begins, if any.
     #[inline]
-    fn on_frames(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, len: usize, token: Token, sequence: Option<Sequence>, frames: Frames<'_>) -> Option<Train> {
+    fn on_frames(
+        &mut self,
+        io: &mut impl Io,
+        arrival: &Arrival<'_>,
+        len: usize,
+        token: Token,
+        sequence: Option<Sequence>,
+        frames: Frames<'_>,
+    ) -> Option<Train> {
         let Some((session, _)) = self.peers.by_token(token) else {
             self.shared.counters.dropped_stray += 1;
             return None;
@@ -80,13 +98,17 @@ impl<B: Buffer> Engine<B> {
         if !session.has_met() {
             return None;
         }
-        if !self.trains.is_empty() && let Some(broken) = self.trains.remove(arrival.route) {
+        if !self.trains.is_empty()
+            && let Some(broken) = self.trains.remove(arrival.route)
+        {
             broken.discard(&mut self.shared);
         }
         self.shared.counters.count_received(arrival.route.link(), len);
         let accepted = match (session.on_frames(&mut self.shared, io, arrival.route, frames), sequence) {
             (Ok(Some(head)), _) => return Some(Train::new(token, sequence, head)),
-            (Ok(None), Some(sequence)) => session.accept(&mut self.shared, io, arrival.route, sequence, arrival.congested),
+            (Ok(None), Some(sequence)) => {
+                session.accept(&mut self.shared, io, arrival.route, sequence, arrival.congested)
+            }
             (result, _) => result.map(drop),
         };
         if accepted.is_err() {
@@ -99,9 +121,14 @@ impl<B: Buffer> Engine<B> {
     fn on_greeting(&mut self, io: &mut impl Io, route: &Route, packet: Packet<'_>) {
         let shared = &mut self.shared;
         match packet {
-            Packet::Hello { to, secret, from, greeting } if to == shared.address.id() && shared.address.secret().admits(&secret) && from.id() != to => {
+            Packet::Hello { to, secret, from, greeting }
+                if to == shared.address.id() && shared.address.secret().admits(&secret) && from.id() != to =>
+            {
                 let known = self.peers.find(from.id()).is_some_and(|peer| self.peers.session(peer).is_some());
-                if (known || !shared.closing) && let Ok(session) = self.peers.add(&from).and_then(|peer| self.peers.ensure(shared, peer, |_, _, _| {})) {
+                if (known || !shared.closing)
+                    && let Ok(session) =
+                        self.peers.add(&from).and_then(|peer| self.peers.ensure(shared, peer, |_, _, _| {}))
+                {
                     session.on_hello(shared, io, route, &from, &greeting);
                 }
             }
@@ -116,7 +143,9 @@ impl<B: Buffer> Engine<B> {
     /// Deals with bytes that are no packet of ours. Returns how many it used up.
     #[inline(never)]
     fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
-        if at < arrival.bytes.len() && let Some(train) = self.trains.remove(arrival.route) {
+        if at < arrival.bytes.len()
+            && let Some(train) = self.trains.remove(arrival.route)
+        {
             return self.feed_from(io, arrival, train, &arrival.bytes[at..]);
         }
         let (counters, id) = (&mut self.shared.counters, self.shared.address.id());
@@ -130,7 +159,8 @@ impl<B: Buffer> Engine<B> {
             Damage::OtherHello(to) if to == id && arrival.route.link() != Link::Shm => {
                 let head = &emx_wire::refusal(id);
                 // If it does not leave, the next hello draws another.
-                let _ = io.transmit(Transmit { route: arrival.route, head, tail: &[], segment: head.len(), lend: false });
+                let _ =
+                    io.transmit(Transmit { route: arrival.route, head, tail: &[], segment: head.len(), lend: false });
             }
             Damage::Refusal(from, version) => {
                 if let Some(session) = self.peers.find(from).and_then(|peer| self.peers.session_mut(peer)) {

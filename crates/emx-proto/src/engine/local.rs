@@ -35,7 +35,9 @@ impl<B: Buffer> Local<B> {
         }
         if send.mode == SendMode::Inject {
             // Not `Busy`: no progress would ever clear it.
-            return Err(Error::Invalid("there is no room for another unexpected message to this endpoint itself; raise EMX_UNEXPECTED_MAX"));
+            return Err(Error::Invalid(
+                "there is no room for another unexpected message to this endpoint itself; raise EMX_UNEXPECTED_MAX",
+            ));
         }
         shared.queue_unexpected(envelope, Held::Local(self.waiting.insert(Some(send))));
         Ok(Posted::Pending)

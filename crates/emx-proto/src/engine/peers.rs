@@ -98,7 +98,12 @@ impl<B: Buffer> Peers<B> {
 
     /// The session with `peer`, whose handshake begins at this first use.
     #[inline]
-    pub fn connected(&mut self, shared: &mut Shared<B>, io: &mut impl Io, peer: PeerId) -> Result<&mut Session<B>, Error> {
+    pub fn connected(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        peer: PeerId,
+    ) -> Result<&mut Session<B>, Error> {
         self.ensure(shared, peer, |session, shared, address| session.connect(shared, io, address))
     }
 }

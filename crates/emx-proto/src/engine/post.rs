@@ -10,7 +10,15 @@ use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, PeerId, Posted, Rec
 impl<B: Buffer> Engine<B> {
     /// After `Done` or an error, the buffer has been dropped.
     #[inline]
-    pub fn send(&mut self, io: &mut impl Io, peer: PeerId, label: Label, buffer: B, mode: SendMode, context: Context) -> Result<Posted, Error> {
+    pub fn send(
+        &mut self,
+        io: &mut impl Io,
+        peer: PeerId,
+        label: Label,
+        buffer: B,
+        mode: SendMode,
+        context: Context,
+    ) -> Result<Posted, Error> {
         let len = buffer.size();
         if self.shared.closing {
             return Err(Error::Closed);
@@ -42,7 +50,8 @@ impl<B: Buffer> Engine<B> {
             return None;
         }
         if let Some(peer) = selector.source.filter(|&peer| self.local.peer != Some(peer)) {
-            match self.peers.connected(&mut self.shared, io, peer).and_then(|session| session.check().map(|()| session)) {
+            match self.peers.connected(&mut self.shared, io, peer).and_then(|session| session.check().map(|()| session))
+            {
                 Ok(session) => {
                     session.named += 1;
                     session.watch(&mut self.shared, io);

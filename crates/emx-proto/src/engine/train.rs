@@ -53,10 +53,18 @@ impl<B: Buffer> Engine<B> {
     }
 
     /// Adds `len` bytes, which `fill` writes.
-    pub(super) fn feed(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, mut train: Train, len: usize, fill: impl FnOnce(&mut [u8]) -> bool) {
+    pub(super) fn feed(
+        &mut self,
+        io: &mut impl Io,
+        arrival: &Arrival<'_>,
+        mut train: Train,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> bool,
+    ) {
         let (shared, link, head) = (&mut self.shared, arrival.route.link(), train.head);
         let Some((session, _)) = self.peers.by_token(train.token) else { return train.discard(shared) };
-        let landing = if train.scratch.is_none() { session.landing(shared, head.place, head.len, len == head.len) } else { None };
+        let landing =
+            if train.scratch.is_none() { session.landing(shared, head.place, head.len, len == head.len) } else { None };
         let bytes = match landing {
             Some(bytes) => bytes,
             // Its place has been filled some other way since its first part came.
@@ -85,7 +93,9 @@ impl<B: Buffer> Engine<B> {
                     true
                 }
             }
-            && train.sequence.is_none_or(|sequence| session.accept(shared, io, arrival.route, sequence, train.congested).is_ok());
+            && train
+                .sequence
+                .is_none_or(|sequence| session.accept(shared, io, arrival.route, sequence, train.congested).is_ok());
         shared.counters.dropped_corrupt += u64::from(!sound);
         train.discard(shared);
     }

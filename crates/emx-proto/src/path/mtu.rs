@@ -46,7 +46,15 @@ pub(crate) struct Mtu {
 impl Mtu {
     pub fn new(best: Shape) -> Self {
         let best = Shape { packet: best.packet.max(BASE_PACKET), ..best };
-        Self { best, current: best, suspect: best, strikes: 0, round: 0, retry_at: Time::NEVER, retry_after: RETRY_START }
+        Self {
+            best,
+            current: best,
+            suspect: best,
+            strikes: 0,
+            round: 0,
+            retry_at: Time::NEVER,
+            retry_after: RETRY_START,
+        }
     }
 
     #[inline]
@@ -75,7 +83,8 @@ impl Mtu {
     /// Steps down to the next shape that rules out `failed`. `false`: there is none.
     pub fn avoid(&mut self, failed: Shape, now: Time) -> bool {
         let plain = self.best.packet.min(ETHERNET_PACKET);
-        let ladder = [(self.best.packet, true), (plain, true), (plain, false), (BASE_PACKET, true), (BASE_PACKET, false)];
+        let ladder =
+            [(self.best.packet, true), (plain, true), (plain, false), (BASE_PACKET, true), (BASE_PACKET, false)];
         let ladder = ladder.map(|(packet, batched)| Shape { packet, batched: batched && self.best.batched });
         let from = ladder.iter().position(|&shape| shape == self.current).unwrap_or(0);
         self.strikes = 0;

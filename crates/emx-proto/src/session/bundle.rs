@@ -55,7 +55,8 @@ pub(super) fn append<'a>(
     write: impl FnOnce(&mut Writer<'_>),
 ) -> &'a mut Contents {
     if queue.back().is_none_or(|last| last.len + most > CAPACITY) {
-        let fresh = || Box::new(Contents { len: 0, announces: Vec::new(), awaited: false, weight, bytes: [0; CAPACITY] });
+        let fresh =
+            || Box::new(Contents { len: 0, announces: Vec::new(), awaited: false, weight, bytes: [0; CAPACITY] });
         queue.push_back(spare.pop().unwrap_or_else(fresh));
     }
     let last = queue.len() - 1;

@@ -48,7 +48,14 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Both ends may say hello at once: each then takes the other's as its welcome.
-    pub fn on_hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, from: &Address, greeting: &Greeting) {
+    pub fn on_hello(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        route: &Route,
+        from: &Address,
+        greeting: &Greeting,
+    ) {
         if self.check().is_err() || (self.has_met() && greeting.token != self.peer_token) {
             return;
         }
@@ -59,7 +66,14 @@ impl<B: Buffer> Session<B> {
         self.on_welcome(shared, io, route, from, greeting);
     }
 
-    pub fn on_welcome(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, from: &Address, greeting: &Greeting) {
+    pub fn on_welcome(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        route: &Route,
+        from: &Address,
+        greeting: &Greeting,
+    ) {
         self.liveness.heard = true;
         if !self.has_met() {
             let first = shared.config.first_number.into();

@@ -87,12 +87,22 @@ impl<B: Buffer> Inbound<B> {
         if !self.is_new(number)? {
             return Ok(self.transfers.get_mut(&number));
         }
-        let fresh = || Transfer { head: None, received: Ranges::default(), target: Target::Stash(Block::default()), withdrawn: false };
+        let fresh = || Transfer {
+            head: None,
+            received: Ranges::default(),
+            target: Target::Stash(Block::default()),
+            withdrawn: false,
+        };
         Ok(Some(self.transfers.entry(number).or_insert_with(fresh)))
     }
 
     /// The transfer that `range` belongs to, with room for it. `None`: it is over.
-    fn prepare(&mut self, shared: &mut Shared<B>, number: MessageNumber, range: &Range<u64>) -> Result<Option<&mut Transfer<B>>, Nonsense> {
+    fn prepare(
+        &mut self,
+        shared: &mut Shared<B>,
+        number: MessageNumber,
+        range: &Range<u64>,
+    ) -> Result<Option<&mut Transfer<B>>, Nonsense> {
         if self.transfer(number)?.is_none() {
             return Ok(None);
         }
@@ -122,7 +132,14 @@ fn range_of(place: Place, len: usize) -> Result<Range<u64>, Nonsense> {
 
 impl<B: Buffer> Session<B> {
     #[inline]
-    pub(super) fn on_inline(&mut self, shared: &mut Shared<B>, io: &mut impl Io, number: u32, label: Label, payload: &[u8]) -> Result<(), Nonsense> {
+    pub(super) fn on_inline(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        number: u32,
+        label: Label,
+        payload: &[u8],
+    ) -> Result<(), Nonsense> {
         let number = MessageNumber(widen(number, self.inbound.next.0));
         if !self.inbound.is_new(number)? {
             return Ok(());
@@ -147,7 +164,12 @@ impl<B: Buffer> Session<B> {
         Ok(())
     }
 
-    pub(super) fn on_announce(&mut self, shared: &mut Shared<B>, io: &mut impl Io, announce: Announce) -> Result<(), Nonsense> {
+    pub(super) fn on_announce(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        announce: Announce,
+    ) -> Result<(), Nonsense> {
         let Announce { number, label, len, pull, offer, .. } = announce;
         if !self.inbound.is_new(number)? {
             return Ok(());
@@ -211,9 +233,17 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Gives transfer `number` its receive.
-    pub fn attach(&mut self, shared: &mut Shared<B>, io: &mut impl Io, number: MessageNumber, mut receive: Receive<B>, envelope: Envelope) {
+    pub fn attach(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        number: MessageNumber,
+        mut receive: Receive<B>,
+        envelope: Envelope,
+    ) {
         let open = self.is_open();
-        let Some(Transfer { head: Some(head), received, target, withdrawn }) = self.inbound.transfers.get_mut(&number) else {
+        let Some(Transfer { head: Some(head), received, target, withdrawn }) = self.inbound.transfers.get_mut(&number)
+        else {
             return shared.fail(receive, Error::Withdrawn);
         };
         if let Target::Stash(stash) = target {
@@ -225,7 +255,10 @@ impl<B: Buffer> Session<B> {
         shared.pool.held -= charge(head.first);
         let mut wanted = envelope.len.min(receive.buffer.size() as u64);
         let pull = head.pull && open && !*withdrawn;
-        if pull && head.first == 0 && head.offer.is_some_and(|offer| fetch(io, self.id, &offer, &mut receive.buffer, wanted as usize)) {
+        if pull
+            && head.first == 0
+            && head.offer.is_some_and(|offer| fetch(io, self.id, &offer, &mut receive.buffer, wanted as usize))
+        {
             shared.counters.shm_bytes_received += wanted;
             received.insert(0..std::mem::take(&mut wanted));
         }
@@ -242,7 +275,9 @@ impl<B: Buffer> Session<B> {
 
     /// Completes the transfer's receive, if it has all its bytes or will never have them.
     fn settle_receive(&mut self, shared: &mut Shared<B>, number: MessageNumber) {
-        let Some(Transfer { received, target: Target::Receive(receive, envelope), withdrawn, .. }) = self.inbound.transfers.get(&number) else {
+        let Some(Transfer { received, target: Target::Receive(receive, envelope), withdrawn, .. }) =
+            self.inbound.transfers.get(&number)
+        else {
             return;
         };
         let failure = match self.check() {
@@ -251,7 +286,9 @@ impl<B: Buffer> Session<B> {
             Err(error) => Some(error),
             Ok(()) => return,
         };
-        if let Some(Transfer { target: Target::Receive(receive, envelope), .. }) = self.inbound.transfers.remove(&number) {
+        if let Some(Transfer { target: Target::Receive(receive, envelope), .. }) =
+            self.inbound.transfers.remove(&number)
+        {
             self.inbound.matched -= 1;
             match failure {
                 None => shared.received(receive, envelope),
@@ -284,7 +321,9 @@ impl<B: Buffer> Session<B> {
         match &mut transfer.target {
             _ if transfer.received.overlaps(&range) => None,
             Target::Stash(stash) if at_once => Some(&mut stash[range.start as usize..range.end as usize]),
-            Target::Receive(receive, _) if range.end <= receive.buffer.size() as u64 => receive.buffer.span_mut(range.start as usize).get_mut(..len),
+            Target::Receive(receive, _) if range.end <= receive.buffer.size() as u64 => {
+                receive.buffer.span_mut(range.start as usize).get_mut(..len)
+            }
             _ => None,
         }
     }

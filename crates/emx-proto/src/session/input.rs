@@ -30,11 +30,19 @@ impl<B: Buffer> Session<B> {
     /// Acts on every frame. Doing so twice is harmless. Where a train follows, the packet is not
     /// yet to be acknowledged.
     #[inline]
-    pub fn on_frames(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, mut frames: Frames<'_>) -> Result<Option<TrainHead>, Nonsense> {
+    pub fn on_frames(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        route: &Route,
+        mut frames: Frames<'_>,
+    ) -> Result<Option<TrainHead>, Nonsense> {
         self.liveness.heard = true;
         while !frames.is_empty() {
             match frames.read().ok_or(Nonsense)? {
-                Frame::Inline(number, label, payload) if self.is_open() => self.on_inline(shared, io, number, label, payload)?,
+                Frame::Inline(number, label, payload) if self.is_open() => {
+                    self.on_inline(shared, io, number, label, payload)?
+                }
                 Frame::Ack(ack, gaps) if self.is_open() => self.on_ack(shared, io, ack, gaps)?,
                 Frame::Train(place, len, hash) => return Ok(Some(TrainHead { place, len: len.into(), hash })),
                 frame => self.on_rare_frame(shared, io, route, frame)?,
@@ -44,7 +52,13 @@ impl<B: Buffer> Session<B> {
     }
 
     #[inline(never)]
-    fn on_rare_frame(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, frame: Frame<'_>) -> Result<(), Nonsense> {
+    fn on_rare_frame(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        route: &Route,
+        frame: Frame<'_>,
+    ) -> Result<(), Nonsense> {
         match frame {
             Frame::Close => self.on_close(shared, io, route),
             Frame::Closed => self.on_closed(shared, io),
@@ -61,7 +75,14 @@ impl<B: Buffer> Session<B> {
 
     /// Books a packet that has been taken in whole, so that it is acknowledged.
     #[inline]
-    pub fn accept(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, sequence: Sequence, congested: bool) -> Result<(), Nonsense> {
+    pub fn accept(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        route: &Route,
+        sequence: Sequence,
+        congested: bool,
+    ) -> Result<(), Nonsense> {
         if !self.is_open() {
             return Ok(());
         }
@@ -87,7 +108,13 @@ impl<B: Buffer> Session<B> {
     }
 
     #[cold]
-    fn add_tally(&mut self, shared: &mut Shared<B>, io: &mut impl Io, id: usize, route: &Route) -> Result<(), Nonsense> {
+    fn add_tally(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        id: usize,
+        route: &Route,
+    ) -> Result<(), Nonsense> {
         if id >= PATHS_MAX {
             return Err(Nonsense);
         }

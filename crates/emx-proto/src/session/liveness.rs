@@ -28,7 +28,14 @@ pub(super) struct Liveness {
 
 impl Default for Liveness {
     fn default() -> Self {
-        Self { tick_at: Time::NEVER, heard: false, progressed: false, used: false, pinned: false, silent: Duration::ZERO }
+        Self {
+            tick_at: Time::NEVER,
+            heard: false,
+            progressed: false,
+            used: false,
+            pinned: false,
+            silent: Duration::ZERO,
+        }
     }
 }
 
@@ -64,7 +71,12 @@ impl<B: Buffer> Session<B> {
 
     fn is_awaited(&self) -> bool {
         let unanswered = self.paths.iter().any(|path| path.up && path.probe_at() != Time::NEVER);
-        !self.has_met() || self.named > 0 || self.inbound.matched > 0 || self.outbound.is_busy() || unanswered || self.liveness.pinned
+        !self.has_met()
+            || self.named > 0
+            || self.inbound.matched > 0
+            || self.outbound.is_busy()
+            || unanswered
+            || self.liveness.pinned
     }
 
     pub(super) fn tick(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
@@ -79,9 +91,12 @@ impl<B: Buffer> Session<B> {
         let elapsed = interval + (now - liveness.tick_at).min(interval);
         let alive = if shared.closing { progressed } else { heard };
         liveness.silent = if alive || !awaited { Duration::ZERO } else { liveness.silent + elapsed };
-        liveness.tick_at = if std::mem::take(&mut liveness.used) || awaited || stalled { now + interval } else { Time::NEVER };
+        liveness.tick_at =
+            if std::mem::take(&mut liveness.used) || awaited || stalled { now + interval } else { Time::NEVER };
         // The silence began up to a tick before it was first counted.
-        if let Some(timeout) = timeout(shared).filter(|&timeout| !liveness.silent.is_zero() && liveness.silent + 2 * interval >= timeout) {
+        if let Some(timeout) =
+            timeout(shared).filter(|&timeout| !liveness.silent.is_zero() && liveness.silent + 2 * interval >= timeout)
+        {
             return self.give_up(shared, io, timeout, heard);
         }
         if stalled {
@@ -97,7 +112,9 @@ impl<B: Buffer> Session<B> {
         let text = if heard {
             format!("{name} has not taken the last messages to it within {seconds} s of this endpoint closing")
         } else if self.has_met() {
-            format!("{name} has been silent for {seconds} s: it has died or is cut off; if it is only stopped, raise EMX_PEER_TIMEOUT")
+            format!(
+                "{name} has been silent for {seconds} s: it has died or is cut off; if it is only stopped, raise EMX_PEER_TIMEOUT"
+            )
         } else {
             format!(
                 "{name} did not answer at any of these addresses within {seconds} s (EMX_PEER_TIMEOUT); \

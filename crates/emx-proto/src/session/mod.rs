@@ -34,10 +34,18 @@ const PATHS_MAX: usize = 32;
 #[derive(Debug)]
 enum Phase {
     /// Hellos go out on all of `routes`, ever more slowly.
-    Connecting { routes: Vec<Candidate>, tries: u32, next: Time },
+    Connecting {
+        routes: Vec<Candidate>,
+        tries: u32,
+        next: Time,
+    },
     Open,
     /// All has been delivered, and the peer is being told that this end closes.
-    Parting { tries: u32, next: Time, until: Time },
+    Parting {
+        tries: u32,
+        next: Time,
+        until: Time,
+    },
     /// Only unexpected messages are left.
     Ended(Error),
 }

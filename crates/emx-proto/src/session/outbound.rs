@@ -206,7 +206,8 @@ impl<B: Buffer> Session<B> {
         Frame::put_inline(&mut out, number, &send.label, len);
         emx_wire::seal(&mut out, Check::None, len);
         let (route, segment) = (&crate::Route::Shm(self.id), out.position() + len);
-        let sent = tail.len() == len && io.transmit(Transmit { route, head: out.written(), tail, segment, lend: false }).is_ok();
+        let sent = tail.len() == len
+            && io.transmit(Transmit { route, head: out.written(), tail, segment, lend: false }).is_ok();
         shared.counters.shm_bytes_sent += if sent { segment as u64 } else { 0 };
         sent
     }
@@ -221,7 +222,13 @@ impl<B: Buffer> Session<B> {
     }
 
     #[inline]
-    fn append(&mut self, shared: &mut Shared<B>, most: usize, weight: Weight, write: impl FnOnce(&mut Writer<'_>)) -> &mut Contents {
+    fn append(
+        &mut self,
+        shared: &mut Shared<B>,
+        most: usize,
+        weight: Weight,
+        write: impl FnOnce(&mut Writer<'_>),
+    ) -> &mut Contents {
         bundle::append(&mut self.outbound.bundles, &mut shared.spare_bundles, most, weight, write)
     }
 
@@ -231,7 +238,13 @@ impl<B: Buffer> Session<B> {
         self.mark_dirty(shared);
     }
 
-    fn send_apart(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: Send<B>, admitted: bool) -> Result<Posted, Error> {
+    fn send_apart(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        send: Send<B>,
+        admitted: bool,
+    ) -> Result<Posted, Error> {
         self.check()?;
         let copies = admitted && self.may_copy(shared, &send);
         if send.mode == SendMode::Inject && !copies {
@@ -279,7 +292,15 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Numbers a message, and queues its envelope and the part of its body that goes unasked.
-    fn announce(&mut self, shared: &mut Shared<B>, io: &mut impl Io, label: Label, mode: SendMode, len: usize, payload: Payload<B>) -> MessageNumber {
+    fn announce(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        label: Label,
+        mode: SendMode,
+        len: usize,
+        payload: Payload<B>,
+    ) -> MessageNumber {
         let whole = self.direct && len >= OFFER_MIN && payload.span(0).len() == len;
         let offer = if whole { io.offer(payload.span(0)) } else { None };
         let left = self.outbound.credit_left();
@@ -297,7 +318,8 @@ impl<B: Buffer> Session<B> {
         let bundle = self.append(shared, Frame::CONTROL_MAX, Weight::Vital, |out| Frame::put_announce(out, &announce));
         bundle.announces.push(number);
         bundle.awaited |= !pull && len == 0;
-        let transfer = Transfer { payload, len, end: first, unacked: first + 1, awaits_pull: pull, offered: offer.is_some() };
+        let transfer =
+            Transfer { payload, len, end: first, unacked: first + 1, awaits_pull: pull, offered: offer.is_some() };
         self.outbound.transfers.insert(number, transfer);
         if first > 0 {
             self.outbound.pressing.push_back(Piece { number, offset: 0, len: first });
@@ -334,7 +356,9 @@ impl<B: Buffer> Session<B> {
     }
 
     pub(super) fn on_pull(&mut self, shared: &mut Shared<B>, number: MessageNumber, end: u64) {
-        let Some(transfer) = self.outbound.transfers.get_mut(&number).filter(|transfer| transfer.awaits_pull) else { return };
+        let Some(transfer) = self.outbound.transfers.get_mut(&number).filter(|transfer| transfer.awaits_pull) else {
+            return;
+        };
         let more = (end.min(transfer.len as u64) as usize).saturating_sub(transfer.end);
         if more > 0 {
             self.outbound.pulled.push_back(Piece { number, offset: transfer.end, len: more });
@@ -346,7 +370,13 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Ends the pending sends that `chosen` picks by their context. Returns whether there were any.
-    pub fn cancel_sends(&mut self, shared: &mut Shared<B>, io: &mut impl Io, error: &Error, chosen: impl Fn(Context) -> bool) -> bool {
+    pub fn cancel_sends(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        error: &Error,
+        chosen: impl Fn(Context) -> bool,
+    ) -> bool {
         let before = shared.completions.len();
         for send in std::mem::take(&mut self.outbound.waiting) {
             match chosen(send.context) {
@@ -409,7 +439,9 @@ impl<B: Buffer> Outbound<B> {
         let Some(piece) = piece else { return };
         self.backlog += piece.len;
         match self.pressing.front_mut() {
-            Some(next) if next.number == piece.number && next.offset + next.len == piece.offset => next.len += piece.len,
+            Some(next) if next.number == piece.number && next.offset + next.len == piece.offset => {
+                next.len += piece.len
+            }
             _ => self.pressing.push_front(piece),
         }
     }

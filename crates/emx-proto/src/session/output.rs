@@ -83,10 +83,15 @@ impl<B: Buffer> Session<B> {
         let bundle = self.outbound.bundles.front().map(|bundle| bundle.bytes().len());
         let rides = self.outbound.bundles.len() == 1 && bundle <= Some(RIDER_MAX);
         let alone = bundle.and_then(|_| self.bundle_slot());
-        if (rides || alone.is_none()) && let Some(piece) = self.next_piece() {
+        if (rides || alone.is_none())
+            && let Some(piece) = self.next_piece()
+        {
             let whole = Sequence::HEADER + bundle.unwrap_or(0) + Frame::BODY_OVERHEAD + piece.len + 4;
-            let small = alone.filter(|slot| !self.direct && whole <= self.paths[slot.path].mtu.shape().packet.min(1500));
-            match small.map_or_else(|| self.body_slot(piece.len, || io.now()), |slot| Ok(Slot { len: piece.len, ..slot })) {
+            let small =
+                alone.filter(|slot| !self.direct && whole <= self.paths[slot.path].mtu.shape().packet.min(1500));
+            match small
+                .map_or_else(|| self.body_slot(piece.len, || io.now()), |slot| Ok(Slot { len: piece.len, ..slot }))
+            {
                 Ok(slot) => return self.emit(shared, io, slot, rides, Some(piece)).map(|()| true),
                 Err(at) => self.resume_at = at,
             }
@@ -117,10 +122,18 @@ impl<B: Buffer> Session<B> {
     }
 
     /// One call to the link, with the first bundle if `bundled` and the start of `piece`.
-    fn emit(&mut self, shared: &mut Shared<B>, io: &mut impl Io, slot: Slot, bundled: bool, piece: Option<Piece>) -> Result<(), Full> {
+    fn emit(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        slot: Slot,
+        bundled: bool,
+        piece: Option<Piece>,
+    ) -> Result<(), Full> {
         let batch = self.stage(shared, io, slot, bundled, piece);
         let path = &self.paths[slot.path];
-        let payload = piece.filter(|_| batch.train).map(|piece| (&self.outbound.transfers[&piece.number].payload, piece.offset));
+        let payload =
+            piece.filter(|_| batch.train).map(|piece| (&self.outbound.transfers[&piece.number].payload, piece.offset));
         let tail = payload.map_or(&[][..], |(payload, offset)| &payload.span(offset)[..batch.body]);
         let lend = matches!(payload, Some((Payload::Lent(..), _)));
         let total = batch.len + tail.len();
@@ -130,7 +143,9 @@ impl<B: Buffer> Session<B> {
             Ok(()) => shared.counters.count_sent(path.link(), total),
             Err(Refusal::Busy) => return Err(Full),
             Err(_) if self.direct => return Err(Full),
-            Err(Refusal::TooLarge | Refusal::NoBatches) if self.paths[slot.path].mtu.avoid(shape, io.now()) => return Ok(()),
+            Err(Refusal::TooLarge | Refusal::NoBatches) if self.paths[slot.path].mtu.avoid(shape, io.now()) => {
+                return Ok(());
+            }
             // As good as lost on the way, and found out the same way.
             Err(_) => {}
         }
@@ -151,8 +166,17 @@ impl<B: Buffer> Session<B> {
             let len = if batch.train { total } else { segment.min(bytes) };
             (bytes, body) = (bytes - len, body - piece.map_or(0, |piece| piece.len));
             let (shape, urgent) = (Shape { packet: len.min(segment), ..shape }, batch.urgent && bytes == 0);
-            path.record(Sent { number: 0, at, cost: len.max(PACKET_COST), shape, urgent, bundle: bundle.take(), piece });
-            piece = piece.map(|last| Piece { offset: last.offset + last.len, len: body.min(body_room(segment)), ..last });
+            path.record(Sent {
+                number: 0,
+                at,
+                cost: len.max(PACKET_COST),
+                shape,
+                urgent,
+                bundle: bundle.take(),
+                piece,
+            });
+            piece =
+                piece.map(|last| Piece { offset: last.offset + last.len, len: body.min(body_room(segment)), ..last });
         }
         if batch.body > 0 {
             path.congestion.sent_body(total, path.rtt.smoothed(), at);
@@ -208,7 +232,8 @@ impl<B: Buffer> Session<B> {
                 let offset = piece.offset + done;
                 let place = Place { number: piece.number, offset: offset as u64 };
                 if train {
-                    let hash = if self.direct { 0 } else { emx_wire::train_hash(&transfer.payload.span(offset)[..part]) };
+                    let hash =
+                        if self.direct { 0 } else { emx_wire::train_hash(&transfer.payload.span(offset)[..part]) };
                     Frame::put_train(&mut out, place, part, hash);
                 } else {
                     Frame::put_body(&mut out, place, part);
@@ -227,7 +252,11 @@ impl<B: Buffer> Session<B> {
     /// The tallies that owe at least `least` and whose acks fit `room`, as bits, and their length.
     #[inline]
     pub(super) fn owed_acks(&self, room: usize, least: Owed) -> (u32, usize) {
-        let owing = self.tallies.iter().enumerate().filter_map(|(id, tally)| Some((id, tally.as_ref().filter(|tally| tally.owed >= least)?)));
+        let owing = self
+            .tallies
+            .iter()
+            .enumerate()
+            .filter_map(|(id, tally)| Some((id, tally.as_ref().filter(|tally| tally.owed >= least)?)));
         owing.fold((0, 0), |(bits, len), (id, tally)| match len + tally.ack_size() {
             longer if longer <= room => (bits | 1 << id, longer),
             _ => (bits, len),
@@ -279,7 +308,8 @@ impl<B: Buffer> Session<B> {
     /// a link refuses is as good as lost: the peer's probe draws another.
     fn send_acks(&mut self, shared: &mut Shared<B>, io: &mut impl Io, least: Owed) {
         for id in 0..self.tallies.len() {
-            if let Some(route) = self.tallies[id].as_ref().filter(|tally| tally.owed >= least).map(|tally| tally.route) {
+            if let Some(route) = self.tallies[id].as_ref().filter(|tally| tally.owed >= least).map(|tally| tally.route)
+            {
                 self.send_once(shared, io, &route, (None, 1 << id), |_| {});
                 self.acks_sent(1 << id);
             }

@@ -44,7 +44,11 @@ impl<B: Buffer> Session<B> {
         let Phase::Parting { tries, until, .. } = self.phase else { return };
         let acks = self.owed_acks(ACK_ROOM, Owed::Nothing).0;
         let mut told = false;
-        for path in self.paths.iter().filter(|path| if self.direct { path.link() == Link::Shm } else { path.up || self.quick.is_none() }) {
+        for path in self
+            .paths
+            .iter()
+            .filter(|path| if self.direct { path.link() == Link::Shm } else { path.up || self.quick.is_none() })
+        {
             told |= self.send_once(shared, io, &path.route, (None, acks), Frame::put_close) && self.direct;
         }
         if told || now >= until {

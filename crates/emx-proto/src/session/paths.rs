@@ -78,7 +78,9 @@ impl<B: Buffer> Session<B> {
     #[cold]
     fn review_paths(&mut self, shared: &mut Shared<B>, answered: usize, now: Time) {
         self.paths[answered].up = self.paths[answered].up || !self.is_spare(answered);
-        for path in self.paths.iter_mut().filter(|path| path.up && path.unanswered >= SILENT_AFTER && path.link() != Link::Shm) {
+        for path in
+            self.paths.iter_mut().filter(|path| path.up && path.unanswered >= SILENT_AFTER && path.link() != Link::Shm)
+        {
             match path.doubted {
                 // Its probes start afresh, so that it has a fair chance within the grace.
                 None => (path.doubted, path.unanswered) = (Some(now), 0),

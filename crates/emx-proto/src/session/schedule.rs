@@ -74,15 +74,22 @@ impl<B: Buffer> Session<B> {
         let len = even.min((backlog / count).max(STRIPE_MIN));
         let fastest = paths().filter_map(|(_, path)| path.speed.get()).reduce(f64::max).unwrap_or(1.0);
         let speed = |path: &Path| path.speed.get().unwrap_or(fastest);
-        let (queued, total) = paths().fold((backlog, 0.0), |(bytes, sum), (_, path)| (bytes + path.in_flight, sum + speed(path)));
+        let (queued, total) =
+            paths().fold((backlog, 0.0), |(bytes, sum), (_, path)| (bytes + path.in_flight, sum + speed(path)));
         let (mut best, mut soonest, mut paced) = (None::<(f64, Slot)>, f64::MAX, Time::NEVER);
         for (index, path) in paths() {
             let span = 2 * path.rtt.min().unwrap_or_default() + QUEUE_MAX;
-            let cap = path.speed.get().map_or(4 * STRIPE_MIN, |speed| (speed * span.as_nanos() as f64) as usize).max(2 * STRIPE_MIN);
+            let cap = path
+                .speed
+                .get()
+                .map_or(4 * STRIPE_MIN, |speed| (speed * span.as_nanos() as f64) as usize)
+                .max(2 * STRIPE_MIN);
             let done = (path.in_flight + len.min(cap / 2)) as f64 / speed(path);
             soonest = soonest.min(done);
             match self.room(index, len.min(cap / 2), cap, || now) {
-                Ok(slot) if best.is_none_or(|(other, _)| done < other) => best = Some((done, Slot { urgent: true, ..slot })),
+                Ok(slot) if best.is_none_or(|(other, _)| done < other) => {
+                    best = Some((done, Slot { urgent: true, ..slot }))
+                }
                 Ok(_) => {}
                 Err(at) => paced = paced.min(at),
             }
@@ -95,11 +102,23 @@ impl<B: Buffer> Session<B> {
         let (shape, limit) = (path.mtu.shape(), self.limit(path).min(cap));
         let paced = path.congestion.paced_until();
         // A congested path gets half its window at a time, so that one half is always on its way.
-        let most = if !shape.batched { 0 } else if paced.is_some() { limit / 2 } else { limit };
+        let most = if !shape.batched {
+            0
+        } else if paced.is_some() {
+            limit / 2
+        } else {
+            limit
+        };
         let len = wanted.min(most.max(shape.packet.min(9000)));
         let room = limit.saturating_sub(path.in_flight);
         // Scraps of a window are not worth a call.
-        let len = if path.in_flight == 0 || len <= room { len } else if 2 * room >= limit && room >= shape.packet { room } else { return Err(Time::NEVER) };
+        let len = if path.in_flight == 0 || len <= room {
+            len
+        } else if 2 * room >= limit && room >= shape.packet {
+            room
+        } else {
+            return Err(Time::NEVER);
+        };
         if let Some(until) = paced.filter(|&until| until > now()) {
             return Err(until);
         }
