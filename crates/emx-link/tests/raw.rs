@@ -59,7 +59,7 @@ fn the_ring_holds_its_capacity_and_recovers_from_overflow() {
 }
 
 #[test]
-fn only_frames_addressed_to_this_host_arrive() {
+fn only_frames_addressed_to_this_host_arrive_and_tell_their_source() {
     in_namespace(|| {
         ip("link add name a address 02:00:00:00:00:01 type veth peer name b address 02:00:00:00:00:02");
         ip("link set dev a up");
@@ -81,6 +81,18 @@ fn only_frames_addressed_to_this_host_arrive() {
         sender.send(a.index, b.mac.unwrap(), 7, b"ours", b"").unwrap();
         assert_eq!(receive(&mut receiver), (b.index, a.mac.unwrap(), 7, b"ours".to_vec()));
         assert!(receiver.next().is_none());
+
+        // Whichever interface the sender favours, each frame has the right source.
+        for number in 0..4000 {
+            let (from, to) = if number % 3 == 0 { (&a, &b) } else { (&b, &a) };
+            sender.send(from.index, to.mac.unwrap(), 7, b"", b"x").unwrap();
+            assert_eq!(receive(&mut receiver), (to.index, from.mac.unwrap(), 7, b"x".to_vec()));
+        }
+        ip("link set dev a down");
+        for _ in 0..2000 {
+            let error = sender.send(a.index, b.mac.unwrap(), 7, b"", b"").unwrap_err();
+            assert_eq!(error.raw_os_error(), Some(libc::ENETDOWN));
+        }
     });
 }
 

@@ -4,19 +4,21 @@
 //! (big-endian `u32`s), and the packet. Ethernet pads short frames and checks them only hop by hop,
 //! so a packet must carry its own length and checksum.
 //!
-//! The kernel takes tens of milliseconds both to open the socket and to close it, which happens
-//! when the second half is dropped.
+//! The kernel takes tens of milliseconds both to open the link and to close it, so dropping either
+//! half may block for that long.
 
 mod ring;
+mod sender;
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::ptr;
 use std::sync::Arc;
-use std::{fmt, ptr};
 
 pub use self::ring::{Frame, Receiver};
+pub use self::sender::Sender;
 use crate::sys::{self, check, context};
 
 /// IEEE 802's first EtherType for local experiments.
@@ -55,10 +57,8 @@ pub fn open(port: u32) -> io::Result<(Receiver, Sender)> {
     let socket = Arc::new(Socket { fd, _place: place });
     socket.filter(port).map_err(context("cannot filter a packet socket"))?;
     let receiver = Receiver::new(socket.clone()).map_err(context("cannot set up a packet ring"))?;
-    socket.bind().map_err(context("cannot bind a packet socket"))?;
-    let mut payload = Box::new([0; PORTS + MAX_PACKET]);
-    payload[4..PORTS].copy_from_slice(&port.to_be_bytes());
-    Ok((receiver, Sender { socket, payload }))
+    bind(socket.fd.as_fd(), &address(0, [0; 6])).map_err(context("cannot bind a packet socket"))?;
+    Ok((receiver, Sender::new(socket, port).map_err(refused)?))
 }
 
 /// Takes one of [`MAX_ENDPOINTS`] abstract socket names, which the kernel frees however we end.
@@ -102,12 +102,11 @@ impl Socket {
         // SAFETY: `program` points at `steps`, with its length.
         unsafe { sys::set_option(self.fd.as_fd(), libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program) }
     }
+}
 
-    fn bind(&self) -> io::Result<()> {
-        let everywhere = address(0, [0; 6]);
-        // SAFETY: the address is readable for the length given.
-        check(unsafe { libc::bind(self.fd.as_raw_fd(), ptr::from_ref(&everywhere).cast(), ADDRESS_LEN) }).map(drop)
-    }
+fn bind(socket: BorrowedFd<'_>, to: &libc::sockaddr_ll) -> io::Result<()> {
+    // SAFETY: the address is readable for the length given.
+    check(unsafe { libc::bind(socket.as_raw_fd(), ptr::from_ref(to).cast(), ADDRESS_LEN) }).map(drop)
 }
 
 const ADDRESS_LEN: libc::socklen_t = size_of::<libc::sockaddr_ll>() as _;
@@ -121,42 +120,5 @@ fn address(interface: u32, [a, b, c, d, e, f]: [u8; 6]) -> libc::sockaddr_ll {
         sll_pkttype: 0,
         sll_halen: 6,
         sll_addr: [a, b, c, d, e, f, 0, 0],
-    }
-}
-
-/// The sending half of the link.
-pub struct Sender {
-    socket: Arc<Socket>,
-    /// The frame after its Ethernet header. Gathering it here is cheaper than `sendmsg`.
-    payload: Box<[u8; PORTS + MAX_PACKET]>,
-}
-
-impl Sender {
-    /// Sends `head` and `tail` as one packet, out of `interface` to `port` at `mac`.
-    ///
-    /// The errors are the kernel's: `EAGAIN` or `ENOBUFS` when there is no room now, `EMSGSIZE`
-    /// beyond [`MAX_PACKET`] or the MTU, and `ENETDOWN` or `ENXIO` when the interface is down or gone.
-    #[inline]
-    pub fn send(&mut self, interface: u32, mac: [u8; 6], port: u32, head: &[u8], tail: &[u8]) -> io::Result<()> {
-        let Some(payload) = self.payload.get_mut(..PORTS + head.len() + tail.len()) else {
-            return Err(io::Error::from_raw_os_error(libc::EMSGSIZE));
-        };
-        payload[..4].copy_from_slice(&port.to_be_bytes());
-        payload[PORTS..][..head.len()].copy_from_slice(head);
-        payload[PORTS + head.len()..].copy_from_slice(tail);
-        let to = address(interface, mac);
-        let (fd, flags) = (self.socket.fd.as_raw_fd() as usize, 0usize);
-        // SAFETY: the payload and the address are readable for the lengths given. The C library's
-        // wrapper would add two atomic operations, for the sake of thread cancellation.
-        let sent = unsafe {
-            libc::syscall(libc::SYS_sendto, fd, payload.as_ptr(), payload.len(), flags, &to, ADDRESS_LEN as usize)
-        };
-        check(sent).map(drop)
-    }
-}
-
-impl fmt::Debug for Sender {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sender").field("socket", &self.socket).finish_non_exhaustive()
     }
 }
