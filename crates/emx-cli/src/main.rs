@@ -1,5 +1,6 @@
 //! The emx command.
 
+mod perf;
 mod run;
 
 use std::process::ExitCode;
@@ -18,11 +19,14 @@ struct Cli {
 enum Command {
     /// Run an MPI job over emx
     Run(run::Args),
+    /// Measure latency, bandwidth and message rate, beside TCP
+    Perf(perf::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
+        Command::Perf(args) => perf::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("emx: {error:#}");

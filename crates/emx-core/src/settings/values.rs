@@ -56,6 +56,7 @@ pub fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
     (0 < first && first <= last).then_some(Some(first..=last))
 }
 
+/// A number of bytes, with `K`, `M` or `G` for powers of 1024.
 pub fn bytes(text: &str) -> Option<usize> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let shift = match unit.trim().to_ascii_lowercase().as_str() {

@@ -1,0 +1,251 @@
+//! What a run measures, and how its trials become figures.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use emx_core::settings::Links;
+
+use super::Args;
+use super::control::Control;
+use super::leader::{ChannelId, Leader, Outcome};
+use super::progress::Progress;
+use super::report::{Floor, LeftOut, Link, LogGp, Point, Report, Series, size_name};
+use super::trial::Kind;
+use super::waiting::Wait;
+
+/// The series take turns this many times at each size, so that a passing disturbance does not fall on one alone.
+const ROUNDS: usize = 3;
+/// The sizes for the floors, LogGP and CPU time, whatever sizes are swept.
+const SMALL: usize = 8;
+const BULK: usize = 1 << 20;
+/// Above this, TCP fills its segments with or without Nagle's algorithm.
+const NAGLE_MAX: usize = 32 << 10;
+/// Bounds the memory for one trial's times.
+const MAX_PINGS: u64 = 1 << 20;
+
+/// A series, while it is measured.
+#[derive(Clone, Copy)]
+struct Runner {
+    name: &'static str,
+    /// The one link that emx is held to.
+    link: Option<Link>,
+    channel: ChannelId,
+}
+
+struct Plan {
+    leader: Leader,
+    runners: Vec<Runner>,
+    left_out: Vec<LeftOut>,
+    /// How long one trial should take.
+    span: Duration,
+}
+
+pub fn measure(control: Control, args: &Args, allowed: Links) -> Result<Report> {
+    let start = Instant::now();
+    let leader = Leader::start(control, args)?;
+    let mut plan = Plan { leader, runners: Vec::new(), left_out: Vec::new(), span: Duration::ZERO };
+    let steps = args.sizes.len() + 2;
+    let mut progress = Progress::new(steps + 1);
+    progress.step("opening links");
+    if args.host.is_some() { plan.open_between_hosts(allowed) } else { plan.open_on_one_host(allowed) }?;
+    let channel = plan.leader.open_tcp(args.wait)?;
+    plan.runners.push(Runner { name: Series::TCP, link: None, channel });
+
+    // Two measurements a step, each with about one trial's time to warm up, and TCP's streams twice.
+    let trials = steps * (2 * plan.runners.len() + 1) * (ROUNDS + 1);
+    plan.span = args.seconds.saturating_sub(start.elapsed()).max(args.seconds / 2) / trials as u32;
+
+    let mut points = vec![Vec::new(); plan.runners.len()];
+    for &size in &args.sizes {
+        progress.step(&size_name(size));
+        points.iter_mut().zip(plan.points(size)?).for_each(|(points, point)| points.push(point));
+    }
+    progress.step("floors");
+    let small = plan.points(SMALL)?;
+    let floors = plan.floors(&small)?;
+    progress.step("overheads");
+    let mut series = Vec::new();
+    for ((runner, points), small) in plan.runners.clone().into_iter().zip(points).zip(small) {
+        let (loggp, cpu_s_per_gb) = (plan.loggp(runner, &small)?, plan.cpu_time(runner)?);
+        series.push(Series { name: runner.name, points, loggp, cpu_s_per_gb });
+    }
+
+    let (Plan { leader, left_out, .. }, version) = (plan, env!("CARGO_PKG_VERSION"));
+    let (host, wait, shared_core, verified) = (args.host.clone(), args.wait, leader.waiting.shared_core, args.verify);
+    leader.finish()?;
+    Ok(Report { version, host, wait, shared_core, verified, series, floors, left_out })
+}
+
+impl Plan {
+    fn open_on_one_host(&mut self, allowed: Links) -> Result<()> {
+        for (link, allowed) in [(Link::Shm, allowed.shm), (Link::Raw, allowed.raw), (Link::Udp, allowed.udp)] {
+            let opened = match link {
+                _ if !allowed => Err(anyhow!("EMX_LINKS excludes it")),
+                Link::Raw if emx_link::raw::permitted().is_err() => Err(anyhow!("it needs CAP_NET_RAW")),
+                _ => self.leader.open_emx(Some(link), self.leader.waiting.wait)?,
+            };
+            self.add(link, opened);
+        }
+        if self.runners.is_empty() {
+            let reasons: Vec<_> = self.left_out.iter().map(|LeftOut { name, why }| format!("{name}: {why}")).collect();
+            bail!("no link can be measured: {}", reasons.join("; "));
+        }
+        Ok(())
+    }
+
+    /// emx as it comes and, if it finds a better link than UDP, also as a user without privileges has it.
+    fn open_between_hosts(&mut self, allowed: Links) -> Result<()> {
+        let wait = self.leader.waiting.wait;
+        let channel = self.leader.open_emx(None, wait)?.context("emx cannot reach the other end")?;
+        self.runners.push(Runner { name: Series::EMX, link: None, channel });
+        if self.leader.link(channel) == Some(Link::Udp) {
+            let why = match emx_link::raw::permitted() {
+                _ if !allowed.raw => "EMX_LINKS excludes it",
+                Err(_) => "it needs CAP_NET_RAW",
+                Ok(()) => "the other end may not use it, or its frames do not arrive",
+            };
+            self.add(Link::Raw, Err(anyhow!(why)));
+        } else if allowed.udp {
+            let opened = self.leader.open_emx(Some(Link::Udp), wait)?;
+            self.add(Link::Udp, opened);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, link: Link, opened: Result<ChannelId>) {
+        match opened {
+            Ok(channel) => self.runners.push(Runner { name: link.name(), link: Some(link), channel }),
+            Err(why) => self.left_out.push(LeftOut { name: link.name().into(), why: format!("{why:#}") }),
+        }
+    }
+
+    /// Warms the channel up, and finds how many messages make a trial.
+    fn calibrate(&mut self, channel: ChannelId, kind: Kind, size: usize, nagle: bool) -> Result<u64> {
+        let (mut count, most) = (2, if kind == Kind::Stream { u32::MAX.into() } else { MAX_PINGS });
+        loop {
+            let took = self.leader.run(channel, kind, size, count, nagle)?.times.total;
+            let fitting = ((count as f64 * self.span.div_duration_f64(took)) as u64).clamp(4, most);
+            // The first trial is cold, and may be slow for that alone.
+            if count > 2 && took >= self.span / 4 || count == most {
+                return Ok(fitting);
+            }
+            count = (fitting / 2).clamp(2 * count, 16 * count).min(most);
+        }
+    }
+
+    /// Runs each of `entries`, a channel and whether it uses Nagle's algorithm, in turn for all the rounds.
+    /// Gives each one's count of messages, and its outcomes.
+    fn rounds(&mut self, entries: &[(ChannelId, bool)], kind: Kind, size: usize) -> Result<Vec<(u64, Vec<Outcome>)>> {
+        let mut results = Vec::new();
+        for &(channel, nagle) in entries {
+            results.push((self.calibrate(channel, kind, size, nagle)?, Vec::new()));
+        }
+        for _ in 0..ROUNDS {
+            for (&(channel, nagle), (count, outcomes)) in entries.iter().zip(&mut results) {
+                outcomes.push(self.leader.run(channel, kind, size, *count, nagle)?);
+            }
+        }
+        Ok(results)
+    }
+
+    /// One for each runner.
+    fn points(&mut self, size: usize) -> Result<Vec<Point>> {
+        let mut entries: Vec<_> = self.runners.iter().map(|runner| (runner.channel, false)).collect();
+        let pings = self.rounds(&entries, Kind::PingPong, size)?;
+        let tcp = entries.len() - 1;
+        if size <= NAGLE_MAX {
+            entries.push((entries[tcp].0, true));
+        }
+        let streams = self.rounds(&entries, Kind::Stream, size)?;
+        let mut rates: Vec<f64> = streams.iter().map(|(count, outcomes)| rate(*count, outcomes)).collect();
+        rates[tcp] = rates[tcp..].iter().copied().fold(0.0, f64::max);
+
+        let points = pings.iter().zip(&streams).zip(rates).map(|(((_, pings), (_, streams)), rate)| {
+            let mut times: Vec<_> = pings.iter().flat_map(|ping| &ping.times.round_trips).copied().collect();
+            Point {
+                size,
+                latency_link: pings[ROUNDS - 1].link,
+                latency_p50_us: micros(percentile(&mut times, 50)) / 2.0,
+                latency_p99_us: micros(percentile(&mut times, 99)) / 2.0,
+                stream_link: streams[ROUNDS - 1].link,
+                bandwidth_mb_per_s: rate * size as f64 / 1e6,
+                messages_per_s: rate,
+            }
+        });
+        Ok(points.collect())
+    }
+
+    /// For the links that carry the `small` messages.
+    fn floors(&mut self, small: &[Point]) -> Result<Vec<Floor>> {
+        let mut floors: Vec<Floor> = Vec::new();
+        for point in small {
+            let Some(link) = point.latency_link else { continue };
+            match self.leader.floor(link, self.span * ROUNDS as u32)? {
+                Ok(mut times) => {
+                    let latency_p50_us = micros(percentile(&mut times, 50)) / 2.0;
+                    floors.push(Floor { link, latency_p50_us, emx_latency_p50_us: point.latency_p50_us });
+                }
+                Err(why) => {
+                    self.left_out.push(LeftOut { name: format!("bare {}", link.name()), why: format!("{why:#}") })
+                }
+            }
+        }
+        Ok(floors)
+    }
+
+    fn loggp(&mut self, runner: Runner, small: &Point) -> Result<LogGp> {
+        // Three round trips, so that the reply has nearly always come.
+        let pause = Duration::from_secs_f64(6e-6 * small.latency_p50_us);
+        let count = (self.span.div_duration_f64(pause) as u64).clamp(16, MAX_PINGS);
+        let mut times = self.leader.run(runner.channel, Kind::Overheads { pause }, SMALL, count, false)?.times;
+        let (send, receive) = (micros(percentile(&mut times.sends, 50)), micros(percentile(&mut times.receives, 50)));
+        let (count, streams) = &self.rounds(&[(runner.channel, false)], Kind::Stream, BULK)?[0];
+        Ok(LogGp {
+            latency_us: small.latency_p50_us - send - receive,
+            send_overhead_us: send,
+            receive_overhead_us: receive,
+            gap_us: 1e6 / small.messages_per_s,
+            gap_per_byte_ns: 1e9 / rate(*count, streams) / BULK as f64,
+        })
+    }
+
+    /// On a channel that sleeps, since one that polls uses its whole core whatever it does.
+    fn cpu_time(&mut self, runner: Runner) -> Result<f64> {
+        let channel = match self.leader.waiting.wait {
+            Wait::Sleep => runner.channel,
+            Wait::Spin if runner.name == Series::TCP => self.leader.open_tcp(Wait::Sleep)?,
+            Wait::Spin => self.leader.open_emx(runner.link, Wait::Sleep)??,
+        };
+        let count = self.calibrate(channel, Kind::Stream, BULK, false)? * ROUNDS as u64;
+        let cpu = self.leader.run(channel, Kind::Stream, BULK, count, false)?.cpu;
+        Ok(cpu.as_secs_f64() / (count as f64 * BULK as f64 / 1e9))
+    }
+}
+
+/// Messages a second, in the median round.
+fn rate(count: u64, streams: &[Outcome]) -> f64 {
+    let mut totals: Vec<_> = streams.iter().map(|stream| stream.times.total).collect();
+    count as f64 / percentile(&mut totals, 50).as_secs_f64()
+}
+
+/// The least time that `percent` of the times, of which there is at least one, do not exceed.
+fn percentile(times: &mut [Duration], percent: usize) -> Duration {
+    *times.select_nth_unstable((times.len() * percent).div_ceil(100) - 1).1
+}
+
+fn micros(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank() {
+        let of = |last, percent| {
+            percentile(&mut (1..=last).rev().map(Duration::from_secs).collect::<Vec<_>>(), percent).as_secs()
+        };
+        assert_eq!([of(1, 50), of(1, 99), of(3, 50), of(3, 99), of(200, 50), of(200, 99)], [1, 1, 2, 3, 100, 198]);
+    }
+}
