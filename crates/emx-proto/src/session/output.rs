@@ -198,14 +198,19 @@ impl<B: Buffer> Session<B> {
         // A vectored buffer's short spans are better gathered than sent one by one.
         let worthy = long && (span == slot.len || span >= 16 << 10);
         let train = worthy && (self.direct || (shape.batched && path.wary == 0));
-        let packet = if self.direct { BATCH_MAX } else { shape.packet };
+        let packet = shape.packet;
         let ack_room = match train {
             true => PEEK - Sequence::HEADER - frames.len() - TRAIN_FRAME,
             false if fixed + slot.len <= packet => (packet - fixed - slot.len).min(BASE_PACKET / 2),
             false => BASE_PACKET / 2,
         };
         let (acks, ack_len) = self.owed_acks(ack_room, Owed::Soon);
-        let first = if train { span } else { slot.len.min(packet - fixed - ack_len) };
+        let first = match train {
+            // In shared memory a train is one packet, whose frame also holds a hash.
+            true if self.direct => span.min(packet - fixed - ack_len - size_of::<u64>()),
+            true => span,
+            false => slot.len.min(packet - fixed - ack_len),
+        };
         let more = if train || !shape.batched { 0 } else { SEGMENTS_MAX.min(BATCH_MAX / packet) - 1 };
         let fits = first + more * body_room(packet);
         // Where more of the piece follows anyway, a short last packet would be waste.
