@@ -190,6 +190,7 @@ impl Checker {
             Kind::Send { to: peer, .. } | Kind::Receive(Filter { source: Some(peer), .. }) => gone(peer),
             _ => self.selected(op).any(|send| gone(send.endpoint) && send.partner.is_none_or(|taker| taker == op)),
         };
+        let injected = matches!(record.kind, Kind::Send { message: Message { mode: SendMode::Inject, .. }, .. });
         match error {
             Error::Cancelled => true,
             Error::Closed => gone(record.endpoint),
@@ -197,15 +198,24 @@ impl Checker {
             Error::PeerClosed(_) => peer_gone(),
             Error::Unreachable(_) => self.partitioned || peer_gone(),
             Error::Incompatible(_) => self.partitioned,
-            Error::Busy => matches!(record.kind, Kind::Send { message: Message { mode: SendMode::Inject, .. }, .. }),
-            Error::Invalid(_) => false,
+            Error::Busy => injected,
+            // No progress would make room for it.
+            Error::Invalid(_) => injected && matches!(record.kind, Kind::Send { to, .. } if to == record.endpoint),
         }
     }
 
     /// Call it once all the completions that exist have been given to [`Checker::complete`].
-    pub fn check_syncs(&mut self) {
+    /// `queued` says whether two endpoints share memory, where bytes count as the receiver's once in its queue.
+    pub fn check_syncs(&mut self, queued: impl Fn(usize, usize) -> bool) {
         while let Some(send) = self.synced.pop() {
-            let received = self[send].partner.is_some_and(|receive| self[receive].outcome.is_some());
+            let Record { endpoint: from, kind: Kind::Send { to, message }, partner, .. } = self[send] else { continue };
+            let may_hold = |receive: &Record| {
+                receive.endpoint == to
+                    && !matches!(receive.outcome, Some(Outcome::Received(_)))
+                    && matches!(receive.kind, Kind::Receive(filter) if filter.selects(from, message.label))
+            };
+            let received = partner.is_some_and(|receive| self[receive].outcome.is_some())
+                || ((queued(from, to) || self.lives[to] != Life::Open) && self.records.iter().any(may_hold));
             assert!(received, "a synchronous send completed before its receive: {}", self.describe(send));
         }
     }
@@ -238,10 +248,13 @@ impl Checker {
         for op in self.ops() {
             assert!(!self.pending(op), "never completed: {}", self.describe(op));
             assert!(!self.owed(op), "never arrived: {}", self.describe(op));
-            let received = |receive: Op| matches!(self[receive].outcome, Some(Outcome::Received(_)));
-            let disowned = self[op].cancelled || self[op].outcome == Some(Outcome::Failed(Error::Busy));
-            let arrived = self[op].partner.is_some_and(received);
-            assert!(!(disowned && arrived), "cancelled or refused, yet received: {}", self.describe(op));
+            let Record { kind, outcome, partner, settled, .. } = &self[op];
+            if let (Kind::Send { message, .. }, Some(outcome), Some(receive)) = (kind, outcome, partner) {
+                let refused = matches!(outcome, Outcome::Failed(Error::Busy | Error::Invalid(_)));
+                assert!(!refused, "refused, yet received: {}", self.describe(op));
+                let early = message.mode == SendMode::Sync && *outcome == Outcome::Sent && Some(receive.0) >= *settled;
+                assert!(!early, "a synchronous send completed before its receive was posted: {}", self.describe(op));
+            }
         }
     }
 }

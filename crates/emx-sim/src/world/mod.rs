@@ -6,7 +6,9 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
-use emx_proto::{Arrival, Claim, Config, Context, Counters, Engine, Error, Link, Outcome, PeerId, ReceiveId, Time};
+use emx_proto::{
+    Arrival, Claim, Config, Context, Counters, Engine, Error, Link, Outcome, PEEK, PeerId, ReceiveId, Time,
+};
 use fastrand::Rng;
 
 pub use self::calls::{Filter, Message};
@@ -17,9 +19,6 @@ use crate::{Op, Rail, Sabotage, Setup, Traffic, chance};
 
 /// The least time from an endpoint's last turn or call to its next turn.
 const TURN: Duration = Duration::from_nanos(300);
-
-/// What a link peeks before it reads in place.
-const PEEK: usize = 256;
 
 /// An engine that asks for this many turns in a row and does nothing in them is spinning.
 const MAX_IDLE_TURNS: u32 = 10_000;
@@ -285,7 +284,8 @@ impl World {
                 self.checker.complete(op, completion.outcome, source, Some(&completion.buffer));
             }
         }
-        self.checker.check_syncs();
+        let setup = &self.network.setup;
+        self.checker.check_syncs(|from, to| setup.shm.is_some() && from / setup.per_host == to / setup.per_host);
         if self.checker.lives[number] == Life::Closing
             && let Some(result) = self.endpoints[number].engine.closed()
         {
