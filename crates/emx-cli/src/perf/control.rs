@@ -34,6 +34,8 @@ pub enum Order {
     OpenTcp { id: usize, wait: Wait },
     /// `()` when the follower is ready, and its [`Usage`](super::trial::Usage) at the end.
     Run { id: usize, trial: Trial },
+    /// `()`.
+    Close { id: usize },
     /// The follower's Ethernet address, if the link needs it. It then echoes until the next order.
     Echo { link: Link, wait: Wait },
     /// `()`.
@@ -126,7 +128,7 @@ impl Control {
         let heard = emx_link::wait::sleep(&[self.as_fd()], Some(Duration::from_millis(200))).any();
         match heard.then(|| self.answer::<serde_json::Value>().flatten()) {
             Some(Err(cause)) => anyhow!("{cause:#} (here: {error:#})"),
-            _ => error,
+            _ => error.context(format!("the run with the other end, {}, failed", self.remote.ip())),
         }
     }
 

@@ -49,6 +49,10 @@ impl Follower {
                 Order::OpenEmx { id, link, wait, limit } => self.open_emx(id, link, wait, limit)?,
                 Order::OpenTcp { id, wait } => self.open_tcp(id, wait, listener)?,
                 Order::Run { id, trial } => self.run(id, &trial)?,
+                Order::Close { id } => {
+                    self.channels.remove(&id);
+                    self.control.reply(Ok(()))?;
+                }
                 Order::Echo { link, wait } => self.echo(link, wait)?,
                 Order::StopEcho => self.control.reply(Ok(()))?,
                 Order::Finish => {

@@ -1,5 +1,6 @@
 //! The end that gives the orders: it opens channels and runs trials on them.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -40,7 +41,8 @@ pub struct Leader {
     pub waiting: Waiting,
     other: Place,
     /// Each with the one link that it may use, if it is held to one.
-    channels: Vec<(Box<dyn Channel>, Option<Link>)>,
+    channels: HashMap<usize, (Box<dyn Channel>, Option<Link>)>,
+    opened: usize,
     room: Room,
     /// The last trial's, when verifying.
     seed: Option<u64>,
@@ -56,7 +58,8 @@ impl Leader {
             control,
             waiting,
             other,
-            channels: Vec::new(),
+            channels: HashMap::new(),
+            opened: 0,
             room: Room::default(),
             seed: args.verify.then_some(0),
         })
@@ -71,7 +74,7 @@ impl Leader {
         // Where UDP is tried, emx's own timeout comes first, because its error names the addresses.
         let optional = matches!(link, Some(Link::Raw | Link::Shm));
         let limit = if optional { OPTIONAL_LINK.min(self.waiting.timeout) } else { self.waiting.timeout + GRACE / 2 };
-        let id = self.channels.len();
+        let id = self.next_id();
         let address: String = match self.control.ask(&Order::OpenEmx { id, link, wait, limit })? {
             Ok(address) => address,
             Err(why) => return Ok(Err(why)),
@@ -84,7 +87,7 @@ impl Leader {
         if let Err(why) = greeted.and(self.control.answer::<()>()?) {
             return Ok(Err(why));
         }
-        self.channels.push((Box::new(Emx { endpoint, peer }), link));
+        self.channels.insert(id, (Box::new(Emx { endpoint, peer }), link));
 
         let (id, start) = (ChannelId(id), Instant::now());
         while link.is_none() && self.link(id).is_none_or(|link| link == Link::Udp) && start.elapsed() < SETTLING {
@@ -94,18 +97,28 @@ impl Leader {
     }
 
     pub fn open_tcp(&mut self, wait: Wait) -> Result<ChannelId> {
-        let id = self.channels.len();
+        let id = self.next_id();
         let stream = TcpStream::connect_timeout(&self.control.remote, self.waiting.timeout);
         let mut stream = stream.context("cannot make a second TCP connection").map_err(|e| self.control.explain(e))?;
         stream.write_all(DATA)?;
         self.control.ask::<()>(&Order::OpenTcp { id, wait })??;
-        self.channels.push((Box::new(Tcp::new(stream, Waiting { wait, ..self.waiting })?), None));
+        self.channels.insert(id, (Box::new(Tcp::new(stream, Waiting { wait, ..self.waiting })?), None));
         Ok(ChannelId(id))
+    }
+
+    fn next_id(&mut self) -> usize {
+        self.opened += 1;
+        self.opened
+    }
+
+    pub fn close(&mut self, ChannelId(id): ChannelId) -> Result<()> {
+        self.channels.remove(&id);
+        self.control.ask(&Order::Close { id })?
     }
 
     /// For emx, the link that a small message would take now.
     pub fn link(&self, ChannelId(id): ChannelId) -> Option<Link> {
-        self.channels[id].0.link()
+        self.channels[&id].0.link()
     }
 
     pub fn run(
@@ -119,7 +132,7 @@ impl Leader {
         self.seed = self.seed.map(|seed| seed + 1);
         let trial = Trial { kind, size, count, payload: Payload { seed: self.seed }, nagle };
         self.control.ask::<()>(&Order::Run { id, trial })??;
-        let ((channel, only), used) = (&mut self.channels[id], cpu::time_used());
+        let ((channel, only), used) = (self.channels.get_mut(&id).context("the channel is closed")?, cpu::time_used());
         let times = trial.lead(channel.as_mut(), &mut self.room, self.waiting).map_err(|e| self.control.explain(e))?;
         let used = cpu::time_used() - used;
         let usage: Usage = self.control.answer()??;

@@ -209,12 +209,13 @@ impl Plan {
         })
     }
 
-    /// On a channel that sleeps, since one that polls uses its whole core whatever it does.
+    /// On a new channel that sleeps, since one that polls uses its whole core whatever it does.
     fn cpu_time(&mut self, runner: Runner) -> Result<f64> {
-        let channel = match self.leader.waiting.wait {
-            Wait::Sleep => runner.channel,
-            Wait::Spin if runner.name == Series::TCP => self.leader.open_tcp(Wait::Sleep)?,
-            Wait::Spin => self.leader.open_emx(runner.link, Wait::Sleep)??,
+        // Few endpoints on a host may have the raw link, so the old one makes way.
+        self.leader.close(runner.channel)?;
+        let channel = match runner.name {
+            Series::TCP => self.leader.open_tcp(Wait::Sleep)?,
+            _ => self.leader.open_emx(runner.link, Wait::Sleep)??,
         };
         let count = self.calibrate(channel, Kind::Stream, BULK, false)? * ROUNDS as u64;
         let cpu = self.leader.run(channel, Kind::Stream, BULK, count, false)?.cpu;

@@ -1,0 +1,9 @@
+//! The public API, on each link.
+
+mod damage;
+mod ending;
+mod matching;
+mod requests;
+#[path = "../support/mod.rs"]
+mod support;
+mod traffic;
