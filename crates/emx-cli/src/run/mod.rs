@@ -1,0 +1,70 @@
+//! `emx run`: starts an MPI job so that it either uses emx or fails.
+
+mod forward;
+mod mpi;
+mod variables;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, anyhow};
+
+/// The name that cargo gives the provider, and the one that libfabric's providers have when installed.
+const PROVIDER_FILES: [&str; 2] = ["libemx_fi.so", "libemx-fi.so"];
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  emx run mpiexec -n 4 ./app
+  emx run srun -N 2 ./app
+  EMX_STATS=1 emx run mpiexec -n 4 ./app    each rank prints what emx carried
+
+Every host needs the provider, libemx_fi.so, in the same folder as this one.
+A rank that lacks it stops in MPI_Init.")]
+pub struct Args {
+    /// The launcher and its arguments, or an MPI program
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    command: Vec<OsString>,
+}
+
+/// Returns only on failure: the job replaces this process, and so has its signals and exit status.
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (name, arguments) = args.command.split_first().context("no command to run")?;
+    // Every rank would report a bad setting. Once is enough, and before a queue is waited in.
+    emx_core::Settings::from_env()?;
+    let path = mpi::find_program(name).with_context(|| format!("cannot run {name:?}: there is no such program"))?;
+    let launcher = mpi::Launcher::at(&path);
+    let variables = variables::for_job(&provider_folder()?);
+    variables::check(&variables, arguments)?;
+    mpi::check(launcher, &path, arguments)?;
+
+    let mut command = Command::new(name);
+    command.envs(variables.iter().map(|variable| (variable.name, &variable.value)));
+    forward::to_remote_ranks(&mut command, launcher, arguments, &variables)?;
+    Err(command.exec()).with_context(|| format!("cannot run {name:?}"))
+}
+
+fn provider_folder() -> Result<PathBuf> {
+    let program = std::env::current_exe().context("cannot find the emx program's own file")?;
+    let beside = program.parent().context("the emx program is in no folder")?;
+    let installed = beside.parent().unwrap_or(beside).join("lib/libfabric");
+    let folders = [beside, &installed];
+    let found = folders.iter().find(|folder| PROVIDER_FILES.iter().any(|file| folder.join(file).is_file()));
+    let folder = found.ok_or_else(|| {
+        anyhow!(
+            "the libfabric provider is in neither {0} nor {1}; run `cargo build --release` in emx's source, \
+             and copy target/release/{2} to one of them",
+            beside.display(),
+            installed.display(),
+            PROVIDER_FILES[0],
+        )
+    })?;
+    anyhow::ensure!(
+        !folder.to_string_lossy().contains(':'),
+        "libfabric cannot load the provider from {}, which has a colon in its name; move emx elsewhere",
+        folder.display()
+    );
+    Ok(folder.to_path_buf())
+}
