@@ -1,0 +1,38 @@
+//! What the tests of the provider share: building, running, and skipping what cannot run here.
+//!
+//! `TEST_MPICH` and `TEST_OPENMPI` name the prefixes of the two MPIs. Failing that, they are looked
+//! for on `PATH`.
+
+mod build;
+mod hosts;
+mod mpi;
+mod process;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use build::{Built, built, compile};
+pub use hosts::Hosts;
+pub use mpi::{Job, Kind, Mpi};
+pub use process::{Ran, bounded};
+
+/// A path in this repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// Says that the running test is skipped. In CI that is a failure.
+pub fn skip<T>(why: &str) -> Option<T> {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "CI may skip nothing, but {why}");
+    let thread = std::thread::current();
+    // Not `eprintln!`, which the test harness hides.
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
+    None
+}
+
+/// Held while a job runs. Ranks spin, so jobs side by side would only slow each other down.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,187 @@
+//! Stock MPIs over emx, started by `emx run`: on this host, and as root between two namespaces.
+
+use emx_mpi_tests::{Hosts, Kind, Mpi, Ran, bounded, built};
+
+/// Makes a test of each function for each MPI. The functions give `None` when they skip.
+macro_rules! on_both_mpis {
+    ($($test:ident,)+) => {
+        on_both_mpis!(mpich, Mpich, $($test)+);
+        on_both_mpis!(open_mpi, OpenMpi, $($test)+);
+    };
+    ($module:ident, $kind:ident, $($test:ident)+) => {
+        mod $module {$(
+            #[test]
+            fn $test() {
+                super::Mpi::find(super::Kind::$kind).and_then(|mpi| super::$test(&mpi));
+            }
+        )+}
+    };
+}
+
+on_both_mpis! {
+    one_host_point_to_point,
+    one_host_collectives,
+    one_host_floods,
+    one_host_threads_and_an_early_finish,
+    one_host_bad_setting,
+    one_host_example,
+    two_hosts_point_to_point_and_collectives,
+    two_hosts_floods_and_an_early_finish,
+    two_hosts_mixed_sizes,
+    two_hosts_mixed_sizes_with_loss,
+    two_hosts_one_sided_calls_never_use_tcp,
+    two_hosts_unreachable_peer,
+    two_hosts_provider_missing_on_one,
+}
+
+/// The launchers' own traffic, resends under loss included, is well below this.
+const LAUNCHER_SEGMENTS: u64 = 1000;
+
+fn one_host_point_to_point(mpi: &Mpi) -> Option<()> {
+    let ran = mpi.job(2, "point_to_point").passes(None);
+    ran.check(ran.total("shm_bytes_received") > ran.total("udp_bytes_received"), "shared memory carries it");
+    mpi.job(4, "point_to_point").passes(None);
+    let ran = mpi.job(2, "point_to_point").with("EMX_LINKS", "udp").passes(None);
+    ran.check(ran.total("shm_bytes_received") == 0, "EMX_LINKS is obeyed");
+    Some(())
+}
+
+fn one_host_collectives(mpi: &Mpi) -> Option<()> {
+    mpi.job(2, "collectives").passes(None);
+    mpi.job(4, "collectives").passes(None);
+    Some(())
+}
+
+fn floods(mpi: &Mpi, hosts: Option<&Hosts>) {
+    mpi.job(2, "flood 100000 8").passes(hosts);
+    // Far more than both ends together may hold.
+    mpi.job(2, "flood 2000 8000").with("EMX_UNEXPECTED_MAX", "1048576").passes(hosts);
+}
+
+fn one_host_floods(mpi: &Mpi) -> Option<()> {
+    floods(mpi, None);
+    Some(())
+}
+
+fn one_host_threads_and_an_early_finish(mpi: &Mpi) -> Option<()> {
+    mpi.job(2, "threads").passes(None);
+    mpi.job(2, "early_finish").passes(None);
+    Some(())
+}
+
+/// It is set where `emx run` cannot see it, so the provider must speak.
+fn one_host_bad_setting(mpi: &Mpi) -> Option<()> {
+    let mut job = mpi.job(2, "collectives");
+    job.command.splice(..0, ["env".into(), "EMX_LINKS=pigeon".into()]);
+    let ran = job.run(None);
+    ran.check(!ran.succeeded, "the job fails");
+    ran.check_told(&["EMX_LINKS", "pigeon", "udp"]);
+    Some(())
+}
+
+fn one_host_example(mpi: &Mpi) -> Option<()> {
+    let program = mpi.compile("examples/mpi/pingpong.c");
+    let ran = mpi.job_of(2, vec![program.clone().into(), "-t".into(), "0.01".into()]).run(None);
+    let rows = ran.stdout.lines().filter(|line| line.split_whitespace().all(|word| word.parse::<f64>().is_ok()));
+    ran.check(ran.succeeded && rows.count() >= 8 && ran.total("bytes_received") > 4 << 20, "it prints its table");
+
+    // With no launcher it is a job of one rank, which is too few.
+    let mut direct = bounded(&built().emx);
+    let ran = Ran::new(direct.arg("run").arg(program).env("EMX_INTERFACES", "lo").env("EMX_STATS", "1"));
+    ran.check(ran.stderr.contains("two ranks") && ran.stats().count() == 1, "started directly, it opens an endpoint");
+    Some(())
+}
+
+fn two_hosts_point_to_point_and_collectives(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    for ranks in [2, 4] {
+        mpi.job(ranks, "point_to_point").passes(Some(&hosts));
+        mpi.job(ranks, "collectives").passes(Some(&hosts));
+    }
+    Some(())
+}
+
+fn two_hosts_floods_and_an_early_finish(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    floods(mpi, Some(&hosts));
+    mpi.job(2, "early_finish").passes(Some(&hosts));
+    Some(())
+}
+
+/// Every byte is right, and emx, the interfaces and TCP agree on who carried it.
+fn mixed_sizes(mpi: &Mpi, hosts: &Hosts, udp_only: bool) -> Ran {
+    let (bytes_before, segments_before) = (hosts.bytes_crossed(), hosts.tcp_segments());
+    let job = mpi.job(2, "mixed_sizes 600");
+    let ran = if udp_only { job.with("EMX_LINKS", "udp") } else { job }.passes(Some(hosts));
+    let (crossed, segments) = (hosts.bytes_crossed() - bytes_before, hosts.tcp_segments() - segments_before);
+
+    let checked: u64 = ran.stdout.lines().filter_map(|line| line.strip_prefix("received ")?.parse::<u64>().ok()).sum();
+    let (udp, raw) = (ran.total("udp_bytes_received"), ran.total("raw_bytes_received"));
+    ran.check(checked > 20 << 20 && ran.total("bytes_received") >= checked, "emx delivered all that was checked");
+    ran.check(udp + raw >= checked && ran.total("shm_bytes_received") == 0, "it came by the network links");
+    ran.check(crossed >= udp + raw, &format!("the interfaces saw it, with {crossed} bytes"));
+    ran.check(segments < LAUNCHER_SEGMENTS, &format!("TCP carried none of it, with {segments} segments"));
+    let raw_sent = ran.total("raw_bytes_sent");
+    ran.check(!udp_only || raw_sent == 0, "EMX_LINKS reaches both hosts");
+    ran
+}
+
+fn two_hosts_mixed_sizes(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    mixed_sizes(mpi, &hosts, true);
+    mixed_sizes(mpi, &hosts, false);
+    // A job starts on UDP while the rings come up, so it takes a slow one to show raw frames.
+    let program = mpi.compile("examples/mpi/pingpong.c");
+    let ran = mpi.job_of(2, vec![program.into(), "-t".into(), "1".into(), "8".into()]).run(Some(&hosts));
+    ran.check(ran.succeeded && ran.total("raw_bytes_received") > 0, "small messages go in raw frames");
+    Some(())
+}
+
+fn two_hosts_mixed_sizes_with_loss(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&["--loss", "5"])?;
+    for udp_only in [true, false] {
+        let ran = mixed_sizes(mpi, &hosts, udp_only);
+        ran.check(ran.total("resends") > 100, "frames were lost");
+    }
+    mpi.job(4, "point_to_point").passes(Some(&hosts));
+    Some(())
+}
+
+/// MPICH builds them from messages. Open MPI needs RMA for them, and must fail rather than use TCP.
+fn two_hosts_one_sided_calls_never_use_tcp(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    let job = mpi.job(2, "one_sided");
+    if mpi.kind == Kind::Mpich {
+        let ran = job.passes(Some(&hosts));
+        ran.check(ran.total("bytes_received") >= 4 << 20, "emx carried the puts and gets");
+    } else {
+        let ran = job.run(Some(&hosts));
+        ran.check(!ran.succeeded && !ran.stdout.contains("passed"), "the job fails");
+    }
+    assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
+    Some(())
+}
+
+fn two_hosts_unreachable_peer(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    hosts.on_both(
+        "PATH=$PATH:/usr/sbin:/sbin; nft 'add table inet wall;
+        add chain inet wall in { type filter hook input priority 0; }; add rule inet wall in meta l4proto udp drop'",
+    );
+    let ran = mpi.job(2, "collectives").with("EMX_LINKS", "udp").with("EMX_PEER_TIMEOUT", "1").run(Some(&hosts));
+    ran.check(!ran.succeeded, "the job fails");
+    ran.check_told(&["198.18.0."]);
+    Some(())
+}
+
+fn two_hosts_provider_missing_on_one(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    let mut job = mpi.job(2, "mixed_sizes 600");
+    // The mount is seen only by this job on that host.
+    let hide = r#"[ "$(hostname)" = host-a ] || mount --bind /dev/null "$FI_PROVIDER_PATH/libemx_fi.so"; exec "$@""#;
+    job.command.splice(..0, ["sh", "-c", hide, "sh"].map(Into::into));
+    let ran = job.run(Some(&hosts));
+    ran.check(!ran.succeeded && !ran.stdout.contains("received"), "the job fails");
+    assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
+    Some(())
+}
