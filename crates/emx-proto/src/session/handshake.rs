@@ -13,6 +13,8 @@ use crate::{Buffer, Candidate, Error, Io, Link, Route, Time};
 const HELLO_START: Duration = Duration::from_micros(200);
 /// Hellos back off to this many doublings, about 200 ms.
 const HELLO_DOUBLINGS: u32 = 10;
+/// A refusal has no check, and may be damage. It is believed once refusals have gone on this long.
+const REFUSED_FOR: Duration = Duration::from_millis(50);
 
 impl<B: Buffer> Session<B> {
     /// Tries all the ways to `address` at once.
@@ -27,7 +29,7 @@ impl<B: Buffer> Session<B> {
             io.warn(&text);
             return self.end(shared, io, Error::Unreachable(text.into()));
         }
-        self.phase = Phase::Connecting { routes, tries: 0, next: Time::NEVER };
+        self.phase = Phase::Connecting { routes, tries: 0, next: Time::NEVER, refused: None };
         self.address = Some(Box::new(*address));
         self.watch(shared, io);
         let now = io.now();
@@ -36,7 +38,9 @@ impl<B: Buffer> Session<B> {
     }
 
     pub(super) fn hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
-        let (Phase::Connecting { routes, tries, next }, Some(to)) = (&mut self.phase, &self.address) else { return };
+        let (Phase::Connecting { routes, tries, next, .. }, Some(to)) = (&mut self.phase, &self.address) else {
+            return;
+        };
         let greeting = Greeting { token: self.token, ports: io.ports() };
         for candidate in routes {
             let mut out = Writer::new(&mut shared.staging);
@@ -106,7 +110,10 @@ impl<B: Buffer> Session<B> {
 
     /// The peer has answered a hello in another version.
     pub fn on_refusal(&mut self, shared: &mut Shared<B>, io: &mut impl Io, version: u8) {
-        if !self.has_met() {
+        let now = io.now();
+        if let Phase::Connecting { refused, .. } = &mut self.phase
+            && now - *refused.get_or_insert(now) >= REFUSED_FOR
+        {
             let text = format!(
                 "{} speaks wire version {version}, and this emx speaks version {}; run the same emx on every host",
                 self.name(),

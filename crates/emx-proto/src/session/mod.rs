@@ -38,6 +38,8 @@ enum Phase {
         routes: Vec<Candidate>,
         tries: u32,
         next: Time,
+        /// When a hello was first refused.
+        refused: Option<Time>,
     },
     Open,
     /// All has been delivered, and the peer is being told that this end closes.
@@ -93,7 +95,7 @@ impl<B: Buffer> Session<B> {
             id,
             token,
             peer_token: Token(0),
-            phase: Phase::Connecting { routes: Vec::new(), tries: 0, next: Time::NEVER },
+            phase: Phase::Connecting { routes: Vec::new(), tries: 0, next: Time::NEVER, refused: None },
             address: None,
             paths: Vec::new(),
             quick: None,
