@@ -25,6 +25,8 @@ use crate::{Candidate, Link, Route, Time};
 pub(crate) const PACKET_COST: usize = 1024;
 /// Probes back off to this on a path in use, which bounds the stall after an outage.
 const PROBE_MAX: Duration = Duration::from_millis(200);
+/// To this on a path that is doubted, so that it is given up soon after its grace ends.
+const DOUBT_MAX: Duration = Duration::from_millis(4);
 /// And to this on a path that is down.
 const SEARCH_MAX: Duration = Duration::from_secs(1);
 /// One lost packet takes a whole train with it, so after a loss this much must get through before
@@ -157,7 +159,11 @@ impl Path {
         if self.unanswered == 0 {
             return self.active + first;
         }
-        let longest = if self.up { PROBE_MAX } else { SEARCH_MAX };
+        let longest = match self.doubted {
+            _ if !self.up => SEARCH_MAX,
+            Some(since) if self.active - since < PROBE_MAX => DOUBT_MAX,
+            _ => PROBE_MAX,
+        };
         self.active + (first * (1 << self.unanswered.min(16))).min(longest.max(first))
     }
 
