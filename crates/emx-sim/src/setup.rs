@@ -64,6 +64,8 @@ pub struct Rail {
     pub ipv6: bool,
     /// Everything vanishes.
     pub dead: bool,
+    /// Everything on its way to this host vanishes.
+    pub deaf: Option<usize>,
     /// The hosts know that the rail is down, and refuse to send.
     pub unplugged: bool,
     /// Raw frames vanish.
@@ -91,6 +93,7 @@ impl Rail {
             mark_above: None,
             ipv6: false,
             dead: false,
+            deaf: None,
             unplugged: false,
             filters_raw: false,
             pads: true,
@@ -123,6 +126,8 @@ pub struct Shm {
     pub capacity: usize,
     /// The largest packet.
     pub max_packet: usize,
+    /// How long a queue refuses a new sender, while it attaches. `None`: attaching fails.
+    pub attach: Option<Duration>,
     /// Whether an endpoint can offer its memory.
     pub offers: bool,
     /// The share of fetches that is denied.
@@ -133,7 +138,14 @@ pub struct Shm {
 
 impl Default for Shm {
     fn default() -> Self {
-        Self { capacity: 1 << 20, max_packet: (32 << 10) + 64, offers: true, denied: 0.0, anonymous: true }
+        Self {
+            capacity: 1 << 20,
+            max_packet: (32 << 10) + 64,
+            attach: Some(Duration::ZERO),
+            offers: true,
+            denied: 0.0,
+            anonymous: true,
+        }
     }
 }
 
@@ -152,6 +164,10 @@ pub struct Setup {
     pub raw: bool,
     /// Without it, endpoints of one host use UDP on loopback.
     pub shm: Option<Shm>,
+    /// What becomes of packets on loopback.
+    pub loopback: Faults,
+    /// The most arrivals that an endpoint reads before it polls.
+    pub reads: usize,
     /// Bytes that an endpoint holds unread on each network link.
     pub capacity: usize,
     /// How UDP packets reach an engine.
@@ -176,6 +192,8 @@ impl Default for Setup {
             udp: true,
             raw: false,
             shm: None,
+            loopback: Faults::default(),
+            reads: usize::MAX,
             capacity: 4 << 20,
             merging: Merging::Gro,
             in_place: 0.5,

@@ -23,6 +23,10 @@ pub(crate) struct Read {
 }
 
 impl Inbox {
+    pub fn is_empty(&self) -> bool {
+        self.queues.iter().all(VecDeque::is_empty)
+    }
+
     pub(super) fn held(&self, link: Link) -> usize {
         self.held[link as usize]
     }

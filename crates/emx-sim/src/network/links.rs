@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use emx_proto::{Candidate, Io, Link, Refusal, Time, Transmit};
-use emx_wire::{Address, EndpointId, Offer, Port};
+use emx_wire::{Address, Check, EndpointId, Frame, Offer, Packet, Port};
 
 use super::{Flight, Network, addresses};
 use crate::{Batches, chance};
@@ -29,13 +29,37 @@ impl Links<'_> {
         }
         let (rail, now) = (network.rail(number), network.now);
         let full = match link {
-            Link::Shm => network.stations[to].inbox.held(link) + len > network.setup.shm.map_or(0, |shm| shm.capacity),
+            Link::Shm => {
+                let shm = network.setup.shm.filter(|_| !network.stations[to].gone).ok_or(Refusal::Unreachable)?;
+                let tried = *network.stations[self.endpoint].attaching.entry(to).or_insert(now);
+                now - tried < shm.attach.ok_or(Refusal::Unreachable)?
+                    || network.stations[to].inbox.held(link) + len > shm.capacity
+            }
             _ if rail.unplugged => return Err(Refusal::Unreachable),
             _ if len > transmit.segment && rail.batches == Batches::Refused => return Err(Refusal::NoBatches),
             _ => network.interface(number, self.endpoint).out.queued(now, &rail) > rail.send_queue,
         };
         if full { Err(Refusal::Busy) } else { Ok((to, number)) }
     }
+}
+
+/// The bytes of bodies in `packets` or in the train that they begin. Shared memory is not counted.
+fn body_bytes(link: Link, mut packets: &[u8]) -> u64 {
+    let check = if link == Link::Udp { Check::Xxh3 } else { Check::Crc32c };
+    let mut total = 0;
+    while link != Link::Shm
+        && let Ok((Packet::Frames { mut frames, .. }, len)) = Packet::parse(packets, check)
+    {
+        while let Some(frame) = frames.read() {
+            total += match frame {
+                Frame::Body(_, payload) => payload.len() as u64,
+                Frame::Train(_, len, _) => len.into(),
+                _ => 0,
+            };
+        }
+        packets = &packets[len..];
+    }
+    total
 }
 
 impl Io for Links<'_> {
@@ -76,6 +100,7 @@ impl Io for Links<'_> {
         station.traffic.transmits += 1;
         station.traffic.packets += packets as u64;
         station.traffic.bytes += len as u64;
+        station.traffic.body_bytes += body_bytes(link, head);
         if link == Link::Shm {
             network.stations[to].inbox.push(flight);
             network.roused.push((to, network.now));

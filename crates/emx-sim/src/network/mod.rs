@@ -7,7 +7,7 @@ mod loans;
 mod shaper;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -37,6 +37,8 @@ pub struct Traffic {
     pub packets: u64,
     /// The bytes in them.
     pub bytes: u64,
+    /// The bytes of bodies that travel apart from their envelopes, resends included.
+    pub body_bytes: u64,
     /// The bytes on each rail, and last on loopback.
     pub rail_bytes: Vec<u64>,
     /// The largest packet that has arrived.
@@ -111,6 +113,8 @@ pub(crate) struct Station {
     pub loans: Loans,
     pub traffic: Traffic,
     pub warnings: Vec<String>,
+    /// When it first tried each queue in shared memory.
+    pub attaching: HashMap<usize, Time>,
     /// Nothing reaches it any more.
     pub gone: bool,
     /// How many of its next transmits vanish.
@@ -150,7 +154,7 @@ impl Network {
             rng,
             trace: false,
             roused: Vec::new(),
-            loopback: Rail { mtu: u16::MAX, delay: us(2), ..Rail::new(40 * GBIT) },
+            loopback: Rail { mtu: u16::MAX, delay: us(2), faults: setup.loopback, ..Rail::new(40 * GBIT) },
             interfaces: vec![vec![Interface::default(); setup.hosts]; rails],
             flights: Slab::new(),
             events: BinaryHeap::new(),
@@ -225,7 +229,8 @@ impl Network {
         let raw = flight.source.link() == Link::Raw;
         let frame = flight.segment.min(flight.range.len()) + if raw { 0 } else { rail.udp_headers() };
         let too_large = rail.black_hole.is_some_and(|most| frame > usize::from(most));
-        if lost || too_large || rail.dead || (raw && rail.filters_raw) {
+        let deaf = rail.deaf == Some(flight.to / self.setup.per_host);
+        if lost || too_large || deaf || rail.dead || (raw && rail.filters_raw) {
             return self.log_flight("lost", &flight);
         }
         let mut late = || left + rail.delay + up_to(&mut self.rng, rail.faults.lateness);

@@ -14,19 +14,27 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
     let (hosts, per_host) = pick(rng, &[(2, 1), (2, 1), (2, 1), (3, 1), (5, 1), (2, 2), (1, 2), (1, 4), (3, 2)]);
     let raw_only = per_host == 1 && chance(rng, 0.1);
     let sound = chance(rng, 0.15);
+    let mut rails: Vec<_> = (0..pick(rng, &[1, 1, 1, 2, 2, 4])).map(|_| rail(rng, sound, raw_only)).collect();
+    // An address has room for two rails at least, so either of those may be useless for good.
+    if rails.len() > 1 && !sound && chance(rng, 0.2) {
+        rails[rng.usize(..2)].deaf = Some(rng.usize(..hosts));
+    }
     Setup {
         hosts,
         per_host,
-        rails: (0..pick(rng, &[1, 1, 1, 2, 2, 4])).map(|_| rail(rng, sound, raw_only)).collect(),
+        rails,
         udp: !raw_only,
         raw: raw_only || rng.bool(),
         shm: chance(rng, 0.8).then(|| Shm {
             capacity: pick(rng, &[64 << 10, 256 << 10, 4 << 20]),
+            attach: pick(rng, &[Some(us(0)), Some(us(0)), Some(us(50)), Some(ms(5)), None]),
             offers: chance(rng, 0.8),
             denied: pick(rng, &[0.0, 0.0, 0.3, 1.0]),
             anonymous: rng.bool(),
             ..Shm::default()
         }),
+        loopback: if sound || rng.bool() { Faults::default() } else { faults(rng) },
+        reads: pick(rng, &[1, 16, usize::MAX]),
         capacity: pick(rng, &[100_000, 212_992, 4 << 20]),
         merging: pick(rng, &[Merging::Whole, Merging::Single, Merging::Gro]),
         in_place: pick(rng, &[0.0, 0.5, 1.0]),

@@ -96,7 +96,7 @@ impl Workload {
 
     fn run(mut self) -> Summary {
         let start = self.world.now();
-        let steps = pick(&mut self.rng, &[5, 30, 100, 300]);
+        let steps = pick(&mut self.rng, &[5, 30, 100, 100, 300, 300, 1000]);
         let [cancels, weather, ends] = [0.5, 0.5, 0.3].map(|share| chance(&mut self.rng, share));
         let receives = pick(&mut self.rng, &[0.1, 0.6, 0.6, 1.0]);
         for _ in 0..steps {

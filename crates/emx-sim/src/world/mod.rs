@@ -229,7 +229,9 @@ impl World {
         let endpoint = &mut endpoints[number];
         let transmits = network.stations[number].traffic.transmits;
         let mut read = 0;
-        while let Some(input) = network.stations[number].inbox.read(&mut network.rng, network.setup.merging, scratch) {
+        for _ in 0..network.setup.reads {
+            let inbox = &mut network.stations[number].inbox;
+            let Some(input) = inbox.read(&mut network.rng, network.setup.merging, scratch) else { break };
             read += scratch.len().max(1);
             let len = scratch.len();
             network.log(|| format!("  {number}< {} {len}/{}", input.route, input.segment));
@@ -261,6 +263,9 @@ impl World {
         assert!(endpoint.idle_turns < MAX_IDLE_TURNS, "endpoint {number} spins: its deadline stays in the past");
         endpoint.busy_until = network.now + TURN + network.setup.read_cost * (read >> 10) as u32;
         endpoint.turn = Time::NEVER;
+        if !network.stations[number].inbox.is_empty() {
+            self.rouse(number, Time(0));
+        }
         self.settle(number);
     }
 
