@@ -8,4 +8,5 @@ pub mod interfaces;
 pub mod raw;
 pub mod shm;
 mod sys;
+pub mod udp;
 pub mod wait;

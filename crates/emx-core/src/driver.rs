@@ -1,0 +1,244 @@
+//! The event loop: one round of input, output and timers.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use emx_link::{interfaces, raw, shm, udp, wait};
+use emx_proto::{Config, Engine, Io, Time};
+use emx_wire::{Address, EndpointId, HostId, Secret};
+
+use crate::input::{ShmInput, UdpInput, read_raw};
+use crate::output::{Output, say};
+use crate::settings::Links;
+use crate::topology::Topology;
+use crate::{Memory, Settings};
+
+/// A ring costs a memory read to poll, but the UDP socket a system call, during which a packet in
+/// a ring waits. So the socket is read at every round only for this long after it was last used,
+const UDP_BUSY: Duration = Duration::from_millis(1);
+/// or once nothing has come for longer than a round trip by raw frames,
+const RINGS_IDLE: Duration = Duration::from_micros(10);
+/// and otherwise this often.
+const UDP_EVERY: Duration = Duration::from_micros(30);
+/// How often to look for new peers on this host, and for the raw ring.
+const CHORES_EVERY: Duration = Duration::from_micros(250);
+/// While the rings keep delivering, the clock and all that hangs on it get one round in so many.
+const BUSY_ROUNDS: u32 = 16;
+/// The longest sleep while something is awaited that wakes nobody.
+const NAP: Duration = Duration::from_millis(1);
+
+type RawLink = (raw::Receiver, raw::Sender);
+
+enum Raw {
+    Unwanted,
+    /// Setting the ring up takes tens of milliseconds, during which UDP serves.
+    Opening(JoinHandle<io::Result<RawLink>>),
+    Open(raw::Receiver),
+    Failed,
+}
+
+/// What a thread needs to sleep until the driver has work.
+pub(crate) struct Alarm {
+    /// They stay open for as long as the driver lives.
+    pub fds: [Option<RawFd>; 3],
+    pub at: Time,
+    pub timeout: Option<Duration>,
+}
+
+pub(crate) struct Driver {
+    pub engine: Engine<Memory>,
+    pub output: Output,
+    pub address: Address,
+    udp: Option<UdpInput>,
+    raw: Raw,
+    shm: Option<ShmInput>,
+    busy_rounds: u32,
+    /// Whether a packet has come since the clock was last read, and when one last had.
+    fresh: bool,
+    active_at: Time,
+    udp_used_at: Time,
+    udp_read_at: Time,
+    chores_at: Time,
+}
+
+impl Driver {
+    pub fn open(settings: &Settings) -> io::Result<Self> {
+        let (mut words, mut secret) = ([[0; 8]; 3], Secret([0; 12]));
+        interfaces::random(words.as_flattened_mut())?;
+        interfaces::random(&mut secret.0)?;
+        let [id, seed @ ..] = words.map(u64::from_ne_bytes);
+        let (all, host) = (interfaces::list()?, HostId(interfaces::host_id()));
+        let mut topology =
+            Topology { all, allowed: settings.interfaces.clone(), links: settings.links, host, v6: false };
+
+        // Raw frames and shared memory are extras, unless the settings leave nothing else.
+        let wanted = settings.links;
+        let ip = topology.bind_address();
+        let (udp_in, udp_out) = wanted.udp.then(|| udp::open(ip, settings.ports.clone())).transpose()?.unzip();
+        let raw = optional(wanted.raw.then(raw::permitted), wanted.udp)?.is_some();
+        let (inbox, outbox) = optional(wanted.shm.then(|| shm::open(id)), wanted.udp || raw)?.unzip();
+        (topology.links, topology.v6) = (Links { udp: wanted.udp, raw, shm: inbox.is_some() }, ip.is_ipv6());
+
+        let (port, locators) = (udp_in.as_ref().map_or(0, udp::Receiver::port), topology.locators());
+        let address = Address::new(EndpointId(id), secret, host, port, &locators);
+        let config = Config {
+            peer_timeout: settings.peer_timeout,
+            unexpected_max: settings.unexpected_max,
+            seed,
+            first_number: 0,
+        };
+        let (udp, mut output) = (udp_in.map(UdpInput::new), Output::new(topology, udp_out, outbox));
+        output.udp_capacity = udp.as_ref().map_or(0, |udp| udp.capacity(false));
+        // Where a hello can come no other way, the ring cannot wait for one.
+        output.wants_raw = raw && (!wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]));
+        Ok(Self {
+            engine: Engine::new(address, config),
+            output,
+            address,
+            udp,
+            raw: Raw::Unwanted,
+            shm: inbox.map(ShmInput::new),
+            busy_rounds: 0,
+            fresh: false,
+            active_at: Time(0),
+            udp_used_at: Time(0),
+            udp_read_at: Time(0),
+            chores_at: Time(0),
+        })
+    }
+
+    /// One round. Returns how long nothing has come for, or `None` if something just has.
+    #[inline]
+    pub fn progress(&mut self) -> Option<Duration> {
+        let (engine, output) = (&mut self.engine, &mut self.output);
+        output.time_passes();
+        engine.flush(output);
+        let mut busy = self.shm.as_mut().is_some_and(|shm| shm.read(engine, output));
+        if let Raw::Open(ring) = &mut self.raw {
+            busy |= read_raw(ring, engine, output);
+        }
+        if busy && self.busy_rounds < BUSY_ROUNDS {
+            (self.busy_rounds, self.fresh) = (self.busy_rounds + 1, true);
+            engine.flush(output);
+            return None;
+        }
+        self.by_the_clock(busy)
+    }
+
+    fn by_the_clock(&mut self, mut busy: bool) -> Option<Duration> {
+        let (engine, output) = (&mut self.engine, &mut self.output);
+        let now = output.now();
+        self.busy_rounds = 0;
+        if std::mem::take(&mut output.sent_udp) {
+            self.udp_used_at = now;
+        }
+        if std::mem::take(&mut self.fresh) || busy {
+            self.active_at = now;
+        }
+        let due = now - self.udp_used_at < UDP_BUSY
+            || now - self.udp_read_at > UDP_EVERY
+            || (output.has_remote && now - self.active_at > RINGS_IDLE);
+        if due && let Some(udp) = &mut self.udp {
+            self.udp_read_at = now;
+            if udp.read(engine, output) {
+                (busy, self.fresh, output.sent_udp) = (true, true, true);
+            }
+        }
+        engine.poll(output);
+        if now >= self.chores_at || output.shm.as_ref().is_some_and(shm::Outbox::attaching) {
+            self.chores_at = now + CHORES_EVERY;
+            self.chores();
+        }
+        (!busy).then(|| now - self.active_at)
+    }
+
+    #[inline(never)]
+    fn chores(&mut self) {
+        if let (Some(shm), Some(outbox)) = (&mut self.shm, &mut self.output.shm) {
+            shm.inbox.serve(outbox);
+            if let Some(failure) = shm.inbox.take_failure() {
+                say(&format!("{failure}; peers on this host will use the network"));
+            }
+        }
+        let port = self.address.id().raw_port();
+        self.raw = match std::mem::replace(&mut self.raw, Raw::Failed) {
+            Raw::Unwanted if self.output.wants_raw => {
+                wait::spawn("emx-raw", move || raw::open(port)).map_or(Raw::Failed, Raw::Opening)
+            }
+            Raw::Opening(thread) if thread.is_finished() => {
+                self.adopt_raw(thread.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())))
+            }
+            unchanged => unchanged,
+        };
+    }
+
+    fn adopt_raw(&mut self, opened: io::Result<RawLink>) -> Raw {
+        match opened {
+            Ok((ring, sender)) => {
+                // The engine counts a KiB for a packet at least, and probes and acks need room too.
+                (self.output.raw, self.output.raw_capacity) = (Some(sender), (ring.capacity() * 7 / 8) << 10);
+                Raw::Open(ring)
+            }
+            Err(error) => {
+                if self.udp.is_none() {
+                    say(&format!("{error}, and EMX_LINKS allows no UDP"));
+                }
+                self.output.topology.links.raw = false;
+                Raw::Failed
+            }
+        }
+    }
+
+    /// Gets ready for a thread to sleep. `None`: there is work already.
+    pub fn prepare_sleep(&mut self) -> Option<Alarm> {
+        self.engine.flush_acks(&mut self.output);
+        self.output.time_passes();
+        let now = self.output.now();
+        let raw_pending =
+            matches!(self.raw, Raw::Opening(_)) || (self.output.wants_raw && matches!(self.raw, Raw::Unwanted));
+        let unsignalled = raw_pending || self.output.shm.as_ref().is_some_and(shm::Outbox::attaching);
+        let mut at = self.engine.deadline().min(if unsignalled { now + NAP } else { Time::NEVER });
+        match self.shm.as_mut().filter(|_| at > now).map(|shm| shm.inbox.prepare_sleep()) {
+            Some(shm::Sleep::No) => return None,
+            Some(shm::Sleep::AtMost(longest)) => at = at.min(now + longest),
+            Some(shm::Sleep::Yes) | None => {}
+        }
+        let ring = if let Raw::Open(ring) = &self.raw { Some(ring.as_fd()) } else { None };
+        let fds =
+            [self.udp.as_ref().map(|udp| udp.socket.as_fd()), ring, self.shm.as_ref().map(|shm| shm.inbox.as_fd())];
+        let timeout = (at != Time::NEVER).then(|| at - now);
+        (at > now).then(|| Alarm { fds: fds.map(|fd| fd.map(|fd| fd.as_raw_fd())), at, timeout })
+    }
+
+    /// Makes the next round read what ended a sleep. `doorbell`: the shared-memory socket did.
+    pub fn after_sleep(&mut self, doorbell: bool) {
+        (self.udp_read_at, self.busy_rounds) = (Time(0), BUSY_ROUNDS);
+        if doorbell {
+            self.chores_at = Time(0);
+        }
+    }
+
+    /// Spares peers on this host the doorbell, while somebody is polling.
+    #[inline]
+    pub fn awake(&mut self) {
+        if let Some(shm) = &mut self.shm {
+            shm.inbox.awake();
+        }
+    }
+}
+
+/// Closing the ring takes as long as opening it, which the caller need not wait for.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if let (Raw::Open(ring), sender) = (std::mem::replace(&mut self.raw, Raw::Failed), self.output.raw.take()) {
+            let _ = wait::spawn("emx-raw", move || drop((ring, sender)));
+        }
+    }
+}
+
+/// A link that could not be opened is an error only where it is not `dispensable`.
+fn optional<T>(opened: Option<io::Result<T>>, dispensable: bool) -> io::Result<Option<T>> {
+    opened.transpose().or_else(|error| if dispensable { Ok(None) } else { Err(error) })
+}

@@ -1,0 +1,163 @@
+//! An endpoint's life: opening, its lock, and closing.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::thread::JoinHandle;
+
+use emx_link::wait::{self, Waker};
+
+use crate::driver::Driver;
+use crate::output::say;
+use crate::settings::Wait;
+use crate::sleep::Sleepers;
+use crate::{Address, Error, Guard, Settings, standby};
+
+/// Why an endpoint could not be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// The system refused something.
+    #[error("cannot {what}: {cause}")]
+    System {
+        /// What was being done.
+        what: String,
+        /// The refusal.
+        cause: io::Error,
+    },
+}
+
+/// What is under the lock.
+pub(crate) struct Locked<S> {
+    pub driver: Driver,
+    pub sleepers: Sleepers,
+    pub state: S,
+}
+
+/// What the application's threads and the standby thread share.
+pub(crate) struct Hub<S> {
+    pub locked: Mutex<Locked<S>>,
+    pub policy: Wait,
+    /// Counts the application's rounds of progress.
+    pub beat: AtomicU64,
+    /// How many threads are waiting for the lock, so that one that spins can let them in.
+    pub queue: AtomicU32,
+    /// Above zero while another thread has lately been seen to want this core.
+    pub crowded: AtomicU32,
+    /// These wake the waiter that sleeps on the links, the other waiters, and the standby thread.
+    pub leader: Waker,
+    pub followers: Condvar,
+    pub standby: Waker,
+    /// Tells the standby thread to end.
+    pub stopping: AtomicBool,
+}
+
+impl<S> Hub<S> {
+    /// A panic under the lock comes from the layer above, and leaves the engine sound.
+    #[inline]
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, Locked<S>>> {
+        match self.locked.try_lock() {
+            Ok(locked) => Some(locked),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, Locked<S>> {
+        self.try_lock().unwrap_or_else(|| self.queue_for_lock())
+    }
+
+    #[cold]
+    fn queue_for_lock(&self) -> MutexGuard<'_, Locked<S>> {
+        self.queue.fetch_add(1, Relaxed);
+        let locked = self.locked.lock().unwrap_or_else(PoisonError::into_inner);
+        self.queue.fetch_sub(1, Relaxed);
+        locked
+    }
+}
+
+/// An open endpoint, which dropping closes. `S` is the state of the layer above, kept under the
+/// endpoint's one lock.
+pub struct Endpoint<S: Send + 'static> {
+    pub(crate) hub: Arc<Hub<S>>,
+    address: Address,
+    standby: Mutex<Option<JoinHandle<()>>>,
+    process: u32,
+    stats: bool,
+}
+
+impl<S: Send + 'static> Endpoint<S> {
+    /// Opens the links and starts the standby thread. It sends nothing.
+    pub fn open(settings: &Settings, state: S) -> Result<Self, OpenError> {
+        Self::try_open(settings, state).map_err(|cause| OpenError::System { what: "open an endpoint".into(), cause })
+    }
+
+    fn try_open(settings: &Settings, state: S) -> io::Result<Self> {
+        let driver = Driver::open(settings)?;
+        let address = driver.address;
+        let hub = Arc::new(Hub {
+            locked: Mutex::new(Locked { driver, sleepers: Sleepers::default(), state }),
+            policy: settings.wait,
+            beat: AtomicU64::new(0),
+            queue: AtomicU32::new(0),
+            crowded: AtomicU32::new(0),
+            leader: Waker::new()?,
+            followers: Condvar::new(),
+            standby: Waker::new()?,
+            stopping: AtomicBool::new(false),
+        });
+        let shared = hub.clone();
+        let standby = Mutex::new(Some(wait::spawn("emx-standby", move || standby::run(&shared))?));
+        Ok(Self { hub, address, standby, process: std::process::id(), stats: settings.stats })
+    }
+
+    /// What peers need to reach this endpoint.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Takes the lock.
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, S> {
+        Guard::new(&self.hub)
+    }
+
+    /// Fails pending operations with [`Error::Closed`], whose completions can still be read, and
+    /// lingers for a bounded time. No [`crate::Memory`] is touched after it. An error means that
+    /// something reported sent was not delivered. It may be repeated, and in a forked child it
+    /// does nothing: the endpoint is the parent's.
+    pub fn close(&self) -> Result<(), Error> {
+        if self.process != std::process::id() {
+            return Ok(());
+        }
+        let mut guard = self.lock();
+        let driver = &mut guard.locked().driver;
+        driver.engine.close(&mut driver.output);
+        drop(guard);
+        let result = self.wait(None, |guard| guard.locked().driver.engine.closed()).unwrap_or(Ok(()));
+        let standby = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(standby) = standby {
+            self.hub.stopping.store(true, Relaxed);
+            self.hub.standby.wake();
+            let _ = standby.join();
+            if self.stats {
+                let counters: Vec<String> =
+                    self.lock().counters().named().map(|(name, value)| format!("{name}={value}")).collect();
+                say(&format!("stats {}", counters.join(" ")));
+            }
+        }
+        result
+    }
+}
+
+impl<S: Send + 'static> Drop for Endpoint<S> {
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            // A peer that was lost has been named on stderr already.
+            let _ = self.close();
+        } else {
+            // The thread does not exist here, and its share of the hub keeps the links untouched.
+            std::mem::forget(self.standby.get_mut().unwrap_or_else(PoisonError::into_inner).take());
+        }
+    }
+}

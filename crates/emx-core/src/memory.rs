@@ -1,0 +1,103 @@
+//! The caller's memory, as the engine's buffer.
+
+use std::slice;
+
+use emx_proto::Buffer;
+
+#[derive(Clone, Copy, Debug)]
+struct Piece {
+    start: *mut u8,
+    /// Where the piece begins and ends within the whole.
+    offset: usize,
+    end: usize,
+}
+
+/// The caller's memory, in one piece or several.
+#[derive(Debug)]
+pub struct Memory {
+    start: *mut u8,
+    len: usize,
+    /// Only where there are two or more. The second box keeps the common case three words long.
+    pieces: Option<Box<Box<[Piece]>>>,
+}
+
+// SAFETY: whoever makes one hands the memory over until the operation ends, to whichever thread
+// makes progress.
+unsafe impl Send for Memory {}
+
+impl Memory {
+    /// # Safety
+    ///
+    /// Until the operation ends, the bytes must be readable and unchanged for a send, and writable
+    /// and otherwise untouched for a receive. With no bytes, `start` may be anything.
+    #[inline]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len, pieces: None }
+    }
+
+    /// Copies the list, which allocates only where two or more pieces have bytes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Memory::new`], for each piece.
+    pub unsafe fn vectored(pieces: impl IntoIterator<Item = (*mut u8, usize)>) -> Self {
+        let mut len = 0usize;
+        let mut pieces = pieces.into_iter().filter(|&(_, len)| len > 0).map(|(start, piece)| {
+            let offset = len;
+            len = len.saturating_add(piece);
+            Piece { start, offset, end: len }
+        });
+        let (start, pieces) = match (pieces.next(), pieces.next()) {
+            (Some(first), Some(second)) => {
+                (first.start, Some(Box::new([first, second].into_iter().chain(pieces).collect())))
+            }
+            (first, _) => (first.map_or(std::ptr::null_mut(), |first| first.start), None),
+        };
+        Self { start, len, pieces }
+    }
+
+    /// The length of all the pieces.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// The first piece's address.
+    #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// The address of byte `offset`, and how many its piece has from there.
+    #[inline]
+    fn locate(&self, offset: usize) -> (*mut u8, usize) {
+        assert!(offset < self.len);
+        let piece = match &self.pieces {
+            None => Piece { start: self.start, offset: 0, end: self.len },
+            Some(pieces) => pieces[pieces.partition_point(|piece| piece.end <= offset)],
+        };
+        (piece.start.wrapping_add(offset - piece.offset), piece.end - offset)
+    }
+}
+
+impl Buffer for Memory {
+    #[inline]
+    fn size(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    fn span(&self, offset: usize) -> &[u8] {
+        let (start, len) = self.locate(offset);
+        // SAFETY: the range is within one piece, which the maker promised is readable.
+        unsafe { slice::from_raw_parts(start, len) }
+    }
+
+    #[inline]
+    fn span_mut(&mut self, offset: usize) -> &mut [u8] {
+        let (start, len) = self.locate(offset);
+        // SAFETY: the range is within one piece, and the engine writes only to receives, whose
+        // memory the maker promised is ours alone.
+        unsafe { slice::from_raw_parts_mut(start, len) }
+    }
+}

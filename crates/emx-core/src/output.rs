@@ -1,0 +1,162 @@
+//! The engine's surroundings: the clock, and the sending halves of the links.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use emx_link::wait::Clock;
+use emx_link::{interfaces, raw, shm, udp};
+use emx_proto::{Candidate, Io, Link, Refusal, Route, Time, Transmit};
+use emx_wire::{Address, EndpointId, Offer, Port};
+
+use crate::topology::Topology;
+
+/// Handshakes share one listing of the interfaces for this long.
+const LISTING_AGE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Output {
+    pub udp: Option<udp::Sender>,
+    pub raw: Option<raw::Sender>,
+    pub shm: Option<shm::Outbox>,
+    pub topology: Topology,
+    /// The bytes in flight that the UDP socket and the raw ring can take.
+    pub udp_capacity: usize,
+    pub raw_capacity: usize,
+    /// Whether a peer may be reached by raw frames, so that the ring is worth setting up.
+    pub wants_raw: bool,
+    /// Whether any peer is on another host.
+    pub has_remote: bool,
+    /// Whether anything was sent on UDP since the flag was cleared.
+    pub sent_udp: bool,
+    clock: Clock,
+    /// The last reading, until something slow has happened.
+    now: Option<Time>,
+    listed_at: Time,
+}
+
+impl Output {
+    pub fn new(topology: Topology, udp: Option<udp::Sender>, shm: Option<shm::Outbox>) -> Self {
+        Self {
+            udp,
+            raw: None,
+            shm,
+            topology,
+            udp_capacity: 0,
+            raw_capacity: 0,
+            wants_raw: false,
+            has_remote: false,
+            sent_udp: false,
+            clock: Clock::new(),
+            now: None,
+            listed_at: Time(0),
+        }
+    }
+
+    /// Makes the next [`Io::now`] read the clock.
+    #[inline]
+    pub fn time_passes(&mut self) {
+        self.now = None;
+    }
+
+    fn topology(&mut self) -> &Topology {
+        if self.now() - self.listed_at > LISTING_AGE
+            && let Ok(all) = interfaces::list()
+        {
+            (self.topology.all, self.listed_at) = (all, self.now());
+        }
+        &self.topology
+    }
+
+    #[inline]
+    fn transmit_on_network(
+        &mut self,
+        Transmit { route, head, tail, segment, lend }: Transmit<'_>,
+    ) -> Result<(), Refusal> {
+        self.time_passes();
+        match (route, &mut self.udp, &mut self.raw) {
+            (Route::Udp(to), Some(udp), _) => {
+                self.sent_udp = true;
+                udp.send(to, head, tail, segment, lend).map_err(|error| match error {
+                    udp::SendError::Full => Refusal::Busy,
+                    udp::SendError::TooLarge => Refusal::TooLarge,
+                    udp::SendError::NoBatches => Refusal::NoBatches,
+                    udp::SendError::Unreachable => Refusal::Unreachable,
+                })
+            }
+            (&Route::Raw { interface, mac, port }, _, Some(raw)) => {
+                raw.send(interface, mac.0, port, head, tail).map_err(|error| match error.raw_os_error() {
+                    Some(libc::EAGAIN) => Refusal::Busy,
+                    Some(libc::EMSGSIZE) => Refusal::TooLarge,
+                    // `ENOBUFS` is a drop, which may be a filter's and last for ever.
+                    _ => Refusal::Unreachable,
+                })
+            }
+            _ => Err(Refusal::Unreachable),
+        }
+    }
+}
+
+impl Io for Output {
+    #[inline]
+    fn now(&mut self) -> Time {
+        *self.now.get_or_insert_with(|| Time(self.clock.now()))
+    }
+
+    #[inline(always)]
+    fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
+        let Route::Shm(peer) = transmit.route else { return self.transmit_on_network(transmit) };
+        let outbox = self.shm.as_mut().ok_or(Refusal::Unreachable)?;
+        outbox.send(peer.0, transmit.head, transmit.tail).map_err(|error| match error {
+            shm::SendError::Full | shm::SendError::Attaching => Refusal::Busy,
+            shm::SendError::TooLarge => Refusal::TooLarge,
+            shm::SendError::Gone => Refusal::Unreachable,
+        })
+    }
+
+    fn ports(&mut self) -> Vec<Port> {
+        self.topology().ports()
+    }
+
+    fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate> {
+        let candidates = self.topology().candidates(peer, ports);
+        self.wants_raw |= candidates.iter().any(|candidate| candidate.route.link() == Link::Raw);
+        self.has_remote |= candidates.iter().all(|candidate| candidate.route.link() != Link::Shm);
+        candidates
+    }
+
+    #[inline]
+    fn capacity(&self, link: Link) -> usize {
+        if link == Link::Raw { self.raw_capacity } else { self.udp_capacity }
+    }
+
+    fn offer(&mut self, bytes: &[u8]) -> Option<Offer> {
+        let (at, pass_at, pass) = self.shm.as_ref()?.offer(bytes);
+        Some(Offer { at, pass_at, pass })
+    }
+
+    fn revoke(&mut self) {
+        if let Some(outbox) = &mut self.shm {
+            outbox.revoke();
+        }
+    }
+
+    fn fetch(&mut self, peer: EndpointId, offer: &Offer, offset: usize, into: &mut [u8]) -> bool {
+        self.time_passes();
+        let at = offer.at.wrapping_add(offset as u64);
+        self.shm.as_mut().is_some_and(|outbox| outbox.fetch(peer.0, at, offer.pass_at, offer.pass, into))
+    }
+
+    fn forget(&mut self, peer: EndpointId) {
+        if let Some(outbox) = &mut self.shm {
+            outbox.forget(peer.0);
+        }
+    }
+
+    fn warn(&mut self, text: &str) {
+        say(text);
+    }
+}
+
+/// One write, so that the lines of many ranks don't mix. A closed stderr is no reason to fail.
+pub(crate) fn say(text: &str) {
+    let _ = io::stderr().write_all(format!("emx: {text}\n").as_bytes());
+}

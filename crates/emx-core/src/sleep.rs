@@ -1,0 +1,197 @@
+//! Waiting: spin, then yield or sleep, and wake those who sleep.
+//!
+//! Of the threads that sleep in [`Endpoint::wait`], one, the leader, sleeps on the links and the
+//! engine's deadline. The others follow on a condition variable.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::PoisonError;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use emx_link::wait::{self, Waker};
+use emx_proto::Time;
+
+use crate::driver::Alarm;
+use crate::endpoint::{Hub, Locked};
+use crate::settings::Wait;
+use crate::{Endpoint, Guard};
+
+/// Waking from a sleep can take half of this in a virtual machine, and two ends that both give up
+/// sooner keep each other asleep.
+const SPIN: Duration = Duration::from_micros(100);
+/// A thread that has found nothing for this long yields once, to learn whether its core is shared.
+const YIELD_EVERY: Duration = Duration::from_micros(20);
+/// A yield that took this long ran another thread.
+const SLOW_YIELD: Duration = Duration::from_micros(2);
+/// The core counts as shared until so many yields in a row have come straight back.
+const QUICK_YIELDS: u32 = 4;
+
+/// Who is asleep, and on what understanding.
+#[derive(Debug, Default)]
+pub(crate) struct Sleepers {
+    /// Until when the leader sleeps. `Time(0)` once it has been woken.
+    pub leader: Option<Time>,
+    followers: u32,
+    /// Whether the standby thread has stopped looking for the application every tick.
+    pub standby_parked: bool,
+    /// The engine's count of events when waiters were last woken.
+    events: u64,
+    /// Whether the layer above has changed what they wait for since then.
+    pub stirred: bool,
+    /// How long nothing had come for at the last yield.
+    yielded_after: Duration,
+}
+
+impl Sleepers {
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.leader.is_some() | (self.followers > 0) | self.standby_parked
+    }
+
+    #[inline]
+    pub fn should_yield<S>(&mut self, hub: &Hub<S>, idle: Duration) -> bool {
+        self.yielded_after = self.yielded_after.min(idle);
+        let yields = match hub.policy {
+            Wait::Auto => idle - self.yielded_after > YIELD_EVERY || hub.crowded.load(Relaxed) > 0,
+            policy => policy == Wait::Sleep,
+        };
+        if yields {
+            self.yielded_after = idle;
+        }
+        yields
+    }
+}
+
+/// Yields the core when dropped, if it holds a place to note whether another thread took it.
+pub(crate) struct Yield<'a>(pub Option<&'a AtomicU32>);
+
+impl Drop for Yield<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(crowded) = self.0 {
+            yield_and_note(crowded);
+        }
+    }
+}
+
+#[inline(never)]
+fn yield_and_note(crowded: &AtomicU32) {
+    let start = Instant::now();
+    wait::yield_now();
+    crowded.store(
+        if start.elapsed() > SLOW_YIELD { QUICK_YIELDS } else { crowded.load(Relaxed).saturating_sub(1) },
+        Relaxed,
+    );
+}
+
+impl<S> Hub<S> {
+    /// Wakes whoever sleeps on an understanding that no longer holds. Every holder of the lock
+    /// calls it before letting go.
+    #[inline(never)]
+    pub(crate) fn rouse(&self, Locked { driver, sleepers, .. }: &mut Locked<S>) {
+        let events = driver.engine.events();
+        let news = std::mem::replace(&mut sleepers.events, events) != events || sleepers.stirred;
+        sleepers.stirred = false;
+        if sleepers.followers > 0 && (news || sleepers.leader.is_none()) {
+            self.followers.notify_all();
+        }
+        match sleepers.leader {
+            Some(until) if until != Time(0) && (news || driver.engine.deadline() < until) => {
+                sleepers.leader = Some(Time(0));
+                self.leader.wake();
+            }
+            None if std::mem::take(&mut sleepers.standby_parked) => self.standby.wake(),
+            _ => {}
+        }
+    }
+}
+
+impl Alarm {
+    /// Sleeps, for `longest` at most. Returns whether the shared-memory socket ended it.
+    ///
+    /// `hub` is the proof that the driver which made the alarm still lives.
+    pub(crate) fn sleep<S>(&self, _hub: &Hub<S>, waker: &Waker, longest: Option<Duration>) -> bool {
+        // SAFETY: a driver never closes a descriptor that it has put in an alarm before it is
+        // dropped, and it is dropped with the hub, which is borrowed.
+        let [udp, raw, shm] = self.fds.map(|fd| fd.map_or(waker.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
+        let ready = wait::sleep(&[waker.as_fd(), udp, raw, shm], self.timeout.into_iter().chain(longest).min());
+        if ready.has(0) {
+            waker.drain();
+        }
+        ready.has(3)
+    }
+}
+
+impl<S: Send + 'static> Endpoint<S> {
+    /// Makes progress until `ready` gives a value or the deadline passes, spinning and then
+    /// sleeping as `EMX_WAIT` says. `ready` runs under the lock, first before any progress. Any
+    /// number of threads may wait.
+    #[inline]
+    pub fn wait<T>(
+        &self,
+        deadline: Option<Instant>,
+        mut ready: impl FnMut(&mut Guard<'_, S>) -> Option<T>,
+    ) -> Option<T> {
+        let (hub, mut guard) = (&*self.hub, self.lock());
+        let (mut began, mut expired) = (None, false);
+        loop {
+            let value = ready(&mut guard);
+            if value.is_some() || expired {
+                return value;
+            }
+            let seen = guard.locked().driver.engine.events();
+            let idle = guard.round();
+            expired = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            // Only idleness within this call counts: a send may have just been made.
+            began = idle.map(|idle| began.map_or(idle, |began: Duration| began.min(idle)));
+            let waited = idle.zip(began).map(|(idle, began)| idle - began);
+            let quiet = !expired && guard.locked().driver.engine.events() == seen;
+            if quiet
+                && waited.is_some_and(|waited| hub.policy == Wait::Sleep || (hub.policy == Wait::Auto && waited > SPIN))
+            {
+                guard = self.sleep(guard, deadline);
+            } else if quiet && (guard.will_yield() || hub.queue.load(Relaxed) > 0) {
+                drop(guard);
+                if hub.queue.load(Relaxed) > 0 {
+                    wait::yield_now();
+                }
+                guard = self.lock();
+            }
+        }
+    }
+
+    #[cold]
+    fn sleep<'a>(&'a self, mut guard: Guard<'a, S>, deadline: Option<Instant>) -> Guard<'a, S> {
+        let hub = &*self.hub;
+        let longest = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let locked = guard.locked();
+        // Those who sleep already hear of what has happened so far; this thread has seen it.
+        if locked.sleepers.followers > 0 || locked.sleepers.leader.is_some() {
+            hub.rouse(locked);
+        }
+        (locked.sleepers.events, locked.sleepers.stirred) = (locked.driver.engine.events(), false);
+        if locked.sleepers.leader.is_some() {
+            return guard.unlocked(|mut locked| {
+                locked.sleepers.followers += 1;
+                let mut locked = match longest {
+                    None => hub.followers.wait(locked).unwrap_or_else(PoisonError::into_inner),
+                    Some(longest) => {
+                        hub.followers.wait_timeout(locked, longest).unwrap_or_else(PoisonError::into_inner).0
+                    }
+                };
+                locked.sleepers.followers -= 1;
+                locked
+            });
+        }
+        let Some(alarm) = locked.driver.prepare_sleep() else { return guard };
+        locked.sleepers.leader = Some(alarm.at);
+        guard.unlocked(|locked| {
+            drop(locked);
+            let doorbell = alarm.sleep(hub, &hub.leader, longest);
+            let mut locked = hub.lock();
+            locked.sleepers.leader = None;
+            locked.driver.after_sleep(doorbell);
+            locked
+        })
+    }
+}

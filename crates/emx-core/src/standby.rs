@@ -1,0 +1,67 @@
+//! The thread that makes progress while the application is away.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use emx_link::wait;
+
+use crate::endpoint::Hub;
+
+/// The application counts as away after a tick without progress. Each tick costs its core a few
+/// microseconds.
+const TICK: Duration = Duration::from_millis(1);
+/// After this long away, the thread stops ticking, and the application wakes it on its return.
+const PARK_AFTER: Duration = Duration::from_millis(20);
+/// In a transfer the next packet is near, and is cheaper to wait for than to be woken by.
+const SPIN: Duration = Duration::from_micros(10);
+
+pub(crate) fn run<S>(hub: &Hub<S>) {
+    wait::tighten_timer_slack();
+    while !hub.stopping.load(Relaxed) {
+        let beat = hub.beat.load(Relaxed);
+        nap(hub, Some(TICK));
+        take_over(hub, beat);
+    }
+}
+
+fn nap<S>(hub: &Hub<S>, timeout: Option<Duration>) {
+    if wait::sleep(&[hub.standby.as_fd()], timeout).any() {
+        hub.standby.drain();
+    }
+}
+
+/// Returns once the application's count of rounds has moved on from `beat`, or it holds the lock.
+fn take_over<S>(hub: &Hub<S>, beat: u64) {
+    let (mut since, mut parked, mut woken) = (None, false, Some(true));
+    while hub.beat.load(Relaxed) == beat && !hub.stopping.load(Relaxed) {
+        let Some(mut locked) = hub.try_lock() else { return };
+        if std::mem::take(&mut locked.sleepers.standby_parked) != std::mem::take(&mut parked) {
+            // The application has made a call, though it made no progress in it.
+            since = None;
+        }
+        if locked.sleepers.leader.is_some() {
+            // A waiter sleeps on the links, and wakes this thread when it leaves.
+            locked.sleepers.standby_parked = true;
+            drop(locked);
+            return nap(hub, None);
+        }
+        if let Some(doorbell) = woken.take() {
+            locked.driver.after_sleep(doorbell);
+            locked.driver.awake();
+        }
+        let idle = locked.driver.progress();
+        hub.rouse(&mut locked);
+        let Some(alarm) = idle.filter(|&idle| idle > SPIN).and_then(|_| locked.driver.prepare_sleep()) else {
+            drop(locked);
+            if hub.queue.load(Relaxed) > 0 {
+                wait::yield_now();
+            }
+            continue;
+        };
+        parked = since.get_or_insert_with(Instant::now).elapsed() > PARK_AFTER;
+        locked.sleepers.standby_parked = parked;
+        drop(locked);
+        woken = Some(alarm.sleep(hub, &hub.standby, (!parked).then_some(TICK)));
+    }
+}
