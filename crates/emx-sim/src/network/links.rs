@@ -81,6 +81,7 @@ impl Io for Links<'_> {
             let start: String = head.iter().chain(tail).take(48).map(|byte| format!("{byte:02x}")).collect();
             format!("  {from}> {route} {len}/{segment} {start} {admitted:?}")
         });
+        network.mishaps += u64::from(admitted == Err(Refusal::Unreachable) && link != Link::Shm);
         let (to, rail) = admitted?;
 
         let mut bytes = [head, tail].concat();
@@ -107,9 +108,11 @@ impl Io for Links<'_> {
             return Ok(());
         }
         station.traffic.rail_bytes[rail] += len as u64;
-        if station.lose_next > 0 {
-            station.lose_next -= 1;
-        } else if packets == 1 || network.rail(rail).batches == Batches::Pass {
+        let doomed = station.lose_next > 0;
+        station.lose_next -= usize::from(doomed);
+        if doomed || (packets > 1 && network.rail(rail).batches == Batches::Dropped) {
+            network.mishap("lost whole", &flight);
+        } else {
             network.launch(flight);
         }
         Ok(())

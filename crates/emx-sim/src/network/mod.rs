@@ -130,6 +130,8 @@ pub(crate) struct Network {
     pub stations: Vec<Station>,
     pub rng: Rng,
     pub trace: bool,
+    /// Counts all that could give an engine cause to resend.
+    pub mishaps: u64,
     /// Endpoints that have been given input, and by when each should look.
     pub roused: Vec<(usize, Time)>,
     loopback: Rail,
@@ -153,6 +155,7 @@ impl Network {
             stations: (0..setup.hosts * setup.per_host).map(station).collect(),
             rng,
             trace: false,
+            mishaps: 0,
             roused: Vec::new(),
             loopback: Rail { mtu: u16::MAX, delay: us(2), faults: setup.loopback, ..Rail::new(40 * GBIT) },
             interfaces: vec![vec![Interface::default(); setup.hosts]; rails],
@@ -178,7 +181,8 @@ impl Network {
         }
     }
 
-    fn log_flight(&self, what: &str, flight: &Flight) {
+    fn mishap(&mut self, what: &str, flight: &Flight) {
+        self.mishaps += 1;
         let Flight { from, to, rail, source, range, .. } = flight;
         self.log(|| format!("    {what}: {from}>{to} {:?} rail {rail} bytes {range:?}", source.link()));
     }
@@ -231,21 +235,21 @@ impl Network {
         let too_large = rail.black_hole.is_some_and(|most| frame > usize::from(most));
         let deaf = rail.deaf == Some(flight.to / self.setup.per_host);
         if lost || too_large || deaf || rail.dead || (raw && rail.filters_raw) {
-            return self.log_flight("lost", &flight);
+            return self.mishap("lost", &flight);
         }
         let mut late = || left + rail.delay + up_to(&mut self.rng, rail.faults.lateness);
         let late = [late(), late(), late()];
         if duplicated {
-            self.log_flight("duplicated", &flight);
+            self.mishap("duplicated", &flight);
             self.schedule(late[0], Stage::Receiver, flight.clone());
         }
         if stray {
             let stray = self.stray(flight.clone());
-            self.log_flight("stray", &stray);
+            self.mishap("stray", &stray);
             self.schedule(late[1], Stage::Receiver, stray);
         }
         if corrupted || cut {
-            self.log_flight("damaged", &flight);
+            self.mishap("damaged", &flight);
             self.stations[flight.from].traffic.damaged += 1;
             // Half of the damage is to the header.
             let reach = if self.rng.bool() { 32 } else { usize::MAX };
@@ -253,7 +257,7 @@ impl Network {
             flight.alter(|bytes| if cut { bytes.truncate(at) } else { bytes[at] ^= bits });
         }
         if overtaken {
-            self.log_flight("overtaken", &flight);
+            self.mishap("overtaken", &flight);
             self.schedule(late[2], Stage::Receiver, flight);
         } else {
             self.schedule(left, Stage::Switch, flight);
@@ -277,7 +281,7 @@ impl Network {
         let queued = interface.port.queued(now, &rail);
         if queued > rail.port_queue {
             self.stations[flight.from].traffic.port_drops += flight.packets() as u64;
-            return self.log_flight("dropped by the switch", &flight);
+            return self.mishap("dropped by the switch", &flight);
         }
         flight.congested = flight.source.link() == Link::Udp && rail.mark_above.is_some_and(|most| queued > most);
         // The switch cuts through: an idle port has been sending these bytes while they came in.
@@ -293,11 +297,11 @@ impl Network {
             flight.alter(|bytes| bytes.resize(MIN_FRAME, 0));
         }
         if self.stations[flight.to].gone {
-            return;
+            return self.mishap("sent to nobody", &flight);
         }
         if self.stations[flight.to].inbox.held(link) + flight.range.len() > self.setup.capacity {
             self.stations[flight.from].traffic.receiver_drops += flight.packets() as u64;
-            return self.log_flight("dropped by the receiver", &flight);
+            return self.mishap("dropped by the receiver", &flight);
         }
         let largest = &mut self.stations[flight.from].traffic.largest_arrived;
         *largest = flight.segment.min(flight.range.len()).max(*largest);

@@ -123,6 +123,12 @@ impl Workload {
             self.close(0);
         }
         self.drain();
+        // A send that is cancelled or closed spoils the bytes that it had lent.
+        if self.world.network.mishaps == 0 && !cancels && !ends {
+            let resends: Vec<_> = (0..self.endpoints).map(|at| self.world.counters(at).resends).collect();
+            assert!(resends.iter().all(|&count| count == 0), "resends though nothing was lost: {resends:?}");
+        }
+        self.close_all();
         let received = |op: &Op| matches!(self.world.outcome(*op), Some(Outcome::Received(_)));
         Summary {
             messages: self.world.checker.ops().filter(received).count() as u64,
@@ -299,7 +305,7 @@ impl Workload {
         }
     }
 
-    /// Receives every message that is owed, cancels the receives left over, and closes.
+    /// Receives every message that is owed, and cancels the receives left over.
     fn drain(&mut self) {
         let open = |world: &World, at: usize| world.checker.lives[at] == Life::Open;
         while !self.outages.is_empty() || (0..self.endpoints).any(|at| open(&self.world, at) && !self.world.awake(at)) {
@@ -357,9 +363,13 @@ impl Workload {
         let ops: Vec<_> = self.world.checker.ops().collect();
         self.world.wait(PATIENCE, &ops);
         self.world.finish();
+    }
 
-        for &at in &live {
-            self.world.close(at);
+    fn close_all(&mut self) {
+        for at in 0..self.endpoints {
+            if self.world.awake(at) {
+                self.world.close(at);
+            }
             let gap = up_to(&mut self.rng, self.pace);
             self.world.run_for(gap);
         }

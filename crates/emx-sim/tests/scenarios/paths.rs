@@ -1,0 +1,97 @@
+//! Paths that shrink, die and return.
+
+use emx_sim::{Batches, GBIT, Rail};
+
+use super::*;
+
+/// Keeps sending for `span`, and returns the longest that a message took.
+fn longest_over(world: &mut World, span: Duration, len: usize) -> Duration {
+    let (began, mut longest) = (world.now(), Duration::ZERO);
+    while world.now() - began < span {
+        longest = longest.max(deliver(world, 0, 1, len));
+        world.run_for(span / 50);
+    }
+    longest
+}
+
+#[test]
+fn large_frames_that_vanish_stall_briefly_and_are_tried_again() {
+    for (mtu, hole, len) in [(9000, 1500, MIB), (9000, 1500, 5000), (1500, 1280, MIB), (1500, 1400, 1400)] {
+        for (raw, from_the_start) in [(false, false), (true, false), (true, true)] {
+            let rail = Rail { mtu, black_hole: from_the_start.then_some(hole), ..Rail::new(10 * GBIT) };
+            let mut world = connected(0, Setup { rails: vec![rail], raw, ..Setup::default() });
+            let mut stall = longest_over(&mut world, ms(20), len);
+            start(&mut world, 0, 1, len);
+            world.rail(0).black_hole = Some(hole);
+            stall = stall.max(longest_over(&mut world, ms(1000), len));
+            println!("MTU {mtu} falls to {hole}, {len} bytes, raw {raw}, at the start {from_the_start}: {stall:?}");
+            assert!(stall < ms(500));
+
+            world.rail(0).black_hole = None;
+            longest_over(&mut world, LONG, 100 * KIB);
+            world.traffic(0).largest_arrived = 0;
+            deliver(&mut world, 0, 1, MIB);
+            assert!(world.traffic(0).largest_arrived > usize::from(mtu) - 50, "the full MTU is not used again");
+            finish(world);
+        }
+    }
+}
+
+#[test]
+fn a_rail_that_dies_stalls_briefly_and_is_used_again() {
+    for (dying, len, raw) in
+        [(0, MIB, false), (1, MIB, false), (0, 8, false), (1, 8, false), (0, 8, true), (0, MIB, true)]
+    {
+        let mut world = connected(0, Setup { rails: vec![Rail::new(GBIT); 2], raw, ..Setup::default() });
+        stream(&mut world, MIB, 4);
+        let [receive, _] = start(&mut world, 0, 1, len);
+        world.rail(dying).dead = true;
+        let stall = world.wait(LONG, &[receive]).max(longest_over(&mut world, ms(3000), len));
+        println!("rail {dying} dies under {len} bytes, raw {raw}: {stall:?}");
+        assert!(stall < ms(100));
+
+        world.rail(dying).dead = false;
+        longest_over(&mut world, ms(5000), len);
+        world.traffic(0).rail_bytes.fill(0);
+        stream(&mut world, MIB, 16);
+        let carried = world.traffic(0).rail_bytes[dying];
+        assert!(carried > 6 * MIB as u64, "the rail that returned carried {carried} bytes of 16 MiB");
+        finish(world);
+    }
+}
+
+#[test]
+fn a_dead_first_rail_does_not_delay_the_handshake() {
+    let rails = vec![Rail { dead: true, ..Rail::new(GBIT) }, Rail::new(GBIT)];
+    let mut world = World::new(0, Setup { rails, raw: true, ..Setup::default() });
+    let took = deliver(&mut world, 0, 1, 8);
+    assert!(took < ms(1), "it took {took:?}");
+    finish(world);
+}
+
+#[test]
+fn small_messages_take_raw_frames_until_those_are_filtered() {
+    let mut world = connected(0, Setup { raw: true, ..Setup::default() });
+    let before = world.counters(0);
+    deliver(&mut world, 0, 1, 8);
+    let after = world.counters(0);
+    assert!(after.raw_bytes_sent > before.raw_bytes_sent && after.udp_bytes_sent == before.udp_bytes_sent);
+    world.rail(0).filters_raw = true;
+    let stall = longest_over(&mut world, ms(1000), 8);
+    assert!(stall < ms(100), "it stalled for {stall:?}");
+    assert!(longest_over(&mut world, ms(1000), 8) < ms(1));
+    finish(world);
+}
+
+#[test]
+fn bulk_goes_on_without_batches() {
+    for batches in [Batches::Refused, Batches::Dropped] {
+        let mut world = connected(0, Setup::default());
+        world.rail(0).batches = batches;
+        let stall = deliver(&mut world, 0, 1, MIB);
+        let share = share(32 * MIB, stream(&mut world, MIB, 32), world.rail(0).rate);
+        println!("batches {batches:?}: a stall of {stall:?}, then {share:.3} of the line");
+        assert!(stall < ms(500) && share > 0.8);
+        finish(world);
+    }
+}

@@ -1,0 +1,109 @@
+//! Peers that are unreachable, dead, closed or of another version.
+
+use emx_proto::{Config, SendMode};
+use emx_sim::{GBIT, Rail};
+
+use super::*;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The timeout runs from the first packet, which leaves a moment after the call.
+const WITHIN: Duration = TIMEOUT.saturating_add(ms(1));
+
+fn cluster(hosts: usize, peer_timeout: Option<Duration>) -> Setup {
+    let config = Config { peer_timeout, ..Config::default() };
+    Setup { hosts, rails: vec![Rail::new(GBIT); 2], config, ..Setup::default() }
+}
+
+fn acknowledged(len: usize) -> Message {
+    Message { mode: SendMode::Delivered, ..Message::new(0, len) }
+}
+
+#[test]
+fn an_unreachable_peer_fails_in_time_with_the_addresses_tried() {
+    let mut world = World::new(0, cluster(2, Some(TIMEOUT)));
+    world.kill(1);
+    let send = world.send(0, 1, acknowledged(8));
+    assert!(world.wait(WITHIN, &[send]) > TIMEOUT / 2);
+    let Error::Unreachable(text) = error(&world, send) else { panic!("{:?}", world.outcome(send)) };
+    assert!(text.contains("10.0.0.2:7001") && text.contains("10.1.0.2:7001"), "{text}");
+    assert!(matches!(world.warnings(0), [warning] if warning.contains("10.0.0.2")), "{:?}", world.warnings(0));
+}
+
+#[test]
+fn without_a_timeout_a_silent_peer_is_waited_for() {
+    let mut world = World::new(0, cluster(2, None));
+    // Once before the handshake, and once after it.
+    for _ in 0..2 {
+        (world.rail(0).dead, world.rail(1).dead) = (true, true);
+        let ops = [world.receive(1, Filter::exact(0, 0), 8), world.send(0, 1, acknowledged(8))];
+        world.run_for(Duration::from_secs(3600));
+        assert_eq!(ops.map(|op| world.outcome(op)), [None, None]);
+        world.rail(1).dead = false;
+        world.wait(ms(3000), &ops);
+    }
+    finish(world);
+}
+
+#[test]
+fn a_receive_that_names_a_dead_peer_fails() {
+    for mut world in [World::new(0, cluster(2, Some(TIMEOUT))), connected(0, cluster(2, Some(TIMEOUT)))] {
+        world.kill(1);
+        let (named, any) = (world.receive(0, Filter::exact(1, 0), 8), world.receive(0, Filter::default(), 8));
+        world.wait(WITHIN, &[named]);
+        assert!(matches!(error(&world, named), Error::Unreachable(_)));
+        assert!(world.cancel(any), "a receive from any source should go on waiting");
+        finish(world);
+    }
+}
+
+#[test]
+fn a_peer_that_only_keeps_a_receive_waiting_is_not_taken_for_dead() {
+    let mut world = World::new(0, cluster(2, Some(TIMEOUT)));
+    let receive = world.receive(0, Filter::exact(1, 0), 8);
+    world.run_for(20 * TIMEOUT);
+    world.send(1, 0, Message::new(0, 8));
+    world.wait(ms(1), &[receive]);
+    finish(world);
+}
+
+#[test]
+fn a_peer_killed_in_mid_transfer_fails_it_and_the_others_go_on() {
+    let mut world = connected(0, cluster(3, Some(TIMEOUT)));
+    let ([_, send], [receive, _]) = (start(&mut world, 0, 1, 8 * MIB), start(&mut world, 1, 0, 8 * MIB));
+    world.run_for(ms(5));
+    world.kill(1);
+    let killed = world.now();
+    while world.now() - killed < TIMEOUT / 2 {
+        let took = deliver(&mut world, 2, 0, MIB) + deliver(&mut world, 0, 2, MIB);
+        assert!(took < ms(200), "a live peer's messages took {took:?}");
+        world.run_for(ms(200));
+    }
+    // Packets that were still on their way count as signs of life.
+    world.wait(TIMEOUT + ms(50) - (world.now() - killed), &[send, receive]);
+    assert!(matches!([send, receive].map(|op| error(&world, op)), [Error::Unreachable(_), Error::Unreachable(_)]));
+    assert!(deliver(&mut world, 2, 0, MIB) < ms(20));
+    finish(world);
+}
+
+#[test]
+fn a_closed_peer_fails_what_waits_for_it_at_once() {
+    let mut world = connected(0, cluster(2, Some(TIMEOUT)));
+    let ops = [world.receive(0, Filter::exact(1, 0), 8), world.send(0, 1, Message::new(0, MIB))];
+    world.close(1);
+    world.wait(ms(10), &ops);
+    assert!(matches!(ops.map(|op| error(&world, op)), [Error::PeerClosed(_), Error::PeerClosed(_)]));
+    finish(world);
+}
+
+#[test]
+fn a_peer_of_another_version_is_incompatible() {
+    let mut world = World::new(0, cluster(3, Some(TIMEOUT)));
+    world.make_foreign(1);
+    let send = world.send(0, 1, acknowledged(8));
+    world.wait(WITHIN, &[send]);
+    let Error::Incompatible(text) = error(&world, send) else { panic!("{:?}", world.outcome(send)) };
+    assert!(text.contains(&format!("version {}", emx_wire::VERSION + 1)), "{text}");
+    assert!(world.counters(1).dropped_version > 0);
+    deliver(&mut world, 0, 2, 8);
+}

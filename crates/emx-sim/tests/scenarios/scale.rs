@@ -1,0 +1,53 @@
+//! Many messages, many bytes and many endpoints.
+
+use emx_sim::{GBIT, Layout, Merging, Rail, Shm};
+
+use super::*;
+
+#[test]
+fn a_million_unexpected_messages_do_not_block_the_awaited_one() {
+    const COUNT: u64 = 1_000_000;
+    // The default pool holds about half of these bodies.
+    const LEN: usize = 100;
+    let mut world = connected(0, Setup::default());
+    let awaited = world.receive(1, Filter::exact(0, COUNT), LEN);
+    for tag in 0..=COUNT {
+        world.send(0, 1, Message::new(tag, LEN));
+    }
+    world.wait(ms(1000), &[awaited]);
+    let rest: Vec<_> = (0..COUNT).map(|tag| world.receive(1, Filter::exact(0, tag), LEN)).collect();
+    world.wait(LONG, &rest);
+    finish(world);
+}
+
+#[test]
+fn a_message_over_four_gibibytes_arrives_whole() {
+    let len = (4 << 30) + 12_345;
+    let mut rail = Rail { mtu: 9000, ..Rail::new(100 * GBIT) };
+    rail.faults.loss = 0.0001;
+    let mut world = connected(0, Setup { rails: vec![rail], merging: Merging::Whole, ..Setup::default() });
+    let send = world.send(0, 1, Message { layout: Layout::Virtual, ..Message::new(0, len) });
+    let receive = world.receive_into(1, Filter::exact(0, 0), len, Layout::Virtual);
+    world.wait(LONG, &[send, receive]);
+    assert!(matches!(world.outcome(receive), Some(Outcome::Received(envelope)) if envelope.len == len as u64));
+    finish(world);
+}
+
+#[test]
+fn a_thousand_endpoints_exchange_messages_through_loss() {
+    const COUNT: usize = 1000;
+    let mut rail = Rail::new(10 * GBIT);
+    rail.faults.loss = 0.01;
+    let shm = Some(Shm::default());
+    let setup = Setup { hosts: COUNT / 4, per_host: 4, rails: vec![rail], raw: true, shm, ..Setup::default() };
+    let mut world = World::new(0, setup);
+    // Partners at doubling distances, as in a barrier, and then all to one.
+    for round in 0..10 {
+        let len = if round % 4 == 0 { 40 * KIB } else { 100 };
+        let ops: Vec<_> = (0..COUNT).flat_map(|at| start(&mut world, at, (at + (1 << round)) % COUNT, len)).collect();
+        world.wait(ms(1000), &ops);
+    }
+    let ops: Vec<_> = (1..COUNT).flat_map(|at| start(&mut world, at, 0, 10 * KIB)).collect();
+    world.wait(ms(1000), &ops);
+    finish(world);
+}
