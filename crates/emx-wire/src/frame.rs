@@ -13,6 +13,7 @@ const WITHDRAW: u8 = 7;
 const CREDIT: u8 = 8;
 const CLOSE: u8 = 9;
 const CLOSED: u8 = 10;
+const TAKEN: u8 = 11;
 /// In the first byte of a frame with a label.
 const UNTAGGED: u8 = 0x40;
 const HAS_DATA: u8 = 0x80;
@@ -144,6 +145,8 @@ pub enum Frame<'a> {
     Pull(MessageNumber, u64),
     /// No more of the message's body will come.
     Withdraw(MessageNumber),
+    /// The receive has all that it wants of an offered body, which will not be read again.
+    Taken(MessageNumber),
     /// More may be sent.
     Credit(Credit),
     /// The sender has delivered all that it will, and is closing.
@@ -200,6 +203,12 @@ impl Frame<'_> {
     /// Appends [`Frame::Withdraw`].
     pub fn put_withdraw(out: &mut Writer<'_>, number: MessageNumber) {
         out.put(&[WITHDRAW]);
+        put_words(out, [number.0]);
+    }
+
+    /// Appends [`Frame::Taken`].
+    pub fn put_taken(out: &mut Writer<'_>, number: MessageNumber) {
+        out.put(&[TAKEN]);
         put_words(out, [number.0]);
     }
 
@@ -279,6 +288,7 @@ impl<'a> Frames<'a> {
             }
             PULL => Frame::Pull(MessageNumber(cursor.u64()?), cursor.u64()?),
             WITHDRAW => Frame::Withdraw(MessageNumber(cursor.u64()?)),
+            TAKEN => Frame::Taken(MessageNumber(cursor.u64()?)),
             CREDIT => Frame::Credit(Credit {
                 tight: cursor.u8()? != 0,
                 serial: cursor.u64()?,

@@ -17,23 +17,23 @@ use crate::{Buffer, Envelope, Error, Io, Time};
 
 /// A body that is arriving, or that waits for a receive.
 #[derive(Debug)]
-struct Transfer<B> {
+pub(super) struct Transfer<B> {
     /// Absent where the body has overtaken it.
-    head: Option<Head>,
-    received: Ranges,
-    target: Target<B>,
+    pub head: Option<Head>,
+    pub received: Ranges,
+    pub target: Target<B>,
     withdrawn: bool,
 }
 
 #[derive(Debug)]
-struct Head {
+pub(super) struct Head {
     first: usize,
     pull: bool,
-    offer: Option<Offer>,
+    pub offer: Option<Offer>,
 }
 
 #[derive(Debug)]
-enum Target<B> {
+pub(super) enum Target<B> {
     /// Holds the first chunk until a receive matches.
     Stash(Block),
     Receive(Receive<B>, Envelope),
@@ -44,7 +44,7 @@ pub(super) struct Inbound<B> {
     grant: Grant,
     /// Envelopes that wait for an earlier one.
     early: FxHashMap<MessageNumber, (Envelope, Held)>,
-    transfers: FxHashMap<MessageNumber, Transfer<B>>,
+    pub transfers: FxHashMap<MessageNumber, Transfer<B>>,
     /// How many of those have a receive.
     pub matched: usize,
     /// The bytes stashed for those that have no envelope.
@@ -253,15 +253,9 @@ impl<B: Buffer> Session<B> {
             shared.blocks.give(std::mem::take(stash));
         }
         shared.pool.held -= charge(head.first);
-        let mut wanted = envelope.len.min(receive.buffer.size() as u64);
+        let wanted = envelope.len.min(receive.buffer.size() as u64);
         let pull = head.pull && open && !*withdrawn;
-        if pull
-            && head.first == 0
-            && head.offer.is_some_and(|offer| fetch(io, self.id, &offer, &mut receive.buffer, wanted as usize))
-        {
-            shared.counters.shm_bytes_received += wanted;
-            received.insert(0..std::mem::take(&mut wanted));
-        }
+        let offered = head.offer.is_some();
         *target = Target::Receive(receive, envelope);
         self.inbound.matched += 1;
         if pull {
@@ -269,6 +263,9 @@ impl<B: Buffer> Session<B> {
         }
         if open {
             self.watch(shared, io);
+        }
+        if pull && offered {
+            self.may_fetch(shared, io.now(), number);
         }
         self.settle_receive(shared, number);
     }
@@ -286,9 +283,12 @@ impl<B: Buffer> Session<B> {
             Err(error) => Some(error),
             Ok(()) => return,
         };
-        if let Some(Transfer { target: Target::Receive(receive, envelope), .. }) =
+        if let Some(Transfer { target: Target::Receive(receive, envelope), head, .. }) =
             self.inbound.transfers.remove(&number)
         {
+            if failure.is_none() && self.is_open() && head.is_some_and(|head| head.offer.is_some()) {
+                self.control(shared, Weight::Vital, |out| Frame::put_taken(out, number));
+            }
             self.inbound.matched -= 1;
             match failure {
                 None => shared.received(receive, envelope),
@@ -330,7 +330,7 @@ impl<B: Buffer> Session<B> {
 
     /// Books bytes that are in their place and have passed their check.
     pub fn landed(&mut self, shared: &mut Shared<B>, place: Place, len: usize) {
-        self.inbound.had_body = true;
+        (self.inbound.had_body, self.fetcher.fed) = (true, true);
         if let Some(transfer) = self.inbound.transfers.get_mut(&place.number) {
             transfer.received.insert(place.offset..place.offset + len as u64);
             self.settle_receive(shared, place.number);
@@ -368,18 +368,4 @@ impl<B: Buffer> Session<B> {
         }
         inbound.transfers.shrink_to_fit();
     }
-}
-
-/// Reads the first `len` bytes of what `peer` offered.
-fn fetch(io: &mut impl Io, peer: emx_wire::EndpointId, offer: &Offer, buffer: &mut impl Buffer, len: usize) -> bool {
-    let mut offset = 0;
-    while offset < len {
-        let span = buffer.span_mut(offset);
-        let part = span.len().min(len - offset);
-        if !io.fetch(peer, offer, offset, &mut span[..part]) {
-            return false;
-        }
-        offset += part;
-    }
-    true
 }

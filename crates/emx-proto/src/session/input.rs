@@ -67,6 +67,7 @@ impl<B: Buffer> Session<B> {
             Frame::Body(place, payload) => self.on_body(shared, place, payload)?,
             Frame::Pull(number, end) => self.on_pull(shared, number, end),
             Frame::Withdraw(number) => self.on_withdraw(shared, number)?,
+            Frame::Taken(number) => self.on_taken(shared, number),
             Frame::Credit(credit) => self.on_credit(shared, credit),
             Frame::Inline(..) | Frame::Ack(..) | Frame::Train(..) => {}
         }

@@ -6,6 +6,7 @@
 //! watch and end the session.
 
 mod bundle;
+mod fetch;
 mod handshake;
 mod inbound;
 mod input;
@@ -19,6 +20,7 @@ mod schedule;
 use emx_wire::{Check, EndpointId, MessageNumber, Token};
 
 pub(crate) use self::bundle::Bundle;
+use self::fetch::Fetcher;
 use self::inbound::Inbound;
 pub(crate) use self::input::TrainHead;
 use self::liveness::Liveness;
@@ -78,6 +80,7 @@ pub(crate) struct Session<B> {
     refusals: u32,
     outbound: Outbound<B>,
     inbound: Inbound<B>,
+    fetcher: Fetcher,
     liveness: Liveness,
     /// Posted receives that name this peer.
     pub named: usize,
@@ -107,6 +110,7 @@ impl<B: Buffer> Session<B> {
             refusals: 0,
             outbound: Outbound::new(first),
             inbound: Inbound::new(first),
+            fetcher: Fetcher::default(),
             liveness: Liveness::default(),
             named: 0,
             dirty: false,
@@ -146,6 +150,9 @@ impl<B: Buffer> Session<B> {
             Phase::Open => self.probe_silent_paths(shared, io, now),
             _ => {}
         }
+        if self.fetcher.check_at <= now {
+            self.fetch_if_stalled(shared, io);
+        }
         if self.resume_at <= now {
             self.pump(shared, io);
         }
@@ -162,7 +169,7 @@ impl<B: Buffer> Session<B> {
             Phase::Open => (0..self.paths.len()).map(|path| self.probe_at(path)).fold(self.resume_at, Time::min),
             Phase::Ended(_) => return,
         };
-        shared.timers.arm(self.peer, next.min(self.ack_at).min(self.liveness.tick_at));
+        shared.timers.arm(self.peer, next.min(self.ack_at).min(self.fetcher.check_at).min(self.liveness.tick_at));
     }
 }
 

@@ -17,8 +17,6 @@ use crate::{Buffer, Context, EAGER_MAX, Error, Io, Outcome, Posted, SendMode, Ti
 pub(super) const FIRST_MAX: usize = 256 << 10;
 /// Of a longer one, enough goes first to fill the round trip of the pull: two trains.
 const FIRST_OF_LARGE: usize = 120 << 10;
-/// From this size on, a peer on the same host reads the body by itself.
-const OFFER_MIN: usize = EAGER_MAX + 1;
 /// With so many bundles unsent, new messages wait in the caller's buffers.
 const BACKLOG_MAX: usize = 64;
 /// After this long without room to copy a message, the user is told which setting to raise.
@@ -87,6 +85,7 @@ pub(super) struct Transfer<B> {
     /// The bytes of that which are not acknowledged, and one more for the envelope.
     unacked: usize,
     pub awaits_pull: bool,
+    /// The peer may be reading the buffer, so only its word ends the transfer.
     offered: bool,
 }
 
@@ -301,11 +300,10 @@ impl<B: Buffer> Session<B> {
         len: usize,
         payload: Payload<B>,
     ) -> MessageNumber {
-        let whole = self.direct && len >= OFFER_MIN && payload.span(0).len() == len;
+        let whole = self.direct && len > FIRST_MAX && payload.span(0).len() == len;
         let offer = if whole { io.offer(payload.span(0)) } else { None };
         let left = self.outbound.credit_left();
         let first = match len {
-            _ if offer.is_some() => 0,
             0..=FIRST_MAX => len,
             // Where other bodies are still queued, they fill the round trip.
             _ if self.outbound.backlog >= FIRST_OF_LARGE => 0,
@@ -367,6 +365,13 @@ impl<B: Buffer> Session<B> {
         self.outbound.backlog += more;
         self.outbound.settle(shared, number, 0);
         self.mark_dirty(shared);
+    }
+
+    pub(super) fn on_taken(&mut self, shared: &mut Shared<B>, number: MessageNumber) {
+        if let Some(transfer) = self.outbound.transfers.remove(&number) {
+            finish(shared, transfer, Outcome::Sent);
+            self.mark_dirty(shared);
+        }
     }
 
     /// Ends the pending sends that `chosen` picks by their context. Returns whether there were any.
@@ -451,6 +456,7 @@ impl<B: Buffer> Outbound<B> {
         transfer.unacked -= acked;
         if transfer.unacked == 0
             && !transfer.awaits_pull
+            && !transfer.offered
             && let Some(transfer) = self.transfers.remove(&number)
         {
             finish(shared, transfer, Outcome::Sent);

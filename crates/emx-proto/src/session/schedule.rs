@@ -56,7 +56,12 @@ impl<B: Buffer> Session<B> {
     pub(super) fn body_slot(&self, wanted: usize, now: impl FnOnce() -> Time) -> Result<Slot, Time> {
         let quick = self.quick.ok_or(Time::NEVER)?;
         if self.direct {
-            return Ok(Slot { path: quick, len: wanted.min(SLOT_MAX), urgent: false });
+            // Smaller pieces start the reader sooner, which counts for more in a short body.
+            return Ok(Slot {
+                path: quick,
+                len: wanted.min(if wanted > 8 * SLOT_MAX { SLOT_MAX } else { SLOT_MAX / 2 }),
+                urgent: false,
+            });
         }
         let has_udp = self.paths.iter().any(|path| path.up && path.link() == Link::Udp);
         let link = if has_udp { Link::Udp } else { Link::Raw };
