@@ -1,71 +1,26 @@
-//! Finds the oldest entry with a given tag and source, under one mask.
+//! Finds the oldest entry with a given key.
+//!
+//! The table holds eight bytes a key, and leaves the key itself in the entry, which a match must
+//! read anyway. That keeps the table of a long queue in the cache. It probes linearly, and keeps
+//! each run of buckets sorted by home, so that a miss ends early and a removal leaves no trace.
 
-use std::collections::hash_map::Entry;
-use std::hash::{Hash, Hasher};
-
-use rustc_hash::FxHashMap;
-
+use super::key::{Key, Shape};
 use super::list::{NONE, Slot};
-use crate::{Envelope, PeerId, Selector};
 
-/// What a selector looks at. For selectors of one shape, selecting is equality of keys.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Shape {
-    pub ignore: u64,
-    by_source: bool,
-}
-
-impl Shape {
-    /// Gives everything the same key.
-    pub const BLIND: Self = Self { ignore: u64::MAX, by_source: false };
-
-    pub fn of(selector: &Selector) -> Self {
-        Self { ignore: selector.ignore, by_source: selector.source.is_some() }
-    }
-
-    #[inline]
-    fn key(self, tag: u64, source: PeerId) -> Key {
-        Key { tag: tag & !self.ignore, source: if self.by_source { source.0 } else { 0 } }
-    }
-
-    #[inline]
-    pub fn envelope_key(self, envelope: &Envelope) -> Key {
-        self.key(envelope.label.tag, envelope.source)
-    }
-
-    #[inline]
-    pub fn selector_key(self, selector: &Selector) -> Key {
-        self.key(selector.tag, selector.source.unwrap_or(PeerId(0)))
-    }
-}
-
-/// Packed, because a smaller table misses the cache less.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(C, packed(4))]
-pub(super) struct Key {
-    tag: u64,
-    source: u32,
-}
-
-impl Hash for Key {
-    /// Folds a wide product, since tags may differ in their high bits alone. The factors are the
-    /// fractions of the golden ratio and of the root of 3.
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let word = self.tag ^ u64::from(self.source).wrapping_mul(0xbb67_ae85_84ca_a73b);
-        let product = u128::from(word) * 0x9e37_79b9_7f4a_7c15;
-        hasher.write_u64(product as u64 ^ (product >> 64) as u64);
-    }
-}
-
-/// The ends of the chain of entries that share a key.
-struct Chain {
+#[derive(Clone, Copy)]
+struct Bucket {
+    /// The key's hash, with [`SHARED`] in place of its top bit.
+    hash: u32,
     oldest: Slot,
-    newest: Slot,
 }
 
-/// An entry's neighbours in its chain. A side on which the chain ends holds no meaning, so an
-/// entry that is alone with its key never touches this.
+const VACANT: Bucket = Bucket { hash: 0, oldest: NONE };
+
+/// Marks a key that several entries have.
+const SHARED: u32 = 1 << 31;
+
+/// An entry's neighbours in the ring of those that share its key. An entry that is alone with its
+/// key never touches this.
 #[derive(Clone, Copy, Default)]
 struct Neighbours {
     older: Slot,
@@ -75,63 +30,139 @@ struct Neighbours {
 pub(super) struct Index {
     /// May change only while the index is empty.
     pub shape: Shape,
-    chains: FxHashMap<Key, Chain>,
-    neighbours: Vec<Neighbours>,
+    /// None, or a power of two of them, some of which are vacant.
+    buckets: Vec<Bucket>,
+    keys: usize,
+    rings: Vec<Neighbours>,
 }
 
 impl Index {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, chains: FxHashMap::default(), neighbours: Vec::new() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.chains.is_empty()
+        Self { shape, buckets: Vec::new(), keys: 0, rings: Vec::new() }
     }
 
     #[inline]
-    pub fn oldest(&self, key: Key) -> Option<Slot> {
-        self.chains.get(&key).map(|chain| chain.oldest)
+    pub fn is_empty(&self) -> bool {
+        self.keys == 0
     }
 
-    /// The entries with `key`, oldest first.
-    pub fn chain(&self, key: Key) -> impl Iterator<Item = Slot> {
-        let (oldest, newest) = self.chains.get(&key).map_or((None, NONE), |chain| (Some(chain.oldest), chain.newest));
-        std::iter::successors(oldest, move |&slot| (slot != newest).then(|| self.neighbours[slot as usize].newer))
+    #[inline]
+    fn wrap(&self, at: usize) -> usize {
+        at & self.buckets.len().wrapping_sub(1)
+    }
+
+    /// How far the bucket at `at` is from its home.
+    #[inline]
+    fn distance(&self, at: usize) -> usize {
+        self.wrap(at.wrapping_sub(self.buckets[at].hash as usize))
+    }
+
+    /// The bucket with `hash` whose oldest entry `accepts`, or else the place for a new one.
+    #[inline]
+    fn find(&self, hash: u32, accepts: impl Fn(Slot) -> bool) -> Result<usize, usize> {
+        let (mut at, mut distance) = (self.wrap(hash as usize), 0);
+        while let Some(bucket) = self.buckets.get(at).filter(|bucket| bucket.oldest != NONE) {
+            if (bucket.hash ^ hash) & !SHARED == 0 && accepts(bucket.oldest) {
+                return Ok(at);
+            }
+            if self.distance(at) < distance {
+                break;
+            }
+            (at, distance) = (self.wrap(at + 1), distance + 1);
+        }
+        Err(at)
+    }
+
+    /// `key_of` gives the key of any entry in the index.
+    #[inline]
+    pub fn oldest(&self, key: Key, key_of: impl Fn(Slot) -> Key) -> Option<Slot> {
+        self.find(key.hash(), |slot| key_of(slot) == key).ok().map(|at| self.buckets[at].oldest)
+    }
+
+    /// The entries of an index in which all have `key`, oldest first.
+    pub fn all(&self, key: Key) -> impl Iterator<Item = Slot> {
+        let Bucket { hash, oldest } = self.find(key.hash(), |_| true).map_or(VACANT, |at| self.buckets[at]);
+        std::iter::successors((oldest != NONE).then_some(oldest), move |&slot| {
+            (hash & SHARED != 0).then(|| self.rings[slot as usize].newer).filter(|&newer| newer != oldest)
+        })
     }
 
     /// `slot` must be newer than all that the index holds.
-    pub fn insert(&mut self, key: Key, slot: Slot) {
-        match self.chains.entry(key) {
-            Entry::Vacant(entry) => {
-                entry.insert(Chain { oldest: slot, newest: slot });
-            }
-            Entry::Occupied(entry) => {
-                let older = std::mem::replace(&mut entry.into_mut().newest, slot);
-                let needed = older.max(slot) as usize + 1;
-                if self.neighbours.len() < needed {
-                    self.neighbours.resize(needed, Neighbours::default());
-                }
-                self.neighbours[older as usize].newer = slot;
-                self.neighbours[slot as usize].older = older;
+    pub fn insert(&mut self, slot: Slot, key_of: impl Fn(Slot) -> Key) {
+        if 5 * self.keys >= 4 * self.buckets.len() {
+            self.grow();
+        }
+        let key = key_of(slot);
+        let hash = key.hash() & !SHARED;
+        match self.find(hash, |slot| key_of(slot) == key) {
+            Ok(at) => self.join(at, slot),
+            Err(at) => {
+                self.keys += 1;
+                self.place(at, Bucket { hash, oldest: slot });
             }
         }
     }
 
-    /// `slot` must have been inserted under `key`.
-    pub fn remove(&mut self, key: Key, slot: Slot) {
-        let Entry::Occupied(mut entry) = self.chains.entry(key) else {
-            unreachable!("an indexed entry has a chain");
-        };
-        let chain = entry.get_mut();
-        match (chain.oldest == slot, chain.newest == slot) {
-            (true, true) => drop(entry.remove()),
-            (true, false) => chain.oldest = self.neighbours[slot as usize].newer,
-            (false, true) => chain.newest = self.neighbours[slot as usize].older,
-            (false, false) => {
-                let Neighbours { older, newer } = self.neighbours[slot as usize];
-                self.neighbours[older as usize].newer = newer;
-                self.neighbours[newer as usize].older = older;
+    #[inline]
+    fn place(&mut self, mut at: usize, mut bucket: Bucket) {
+        while bucket.oldest != NONE {
+            bucket = std::mem::replace(&mut self.buckets[at], bucket);
+            at = self.wrap(at + 1);
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = vec![VACANT; (2 * self.buckets.len()).max(64)];
+        for bucket in std::mem::replace(&mut self.buckets, larger).into_iter().filter(|bucket| bucket.oldest != NONE) {
+            let (Ok(at) | Err(at)) = self.find(bucket.hash, |_| false);
+            self.place(at, bucket);
+        }
+    }
+
+    fn join(&mut self, at: usize, slot: Slot) {
+        let Bucket { hash, oldest } = self.buckets[at];
+        let needed = oldest.max(slot) as usize + 1;
+        if self.rings.len() < needed {
+            self.rings.resize(needed, Neighbours::default());
+        }
+        let newest = if hash & SHARED == 0 { oldest } else { self.rings[oldest as usize].older };
+        self.rings[slot as usize] = Neighbours { older: newest, newer: oldest };
+        self.rings[newest as usize].newer = slot;
+        self.rings[oldest as usize].older = slot;
+        self.buckets[at].hash |= SHARED;
+    }
+
+    /// `slot` must have been inserted, with `key`.
+    pub fn remove(&mut self, slot: Slot, key: Key) {
+        let hash = key.hash();
+        let heads = self.find(hash, |oldest| oldest == slot).ok();
+        if let Some(at) = heads.filter(|&at| self.buckets[at].hash & SHARED == 0) {
+            return self.vacate(at);
+        }
+        let Neighbours { older, newer } = self.rings[slot as usize];
+        self.rings[older as usize].newer = newer;
+        self.rings[newer as usize].older = older;
+        if let Some(at) = heads {
+            self.buckets[at].oldest = newer;
+        }
+        if older == newer
+            && let Ok(at) = self.find(hash, |oldest| oldest == newer)
+        {
+            self.buckets[at].hash &= !SHARED;
+        }
+    }
+
+    #[inline]
+    fn vacate(&mut self, mut at: usize) {
+        self.keys -= 1;
+        loop {
+            let next = self.wrap(at + 1);
+            if self.buckets[next].oldest == NONE || self.distance(next) == 0 {
+                self.buckets[at] = VACANT;
+                return;
             }
+            (self.buckets[at], at) = (self.buckets[next], next);
         }
     }
 }

@@ -17,15 +17,21 @@ pub(super) struct Node<K, V> {
     pub key: K,
     /// Larger for later entries.
     pub serial: u64,
-    pub previous: Slot,
-    /// In a free slot, the next free one.
-    pub next: Slot,
     /// `None` in a free slot.
     pub value: Option<V>,
 }
 
+/// Kept apart from the nodes, so that a removal from a long list finds its neighbours in the cache.
+#[derive(Clone, Copy)]
+struct Links {
+    previous: Slot,
+    /// In a free slot, the next free one.
+    next: Slot,
+}
+
 pub(super) struct List<K, V> {
     nodes: Vec<Node<K, V>>,
+    links: Vec<Links>,
     first: Slot,
     last: Slot,
     free: Slot,
@@ -36,11 +42,11 @@ pub(super) struct List<K, V> {
 
 impl<K, V> Default for List<K, V> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), first: NONE, last: NONE, free: NONE, len: 0, calm: 0 }
+        Self { nodes: Vec::new(), links: Vec::new(), first: NONE, last: NONE, free: NONE, len: 0, calm: 0 }
     }
 }
 
-impl<K: Copy, V> List<K, V> {
+impl<K: Copy + Default, V> List<K, V> {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -63,7 +69,7 @@ impl<K: Copy, V> List<K, V> {
 
     /// The entry after `slot`, or the first where `slot` is [`NONE`].
     pub fn after(&self, slot: Slot) -> Slot {
-        self.get(slot).map_or(self.first, |node| node.next)
+        self.links.get(slot as usize).map_or(self.first, |links| links.next)
     }
 
     #[inline]
@@ -71,22 +77,23 @@ impl<K: Copy, V> List<K, V> {
         let mut next = self.first;
         std::iter::from_fn(move || {
             let node = self.get(next)?;
-            Some((std::mem::replace(&mut next, node.next), node))
+            let after = self.after(next);
+            Some((std::mem::replace(&mut next, after), node))
         })
     }
 
     #[inline]
     pub fn push(&mut self, key: K, serial: u64, value: V) -> Slot {
         if self.free == NONE {
-            self.grow(key);
+            self.grow();
         }
         let slot = self.free;
         let node = &mut self.nodes[slot as usize];
-        self.free = node.next;
-        (node.key, node.serial, node.previous, node.next) = (key, serial, self.last, NONE);
+        (node.key, node.serial) = (key, serial);
         // The slot is free, so there is nothing to drop; this spares the code that would check.
         std::mem::forget(node.value.replace(value));
-        match self.nodes.get_mut(self.last as usize) {
+        self.free = std::mem::replace(&mut self.links[slot as usize], Links { previous: self.last, next: NONE }).next;
+        match self.links.get_mut(self.last as usize) {
             Some(last) => last.next = slot,
             None => self.first = slot,
         }
@@ -96,27 +103,30 @@ impl<K: Copy, V> List<K, V> {
     }
 
     #[cold]
-    fn grow(&mut self, key: K) {
+    fn grow(&mut self) {
         assert!(self.nodes.len() < NONE as usize, "more than 2^32 entries wait to be matched");
         self.free = self.nodes.len() as Slot;
-        self.nodes.push(Node { key, serial: 0, previous: NONE, next: NONE, value: None });
+        self.nodes.push(Node { key: K::default(), serial: 0, value: None });
+        self.links.push(Links { previous: NONE, next: NONE });
     }
 
     /// `slot` must hold an entry.
     #[inline]
     pub fn remove(&mut self, slot: Slot) -> Option<(K, V)> {
-        let (previous, next) = (self[slot].previous, self[slot].next);
-        match self.nodes.get_mut(previous as usize) {
-            Some(node) => node.next = next,
+        let links = &mut self.links[slot as usize];
+        let Links { previous, next } = *links;
+        links.next = std::mem::replace(&mut self.free, slot);
+        match self.links.get_mut(previous as usize) {
+            Some(links) => links.next = next,
             None => self.first = next,
         }
-        match self.nodes.get_mut(next as usize) {
-            Some(node) => node.previous = previous,
+        match self.links.get_mut(next as usize) {
+            Some(links) => links.previous = previous,
             None => self.last = previous,
         }
         self.len -= 1;
         let node = &mut self.nodes[slot as usize];
-        node.next = std::mem::replace(&mut self.free, slot);
+
         Some((node.key, node.value.take()?))
     }
 
@@ -139,8 +149,9 @@ impl<K: Copy, V> List<K, V> {
         let moved = self.iter().take_while(|&(other, _)| other != slot).count() as Slot;
         let mut old = std::mem::take(self);
         self.nodes.reserve_exact(old.len.max(KEPT));
+        self.links.reserve_exact(old.len.max(KEPT));
         while let Some(node) = old.nodes.get_mut(old.first as usize) {
-            old.first = node.next;
+            old.first = old.links[old.first as usize].next;
             if let Some(value) = node.value.take() {
                 self.push(node.key, node.serial, value);
             }
@@ -188,10 +199,10 @@ impl Frontier {
 
     /// Notes that an entry is about to leave, and says whether it is indexed.
     #[inline]
-    pub fn leave<K, V>(&mut self, slot: Slot, node: &Node<K, V>) -> bool {
-        let indexed = node.serial < self.serial;
+    pub fn leave<K, V>(&mut self, slot: Slot, list: &List<K, V>) -> bool {
+        let indexed = list[slot].serial < self.serial;
         if indexed && self.last == slot {
-            self.last = node.previous;
+            self.last = list.links[slot as usize].previous;
         }
         indexed
     }

@@ -7,6 +7,7 @@
 //! receive, so there is an index for each mask in use rather than one for exact tags.
 
 mod index;
+mod key;
 mod list;
 mod receives;
 #[cfg(test)]

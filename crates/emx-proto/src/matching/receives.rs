@@ -3,7 +3,8 @@
 use emx_wire::Space;
 
 use super::FEW;
-use super::index::{Index, Shape};
+use super::index::Index;
+use super::key::{Shape, Wanted};
 use super::list::{Frontier, List, Slot};
 use crate::{Envelope, Selector};
 
@@ -32,19 +33,19 @@ impl<R> Receives<R> {
     #[inline]
     pub fn push(&mut self, selector: Selector, receive: R) -> ReceiveId {
         self.serial += 1;
-        let posted = Posted { selector, index: 0 };
-        let slot = self.spaces[selector.space as usize].list.push(posted, self.serial, receive);
+
+        let slot = self.spaces[selector.space as usize].list.push(Wanted::new(&selector), self.serial, receive);
         ReceiveId { serial: self.serial, slot, space: selector.space }
     }
 
     /// Removes the oldest receive that selects `envelope`.
     #[inline]
     pub fn take(&mut self, envelope: &Envelope) -> Option<(Selector, R)> {
-        let queue = &mut self.spaces[envelope.label.space as usize];
+        let (space, tag, source) = (envelope.label.space, envelope.label.tag, envelope.source.0);
+        let queue = &mut self.spaces[space as usize];
         let first = queue.list.first();
-        let slot =
-            if queue.list.get(first)?.key.selector.selects(envelope) { first } else { queue.search(envelope)? };
-        queue.remove(slot)
+        let slot = if queue.list.get(first)?.key.selects(tag, source) { first } else { queue.search(tag, source)? };
+        queue.remove(slot, space)
     }
 
     /// Removes a receive, if it still waits.
@@ -52,16 +53,19 @@ impl<R> Receives<R> {
         let queue = &mut self.spaces[id.space as usize];
         let slot = queue.moved.binary_search(&id.serial).map_or(id.slot, |slot| slot as Slot);
         queue.list.get(slot).filter(|node| node.serial == id.serial && node.value.is_some())?;
-        queue.remove(slot)
+        queue.remove(slot, id.space)
     }
 
     /// The receives that `wanted` picks, oldest first. It visits them all: for rare events.
     pub fn find(&self, mut wanted: impl FnMut(&Selector, &R) -> bool) -> Vec<ReceiveId> {
-        let all = self.spaces.iter().flat_map(|queue| queue.list.iter());
-        let mut found: Vec<_> = all
-            .filter(|(_, node)| node.value.as_ref().is_some_and(|receive| wanted(&node.key.selector, receive)))
-            .map(|(slot, node)| ReceiveId { serial: node.serial, slot, space: node.key.selector.space })
-            .collect();
+        let mut found = Vec::new();
+        for space in [Space::Tagged, Space::Untagged] {
+            for (slot, node) in self.spaces[space as usize].list.iter() {
+                if node.value.as_ref().is_some_and(|receive| wanted(&node.key.selector(space), receive)) {
+                    found.push(ReceiveId { serial: node.serial, slot, space });
+                }
+            }
+        }
         found.sort_by_key(|id| id.serial);
         found
     }
@@ -72,22 +76,15 @@ impl<R> Receives<R> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Posted {
-    selector: Selector,
-    /// Which index holds it, once it is behind the frontier.
-    index: u8,
-}
-
-/// Stands for [`Queue::others`] in [`Posted::index`].
+/// Stands for [`Queue::others`] in [`Wanted::index`].
 const OTHERS: u8 = u8::MAX;
 
 /// The receives of one space. Each one behind the frontier is in exactly one index.
 struct Queue<R> {
-    list: List<Posted, R>,
+    list: List<Wanted, R>,
     frontier: Frontier,
     indexes: Vec<Index>,
-    /// One chain of the receives whose shape found no room in `indexes`.
+    /// One ring of the receives whose shape found no room in `indexes`.
     others: Index,
     /// The serial that the last compaction put in each slot, for the ids given out before it.
     moved: Vec<u64>,
@@ -105,50 +102,43 @@ impl<R> Queue<R> {
     }
 
     #[inline(never)]
-    fn search(&mut self, envelope: &Envelope) -> Option<Slot> {
+    fn search(&mut self, tag: u64, source: u32) -> Option<Slot> {
         if self.list.len() <= FEW {
-            return self
-                .list
-                .iter()
-                .skip(1)
-                .find(|(_, node)| node.key.selector.selects(envelope))
-                .map(|(slot, _)| slot);
+            return self.list.iter().skip(1).find(|(_, node)| node.key.selects(tag, source)).map(|(slot, _)| slot);
         }
-        self.search_indexes(envelope).or_else(|| self.search_beyond_frontier(envelope))
+        self.search_indexes(tag, source).or_else(|| self.search_beyond_frontier(tag, source))
     }
 
     #[inline]
-    fn search_indexes(&self, envelope: &Envelope) -> Option<Slot> {
+    fn search_indexes(&self, tag: u64, source: u32) -> Option<Slot> {
         let older = |a: Slot, b: Slot| self.list[a].serial < self.list[b].serial;
-        let hits = self.indexes.iter().filter_map(|index| index.oldest(index.shape.envelope_key(envelope)));
+        let oldest =
+            |index: &Index| index.oldest(index.shape.key(tag, source), |slot| self.list[slot].key.key(index.shape));
+        let hits = self.indexes.iter().filter_map(oldest);
         let best = hits.reduce(|a, b| if older(a, b) { a } else { b });
         if self.others.is_empty() {
             return best;
         }
-        let others = self.others.chain(Shape::BLIND.envelope_key(envelope));
+        let others = self.others.all(Shape::BLIND.key(tag, source));
         let mut rivals = others.take_while(|&slot| best.is_none_or(|best| older(slot, best)));
-        rivals.find(|&slot| self.list[slot].key.selector.selects(envelope)).or(best)
+        rivals.find(|&slot| self.list[slot].key.selects(tag, source)).or(best)
     }
 
     /// Indexes each receive that it passes, so that none is passed twice.
-    fn search_beyond_frontier(&mut self, envelope: &Envelope) -> Option<Slot> {
+    fn search_beyond_frontier(&mut self, tag: u64, source: u32) -> Option<Slot> {
         loop {
             let slot = self.list.after(self.frontier.last);
             let node = self.list.get(slot)?;
-            let selector = node.key.selector;
-            if selector.selects(envelope) {
+            if node.key.selects(tag, source) {
                 return Some(slot);
             }
             self.frontier.advance(slot, node);
-            let number = self.index_for(Shape::of(&selector));
+            let number = self.index_for(node.key.shape());
             self.list[slot].key.index = number;
-            let index = self.index(number);
-            index.insert(index.shape.selector_key(&selector), slot);
+            let index = self.indexes.get_mut(usize::from(number)).unwrap_or(&mut self.others);
+            let shape = index.shape;
+            index.insert(slot, |slot| self.list[slot].key.key(shape));
         }
-    }
-
-    fn index(&mut self, number: u8) -> &mut Index {
-        self.indexes.get_mut(usize::from(number)).unwrap_or(&mut self.others)
     }
 
     fn index_for(&mut self, shape: Shape) -> u8 {
@@ -172,19 +162,19 @@ impl<R> Queue<R> {
     }
 
     #[inline]
-    fn remove(&mut self, slot: Slot) -> Option<(Selector, R)> {
-        if self.frontier.leave(slot, &self.list[slot]) {
+    fn remove(&mut self, slot: Slot, space: Space) -> Option<(Selector, R)> {
+        if self.frontier.leave(slot, &self.list) {
             self.unindex(slot);
         }
         let slot = if self.list.wasteful() { self.compact(slot) } else { slot };
-        self.list.remove(slot).map(|(posted, receive)| (posted.selector, receive))
+        self.list.remove(slot).map(|(wanted, receive)| (wanted.selector(space), receive))
     }
 
     #[inline(never)]
     fn unindex(&mut self, slot: Slot) {
-        let Posted { selector, index } = self.list[slot].key;
-        let index = self.index(index);
-        index.remove(index.shape.selector_key(&selector), slot);
+        let wanted = &self.list[slot].key;
+        let index = self.indexes.get_mut(usize::from(wanted.index)).unwrap_or(&mut self.others);
+        index.remove(slot, wanted.key(index.shape));
     }
 
     /// Returns where the entry in `slot` went.

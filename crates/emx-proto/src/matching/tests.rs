@@ -24,7 +24,8 @@ impl Dice {
     fn envelope(&mut self) -> Envelope {
         let space = if self.rng.u8(..8) == 0 { Space::Untagged } else { Space::Tagged };
         let tag = self.rng.u64(..self.tags) | u64::from(self.rng.bool()) << 63;
-        Envelope { source: PeerId(self.rng.u32(..3)), label: Label { space, tag, data: None }, len: self.rng.u64(..) }
+        let data = self.rng.bool().then(|| self.rng.u64(..2));
+        Envelope { source: PeerId(self.rng.u32(..3)), label: Label { space, tag, data }, len: self.rng.u64(..) }
     }
 
     fn selector(&mut self) -> Selector {

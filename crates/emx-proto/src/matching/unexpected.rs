@@ -1,7 +1,8 @@
 //! Messages that wait for a receive.
 
 use super::FEW;
-use super::index::{Index, Shape};
+use super::index::Index;
+use super::key::{Arrived, Shape, Wanted};
 use super::list::{Frontier, List, Slot};
 use crate::{Envelope, Selector};
 
@@ -39,14 +40,14 @@ impl<M> Unexpected<M> {
     #[inline]
     pub fn push(&mut self, envelope: Envelope, message: M) {
         self.serial += 1;
-        self.spaces[envelope.label.space as usize].list.push(envelope, self.serial, message);
+        self.spaces[envelope.label.space as usize].list.push(Arrived::new(&envelope), self.serial, message);
     }
 
     /// The oldest message selected.
     #[inline]
     pub fn peek(&mut self, selector: &Selector) -> Option<Envelope> {
         let queue = &mut self.spaces[selector.space as usize];
-        queue.oldest(selector).map(|slot| queue.list[slot].key)
+        queue.oldest(selector).map(|slot| queue.list[slot].key.envelope(selector.space))
     }
 
     /// Removes the oldest message selected.
@@ -54,7 +55,7 @@ impl<M> Unexpected<M> {
     pub fn take(&mut self, selector: &Selector) -> Option<(Envelope, M)> {
         let queue = &mut self.spaces[selector.space as usize];
         let slot = queue.oldest(selector)?;
-        queue.remove(slot)
+        queue.remove(slot).map(|(arrived, message)| (arrived.envelope(selector.space), message))
     }
 
     #[cfg(test)]
@@ -73,7 +74,7 @@ struct View {
 
 /// The messages of one space.
 struct Queue<M> {
-    list: List<Envelope, M>,
+    list: List<Arrived, M>,
     views: Vec<View>,
     searches: u64,
     /// Entries walked for want of a view, since one was last replaced.
@@ -88,34 +89,38 @@ impl<M> Queue<M> {
     #[inline]
     fn oldest(&mut self, selector: &Selector) -> Option<Slot> {
         let first = self.list.first();
-        if selector.selects(&self.list.get(first)?.key) { Some(first) } else { self.search(selector) }
+        let Arrived { tag, source, .. } = self.list.get(first)?.key;
+        if Wanted::new(selector).selects(tag, source) { Some(first) } else { self.search(selector) }
     }
 
     #[inline(never)]
     fn search(&mut self, selector: &Selector) -> Option<Slot> {
+        let wanted = Wanted::new(selector);
+        let selects = |arrived: &Arrived| wanted.selects(arrived.tag, arrived.source);
         if self.list.len() <= FEW {
-            return self.list.iter().skip(1).find(|(_, node)| selector.selects(&node.key)).map(|(slot, _)| slot);
+            return self.list.iter().skip(1).find(|(_, node)| selects(&node.key)).map(|(slot, _)| slot);
         }
-        let shape = Shape::of(selector);
+        let shape = wanted.shape();
         let known = self.views.iter().position(|view| view.index.shape == shape);
         let Some(number) = known.or_else(|| self.add_view(shape)) else {
             let mut walk = self.list.iter().inspect(|_| self.walked += 1);
-            return walk.find(|(_, node)| selector.selects(&node.key)).map(|(slot, _)| slot);
+            return walk.find(|(_, node)| selects(&node.key)).map(|(slot, _)| slot);
         };
         self.searches += 1;
         let view = &mut self.views[number];
         view.used = self.searches;
-        if let Some(slot) = view.index.oldest(shape.selector_key(selector)) {
+        let key_of = |slot| self.list[slot].key.key(shape);
+        if let Some(slot) = view.index.oldest(wanted.key(shape), key_of) {
             return Some(slot);
         }
         // Index each message that is passed, so that none is passed twice.
         loop {
             let slot = self.list.after(view.frontier.last);
             let node = self.list.get(slot)?;
-            if selector.selects(&node.key) {
+            if selects(&node.key) {
                 return Some(slot);
             }
-            view.index.insert(shape.envelope_key(&node.key), slot);
+            view.index.insert(slot, key_of);
             view.frontier.advance(slot, node);
         }
     }
@@ -142,11 +147,10 @@ impl<M> Queue<M> {
     }
 
     #[inline]
-    fn remove(&mut self, mut slot: Slot) -> Option<(Envelope, M)> {
-        let node = &self.list[slot];
+    fn remove(&mut self, mut slot: Slot) -> Option<(Arrived, M)> {
         for view in &mut self.views {
-            if view.frontier.leave(slot, node) {
-                view.index.remove(view.index.shape.envelope_key(&node.key), slot);
+            if view.frontier.leave(slot, &self.list) {
+                view.index.remove(slot, self.list[slot].key.key(view.index.shape));
             }
         }
         if self.list.wasteful() {
