@@ -54,13 +54,17 @@ const MAX_REASONS: usize = 256;
 /// Tells the user a reason, once, and gives the `prov_errno` that stands for it.
 #[cold]
 pub fn tell_once(reason: impl Display) -> c_int {
+    remember(&reason, || tell(&reason))
+}
+
+fn remember(reason: impl Display, if_new: impl FnOnce()) -> c_int {
     let Ok(text) = CString::new(reason.to_string()) else { return 0 };
     let mut reasons = lock(&REASONS);
     let index = match reasons.iter().position(|known| *known == text) {
         Some(index) => index,
         None if reasons.len() == MAX_REASONS => return 0,
         None => {
-            tell(reason);
+            if_new();
             reasons.push(text);
             reasons.len() - 1
         }
@@ -74,11 +78,12 @@ pub fn translate(error: &Error) -> (c_int, c_int) {
     let number = match error {
         Error::Busy => return (FI_EAGAIN, 0),
         Error::Cancelled => return (FI_ECANCELED, 0),
+        // The core has named a lost peer on stderr already.
+        Error::Unreachable(_) => return (FI_EHOSTUNREACH, remember(error, || ())),
+        Error::Incompatible(_) => return (FI_ECONNREFUSED, remember(error, || ())),
         Error::Closed => FI_EOPBADSTATE,
         Error::Withdrawn => FI_ECONNABORTED,
-        Error::Unreachable(_) => FI_EHOSTUNREACH,
         Error::PeerClosed(_) => FI_ECONNRESET,
-        Error::Incompatible(_) => FI_ECONNREFUSED,
         Error::Invalid(_) => FI_EINVAL,
     };
     (number, tell_once(error))

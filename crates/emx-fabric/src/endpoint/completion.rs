@@ -6,7 +6,7 @@
 
 use std::ffi::c_int;
 
-use emx_core::{Completion, Context, Envelope, Outcome, PeerId};
+use emx_core::{Completion, Context, Envelope, Error, Outcome, PeerId};
 
 use super::state::{NO_PEER, RX, State, TX};
 use super::{Guard, multi, send};
@@ -21,6 +21,8 @@ pub const COPIED: u64 = 1 << 32;
 pub const DISCARDED: u64 = 1 << 33;
 /// The memory is a slice of the multi-receive buffer whose id stands in place of the caller's context.
 pub const SLICE: u64 = 1 << 34;
+/// A receive of a message that a probe has claimed.
+pub const CLAIMED: u64 = 1 << 35;
 
 /// A reader that always finds entries would otherwise never let input in or timers run.
 const MAX_READS_WITHOUT_PROGRESS: u32 = 32;
@@ -114,6 +116,9 @@ fn settle(state: &mut State, completion: Completion) {
     }
     let entry = match outcome {
         Outcome::Sent => Entry::new(context),
+        Outcome::Failed(Error::PeerClosed(reason)) if context.1 & (FI_RECV | SLICE | CLAIMED) == FI_RECV => {
+            return state.forsaken.keep(context, reason);
+        }
         Outcome::Failed(error) => Entry::new(context).failed(translate(&error)),
         Outcome::Received(envelope) => {
             let whole = Entry { buf: buffer.start() as usize, ..Entry::of_message(context, &envelope) };
@@ -176,6 +181,7 @@ fn fill(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader, found: &m
 pub fn progress(guard: &mut Guard<'_>) {
     let state = guard.state();
     state.reads = 0;
+    state.forsaken.watch();
     if state.is_open() {
         guard.progress();
         multi::feed(guard);
@@ -198,6 +204,7 @@ pub fn poll(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Re
 
 /// Reads as [`fill`] does, for a caller inside the core's `wait`, which makes the progress.
 pub fn take(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Result {
+    guard.state().forsaken.watch();
     multi::feed(guard);
     fill(guard, queue, reader, &mut false)
 }

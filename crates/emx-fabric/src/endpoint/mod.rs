@@ -3,6 +3,7 @@
 mod calls;
 mod closing;
 mod completion;
+mod forsaken;
 mod multi;
 mod receive;
 mod send;

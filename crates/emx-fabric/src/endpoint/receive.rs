@@ -3,7 +3,7 @@
 use emx_core::{Claim, Context, Envelope, Error, Memory, Selector, Space};
 
 use super::calls::{Pieces, kind};
-use super::completion::{DISCARDED, Entry, progress};
+use super::completion::{CLAIMED, DISCARDED, Entry, progress, settle_all};
 use super::state::{RX, peer_at};
 use super::{Ep, Guard, multi};
 use crate::abi::*;
@@ -112,7 +112,7 @@ fn miss(guard: &mut Guard<'_>, selector: &Selector) -> (i32, i32) {
 fn receive_claimed(guard: &mut Guard<'_>, pieces: impl Pieces, context: Context, flags: u64) -> Result {
     let (envelope, claim): (Envelope, Claim) = guard.state().claims.remove(&(context.0 as usize)).ok_or(FI_EINVAL)?;
     if flags & FI_DISCARD == 0 {
-        guard.receive_claimed(claim, pieces.memory(), context);
+        guard.receive_claimed(claim, pieces.memory(), Context(context.0, context.1 | CLAIMED));
     } else {
         discard(guard, claim);
         guard.state().finish(context, Entry { len: 0, ..Entry::of_message(context, &envelope) });
@@ -130,5 +130,12 @@ fn discard(guard: &mut Guard<'_>, claim: Claim) {
 pub fn cancel(guard: &mut Guard<'_>, context: usize) -> Result {
     ensure(guard.state().is_open(), FI_EOPBADSTATE)?;
     let posted = guard.find_receives(|posted| posted.0 == context as u64);
-    ensure(posted.into_iter().any(|id| guard.cancel_receive(id)) || multi::cancel(guard, context as u64), FI_ENOENT)
+    if posted.into_iter().any(|id| guard.cancel_receive(id)) || multi::cancel(guard, context as u64) {
+        return Ok(());
+    }
+    settle_all(guard);
+    let context = guard.state().forsaken.take(context as u64).ok_or(FI_ENOENT)?;
+    guard.state().finish(context, Entry::new(context).failed((FI_ECANCELED, 0)));
+    guard.wake();
+    Ok(())
 }

@@ -1,17 +1,14 @@
 //! Sends.
 
-use std::ffi::c_int;
-use std::time::{Duration, Instant};
+use emx_core::{Context, EAGER_MAX, Label, Memory, Posted, SendMode};
 
-use emx_core::{Context, EAGER_MAX, Error, Label, Memory, PeerId, Posted, SendMode};
-
+use super::Ep;
 use super::calls::{Pieces, kind};
 use super::completion::{COPIED, Entry};
 use super::state::{TX, peer_at};
-use super::{Ep, Guard};
 use crate::abi::*;
 use crate::counter::SUCCESSES;
-use crate::error::{Result, ensure, tell_once, translate};
+use crate::error::{Result, ensure, translate};
 
 const REMOTE_STRENGTHS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 /// The flags that say when a send completes.
@@ -19,9 +16,6 @@ pub const STRENGTHS: u64 = FI_INJECT_COMPLETE | REMOTE_STRENGTHS;
 /// The flags that an endpoint may have as its defaults.
 pub const SEND_DEFAULTS: u64 = FI_COMPLETION | FI_INJECT | STRENGTHS;
 const SEND_FLAGS: u64 = SEND_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE;
-
-/// Far longer than any congestion lasts.
-const STALL: Duration = Duration::from_secs(10);
 
 /// `flags` is `None` for the calls that take none.
 #[inline(always)]
@@ -57,9 +51,8 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
             // The core knows nothing of this entry, and another thread may be asleep waiting for it.
             guard.wake();
         }
-        Err(error) => return Err(refused(&mut guard, peer, &error)),
+        Err(error) => return Err(translate(&error).0),
     }
-    guard.state().stalled = None;
     Ok(())
 }
 
@@ -77,28 +70,12 @@ pub fn inject(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label) -> Result {
     ensure(guard.state().sides[TX].enabled, FI_EOPBADSTATE)?;
     let peer = peer_at(&mut guard, addr)?;
     if let Err(error) = guard.send(peer, label, memory, SendMode::Inject, Context::default()) {
-        return Err(refused(&mut guard, peer, &error));
+        return Err(translate(&error).0);
     }
     let state = guard.state();
-    state.stalled = None;
     state.sides[TX].counts[SUCCESSES] += 1;
     if state.sides[TX].counter.is_some() {
         guard.wake();
     }
     Ok(())
-}
-
-#[cold]
-fn refused(guard: &mut Guard<'_>, peer: PeerId, error: &Error) -> c_int {
-    // Without a link the handshake is not done, and that has a timeout of its own.
-    if *error == Error::Busy
-        && guard.link_to(peer).is_some()
-        && guard.state().stalled.get_or_insert_with(Instant::now).elapsed() > STALL
-    {
-        tell_once(
-            "a send has waited 10 s for buffers that are full of messages which no receive has taken; \
-             if the job is stuck, raise EMX_UNEXPECTED_MAX",
-        );
-    }
-    translate(error).0
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
 
 use emx_core::{Claim, Envelope, PeerId};
 
 use super::Guard;
 use super::completion::Entry;
+use super::forsaken::Forsaken;
 use super::multi::Multi;
 use crate::abi::*;
 use crate::av::Av;
@@ -52,9 +52,8 @@ pub struct State {
     pub reads: u32,
     /// Probes of one peer that found nothing.
     pub misses: u32,
-    /// Since when injects have been refused, with none accepted.
-    pub stalled: Option<Instant>,
     pub multi: Multi,
+    pub forsaken: Forsaken,
     /// Messages set aside by `FI_PEEK | FI_CLAIM`, by the caller's context.
     pub claims: HashMap<usize, (Envelope, Claim)>,
     pub av: Option<Arc<Av>>,

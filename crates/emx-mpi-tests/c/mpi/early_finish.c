@@ -5,8 +5,14 @@
 static void finish_at_exit(void) { finish(); }
 
 int main(void) {
+#ifdef OPEN_MPI
+  // Handlers run last first, so this one runs after any that MPI_Init adds. MPICH does not allow that.
   atexit(finish_at_exit);
   start(MPI_THREAD_SINGLE);
+#else
+  start(MPI_THREAD_SINGLE);
+  atexit(finish_at_exit);
+#endif
   int got = -1, done;
   if (leads) return MPI_Send(&rank, 1, MPI_INT, partner, 1, WORLD);
 

@@ -135,6 +135,20 @@ CASE(an_unreachable_peer_fails_sends_and_probes_with_a_reason) {
   close_node(&c);
 }
 
+CASE(a_receive_stays_posted_when_its_source_closes) {
+  OK(fi_trecv(b.ep, in, 1, NULL, A, 1, 0, CONTEXT(1)));
+  POST(fi_tinject(a.ep, "m", 1, B, 2));
+  close_node(&a);
+  OK(fi_trecv(b.ep, in, 1, NULL, A, 2, 0, CONTEXT(2)));
+  success(&b, CONTEXT(2));
+  OK(fi_trecv(b.ep, in, 1, NULL, A, 3, 0, CONTEXT(3)));
+  quiet(&b);
+  for (int context = 1; context <= 3; context += 2) {
+    OK(fi_cancel(&b.ep->fid, CONTEXT(context)));
+    failure(&b, CONTEXT(context), FI_ECANCELED);
+  }
+}
+
 // The child's exit must deliver what its own endpoint was given, and leave its parent's alone.
 CASE(an_exit_closes_the_endpoints_of_that_process_only) {
   enum { N = 3000 };
