@@ -174,6 +174,16 @@ fn open_mpi_is_told_to_forward_in_the_way_already_in_use() {
 }
 
 #[test]
+fn under_hydra_each_program_is_started_by_a_check_for_the_provider() {
+    let site = Site::new();
+    // Shows the arguments with the check cut down to a word.
+    site.script("mpiexec.hydra", r#"echo "$*" | tr '\n' ' ' | sed 's|/bin/sh -c [^@]*@" [^ ]*\.so|CHECK|g'"#);
+    let ran = site.run(&[], "mpiexec -l -genv A true --wdir=/ -f true true -n 1 : -env B=1 -n 2 false x : -n 1 absent");
+    let checked = "-l -genv A true --wdir=/ -f true CHECK true -n 1 : -env B=1 -n 2 CHECK false x : -n 1 absent";
+    assert_eq!(ran.stdout.trim(), checked);
+}
+
+#[test]
 fn hydra_and_srun_forward_even_when_told_to_hold_back() {
     let site = Site::new();
     let ran = site.run(&[("EMX_LINKS", "udp")], "mpiexec -genvnone app");

@@ -66,7 +66,7 @@ impl Mpi {
 
     /// A job of any command.
     pub fn job_of(&self, ranks: usize, command: Vec<OsString>) -> Job<'_> {
-        Job { mpi: self, ranks, command, environment: Vec::new() }
+        Job { mpi: self, ranks, command, environment: Vec::new(), through: &[] }
     }
 }
 
@@ -77,9 +77,15 @@ pub struct Job<'a> {
     /// What each rank runs.
     pub command: Vec<OsString>,
     environment: Vec<(&'static str, &'static str)>,
+    through: &'a [&'a str],
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// Puts a command before `emx run`.
+    pub fn through(self, through: &'a [&'a str]) -> Self {
+        Self { through, ..self }
+    }
+
     /// Sets a variable for `emx run`.
     pub fn with(mut self, name: &'static str, value: &'static str) -> Self {
         self.environment.push((name, value));
@@ -91,7 +97,7 @@ impl Job<'_> {
     pub fn run(&self, hosts: Option<&Hosts>) -> Ran {
         let _alone = hosts.is_none().then(alone);
         let mut command = hosts.map_or_else(|| bounded("env"), |hosts| hosts.on("a"));
-        command.arg(&built().emx).arg("run").arg(self.mpi.prefix.join("bin/mpiexec"));
+        command.args(self.through).arg(&built().emx).arg("run").arg(self.mpi.prefix.join("bin/mpiexec"));
         if hosts.is_some() {
             command.args(Hosts::launcher_options(self.mpi.name()));
             command.arg("-host").arg(format!("host-a:{0},host-b:{0}", self.ranks / 2));

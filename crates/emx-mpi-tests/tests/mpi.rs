@@ -176,12 +176,14 @@ fn two_hosts_unreachable_peer(mpi: &Mpi) -> Option<()> {
 
 fn two_hosts_provider_missing_on_one(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
-    let mut job = mpi.job(2, "mixed_sizes 600");
-    // The mount is seen only by this job on that host.
-    let hide = r#"[ "$(hostname)" = host-a ] || mount --bind /dev/null "$FI_PROVIDER_PATH/libemx_fi.so"; exec "$@""#;
-    job.command.splice(..0, ["sh", "-c", hide, "sh"].map(Into::into));
-    let ran = job.run(Some(&hosts));
+    // Each host has a /dev/shm of its own, so emx is put where only the first can see it.
+    let install = r#"cp "$0" "$(dirname "$0")/libemx_fi.so" /dev/shm && exec /dev/shm/emx "$@""#;
+    let ran = mpi.job(2, "mixed_sizes 600").through(&["sh", "-c", install]).run(Some(&hosts));
     ran.check(!ran.succeeded && !ran.stdout.contains("received"), "the job fails");
+    match mpi.kind {
+        Kind::Mpich => ran.check_told(&["host-b has no /dev/shm/libemx_fi.so"]),
+        Kind::OpenMpi => ran.check(ran.stderr.contains("Framework: pml"), "it fails as the manual says"),
+    }
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
     Some(())
 }

@@ -1,6 +1,7 @@
 //! `emx run`: starts an MPI job so that it either uses emx or fails.
 
 mod forward;
+mod hydra;
 mod mpi;
 mod variables;
 
@@ -22,7 +23,7 @@ Examples:
   EMX_STATS=1 emx run mpiexec -n 4 ./app    each rank prints what emx carried
 
 Every host needs the provider, libemx_fi.so, in the same folder as this one.
-A rank that lacks it stops in MPI_Init.")]
+A job fails as it starts if one lacks it.")]
 pub struct Args {
     /// The launcher and its arguments, or an MPI program
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -36,23 +37,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
     emx_core::Settings::from_env()?;
     let path = mpi::find_program(name).with_context(|| format!("cannot run {name:?}: there is no such program"))?;
     let launcher = mpi::Launcher::at(&path);
-    let variables = variables::for_job(&provider_folder()?);
+    let provider = find_provider()?;
+    let variables = variables::for_job(provider.parent().unwrap_or(&provider));
     variables::check(&variables, arguments)?;
     mpi::check(launcher, &path, arguments)?;
 
+    let is_hydra = launcher == mpi::Launcher::Hydra;
+    let arguments = if is_hydra { &hydra::with_checks(arguments, &provider) } else { arguments };
     let mut command = Command::new(name);
     command.envs(variables.iter().map(|variable| (variable.name, &variable.value)));
     forward::to_remote_ranks(&mut command, launcher, arguments, &variables)?;
     Err(command.exec()).with_context(|| format!("cannot run {name:?}"))
 }
 
-fn provider_folder() -> Result<PathBuf> {
+fn find_provider() -> Result<PathBuf> {
     let program = std::env::current_exe().context("cannot find the emx program's own file")?;
     let beside = program.parent().context("the emx program is in no folder")?;
     let installed = beside.parent().unwrap_or(beside).join("lib/libfabric");
-    let folders = [beside, &installed];
-    let found = folders.iter().find(|folder| PROVIDER_FILES.iter().any(|file| folder.join(file).is_file()));
-    let folder = found.ok_or_else(|| {
+    let mut files = [beside, &installed].into_iter().flat_map(|folder| PROVIDER_FILES.map(|file| folder.join(file)));
+    let provider = files.find(|file| file.is_file()).ok_or_else(|| {
         anyhow!(
             "the libfabric provider is in neither {0} nor {1}; run `cargo build --release` in emx's source, \
              and copy target/release/{2} to one of them",
@@ -62,9 +65,9 @@ fn provider_folder() -> Result<PathBuf> {
         )
     })?;
     anyhow::ensure!(
-        !folder.to_string_lossy().contains(':'),
-        "libfabric cannot load the provider from {}, which has a colon in its name; move emx elsewhere",
-        folder.display()
+        !provider.to_string_lossy().contains(':'),
+        "libfabric cannot load {}, which has a colon in its path; move emx elsewhere",
+        provider.display()
     );
-    Ok(folder.to_path_buf())
+    Ok(provider)
 }
