@@ -61,7 +61,7 @@ impl Endpoint {
         self.for_ever().send(peer, tag, buffer)
     }
 
-    /// Sends a message, and returns when a receive has matched it and has its bytes.
+    /// Sends a message, and returns when a receive has matched it and the buffer may be reused.
     #[inline]
     pub fn send_sync(&self, peer: Peer, tag: u64, buffer: impl SendBuffer) -> Result<()> {
         self.for_ever().send_sync(peer, tag, buffer)

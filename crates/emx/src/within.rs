@@ -61,14 +61,10 @@ impl<'a> Within<'a> {
         index.ok_or_else(Error::timed_out)
     }
 
-    /// Looks once more after the deadline, so that even a limit of zero sees what has arrived.
+    /// Even with a limit of zero, it makes progress once.
     #[inline]
-    pub(crate) fn wait<T>(&self, mut ready: impl FnMut(&mut Guard<'_>) -> Option<T>) -> Option<T> {
-        self.endpoint.core.wait(self.deadline, &mut ready).or_else(|| {
-            let mut guard = self.endpoint.core.lock();
-            guard.progress();
-            ready(&mut guard)
-        })
+    pub(crate) fn wait<T>(&self, ready: impl FnMut(&mut Guard<'_>) -> Option<T>) -> Option<T> {
+        self.endpoint.core.wait(self.deadline, ready)
     }
 
     #[inline]

@@ -44,29 +44,39 @@ pub fn measure(control: Control, args: &Args, allowed: Links) -> Result<Report> 
     let start = Instant::now();
     let leader = Leader::start(control, args)?;
     let mut plan = Plan { leader, runners: Vec::new(), left_out: Vec::new(), span: Duration::ZERO };
-    let steps = args.sizes.len() + 2;
+    let steps = args.sizes.len() + 3;
     let mut progress = Progress::new(steps + 1);
     progress.step("opening links");
     if args.host.is_some() { plan.open_between_hosts(allowed) } else { plan.open_on_one_host(allowed) }?;
     let channel = plan.leader.open_tcp(args.wait)?;
     plan.runners.push(Runner { name: Series::TCP, link: None, channel });
 
-    // Two measurements a step, each with about one trial's time to warm up, and TCP's streams twice.
-    let trials = steps * (2 * plan.runners.len() + 1) * (ROUNDS + 1);
-    plan.span = args.seconds.saturating_sub(start.elapsed()).max(args.seconds / 2) / trials as u32;
+    // Each step gets an equal share of the time that is left. It makes about two measurements of each series and
+    // one more of TCP, and each takes about one trial's time to warm up.
+    let (mut steps_left, trials) = (steps as u32 + 1, ((2 * plan.runners.len() + 1) * (ROUNDS + 1)) as u32);
+    let mut step = |plan: &mut Plan, name: &str| {
+        progress.step(name);
+        steps_left -= 1;
+        let share = args.seconds.saturating_sub(start.elapsed()) / steps_left;
+        plan.span = share.max(args.seconds / steps as u32 / 2) / trials;
+    };
 
     let mut points = vec![Vec::new(); plan.runners.len()];
     for &size in &args.sizes {
-        progress.step(&size_name(size));
+        step(&mut plan, &size_name(size));
         points.iter_mut().zip(plan.points(size)?).for_each(|(points, point)| points.push(point));
     }
-    progress.step("floors");
-    let small = plan.points(SMALL)?;
-    let floors = plan.floors(&small)?;
-    progress.step("overheads");
+    step(&mut plan, "floors");
+    let mut floors = Vec::new();
+    for runner in plan.runners.clone() {
+        floors.extend(plan.floor(runner)?);
+    }
+    step(&mut plan, "gaps");
+    let gaps = plan.streams(SMALL)?.into_iter().zip(plan.streams(BULK)?);
+    step(&mut plan, "overheads");
     let mut series = Vec::new();
-    for ((runner, points), small) in plan.runners.clone().into_iter().zip(points).zip(small) {
-        let (loggp, cpu_s_per_gb) = (plan.loggp(runner, &small)?, plan.cpu_time(runner)?);
+    for ((runner, points), ((small, _), (bulk, _))) in plan.runners.clone().into_iter().zip(points).zip(gaps) {
+        let (loggp, cpu_s_per_gb) = (plan.loggp(runner, small, bulk)?, plan.cpu_time(runner)?);
         series.push(Series { name: runner.name, points, loggp, cpu_s_per_gb });
     }
 
@@ -124,9 +134,9 @@ impl Plan {
         let (mut count, most) = (2, if kind == Kind::Stream { u32::MAX.into() } else { MAX_PINGS });
         loop {
             let took = self.leader.run(channel, kind, size, count, nagle)?.times.total;
-            let fitting = ((count as f64 * self.span.div_duration_f64(took)) as u64).clamp(4, most);
+            let fitting = ((count as f64 * self.span.div_duration_f64(took)) as u64).clamp(3, most);
             // The first trial is cold, and may be slow for that alone.
-            if count > 2 && took >= self.span / 4 || count == most {
+            if took >= if count > 2 { self.span / 4 } else { 2 * self.span } || count == most {
                 return Ok(fitting);
             }
             count = (fitting / 2).clamp(2 * count, 16 * count).min(most);
@@ -148,26 +158,33 @@ impl Plan {
         Ok(results)
     }
 
-    /// One for each runner.
-    fn points(&mut self, size: usize) -> Result<Vec<Point>> {
+    /// For each runner, its messages a second and the link that carried them.
+    fn streams(&mut self, size: usize) -> Result<Vec<(f64, Option<Link>)>> {
         let mut entries: Vec<_> = self.runners.iter().map(|runner| (runner.channel, false)).collect();
-        let pings = self.rounds(&entries, Kind::PingPong, size)?;
         let tcp = entries.len() - 1;
         if size <= NAGLE_MAX {
             entries.push((entries[tcp].0, true));
         }
-        let streams = self.rounds(&entries, Kind::Stream, size)?;
-        let mut rates: Vec<f64> = streams.iter().map(|(count, outcomes)| rate(*count, outcomes)).collect();
-        rates[tcp] = rates[tcp..].iter().copied().fold(0.0, f64::max);
+        let rounds = self.rounds(&entries, Kind::Stream, size)?;
+        let mut streams: Vec<_> =
+            rounds.iter().map(|(count, rounds)| (rate(*count, rounds), rounds[ROUNDS - 1].link)).collect();
+        let best = streams.drain(tcp..).fold(0.0, |best, (rate, _)| rate.max(best));
+        streams.push((best, None));
+        Ok(streams)
+    }
 
-        let points = pings.iter().zip(&streams).zip(rates).map(|(((_, pings), (_, streams)), rate)| {
+    /// One for each runner.
+    fn points(&mut self, size: usize) -> Result<Vec<Point>> {
+        let entries: Vec<_> = self.runners.iter().map(|runner| (runner.channel, false)).collect();
+        let pings = self.rounds(&entries, Kind::PingPong, size)?;
+        let points = pings.iter().zip(self.streams(size)?).map(|((_, pings), (rate, stream_link))| {
             let mut times: Vec<_> = pings.iter().flat_map(|ping| &ping.times.round_trips).copied().collect();
             Point {
                 size,
                 latency_link: pings[ROUNDS - 1].link,
-                latency_p50_us: micros(percentile(&mut times, 50)) / 2.0,
-                latency_p99_us: micros(percentile(&mut times, 99)) / 2.0,
-                stream_link: streams[ROUNDS - 1].link,
+                latency_p50_us: one_way(&mut times, 50),
+                latency_p99_us: one_way(&mut times, 99),
+                stream_link,
                 bandwidth_mb_per_s: rate * size as f64 / 1e6,
                 messages_per_s: rate,
             }
@@ -175,37 +192,39 @@ impl Plan {
         Ok(points.collect())
     }
 
-    /// For the links that carry the `small` messages.
-    fn floors(&mut self, small: &[Point]) -> Result<Vec<Floor>> {
-        let mut floors: Vec<Floor> = Vec::new();
-        for point in small {
-            let Some(link) = point.latency_link else { continue };
-            match self.leader.floor(link, self.span * ROUNDS as u32)? {
-                Ok(mut times) => {
-                    let latency_p50_us = micros(percentile(&mut times, 50)) / 2.0;
-                    floors.push(Floor { link, latency_p50_us, emx_latency_p50_us: point.latency_p50_us });
-                }
+    /// The bare link takes turns with emx, because what emx adds is smaller than a machine's drift.
+    fn floor(&mut self, Runner { channel, .. }: Runner) -> Result<Option<Floor>> {
+        let Some(link) = self.leader.link(channel) else { return Ok(None) };
+        let count = self.calibrate(channel, Kind::PingPong, SMALL, false)?;
+        let (mut bare, mut emx) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            emx.extend(self.leader.run(channel, Kind::PingPong, SMALL, count, false)?.times.round_trips);
+            match self.leader.floor(link, self.span)? {
+                Ok(times) => bare.extend(times),
                 Err(why) => {
-                    self.left_out.push(LeftOut { name: format!("bare {}", link.name()), why: format!("{why:#}") })
+                    self.left_out.push(LeftOut { name: format!("{} floor", link.name()), why: format!("{why:#}") });
+                    return Ok(None);
                 }
             }
         }
-        Ok(floors)
+        Ok(Some(Floor { link, latency_p50_us: one_way(&mut bare, 50), emx_latency_p50_us: one_way(&mut emx, 50) }))
     }
 
-    fn loggp(&mut self, runner: Runner, small: &Point) -> Result<LogGp> {
+    /// The rates are in messages a second.
+    fn loggp(&mut self, Runner { channel, .. }: Runner, small_rate: f64, bulk_rate: f64) -> Result<LogGp> {
+        let count = self.calibrate(channel, Kind::PingPong, SMALL, false)?;
+        let latency =
+            one_way(&mut self.leader.run(channel, Kind::PingPong, SMALL, count, false)?.times.round_trips, 50);
         // Three round trips, so that the reply has nearly always come.
-        let pause = Duration::from_secs_f64(6e-6 * small.latency_p50_us);
-        let count = (self.span.div_duration_f64(pause) as u64).clamp(16, MAX_PINGS);
-        let mut times = self.leader.run(runner.channel, Kind::Overheads { pause }, SMALL, count, false)?.times;
+        let kind = Kind::Overheads { pause: Duration::from_secs_f64(6e-6 * latency) };
+        let mut times = self.leader.run(channel, kind, SMALL, count.div_ceil(3), false)?.times;
         let (send, receive) = (micros(percentile(&mut times.sends, 50)), micros(percentile(&mut times.receives, 50)));
-        let (count, streams) = &self.rounds(&[(runner.channel, false)], Kind::Stream, BULK)?[0];
         Ok(LogGp {
-            latency_us: small.latency_p50_us - send - receive,
+            latency_us: latency - send - receive,
             send_overhead_us: send,
             receive_overhead_us: receive,
-            gap_us: 1e6 / small.messages_per_s,
-            gap_per_byte_ns: 1e9 / rate(*count, streams) / BULK as f64,
+            gap_us: 1e6 / small_rate,
+            gap_per_byte_ns: 1e9 / bulk_rate / BULK as f64,
         })
     }
 
@@ -232,6 +251,11 @@ fn rate(count: u64, streams: &[Outcome]) -> f64 {
 /// The least time that `percent` of the times, of which there is at least one, do not exceed.
 fn percentile(times: &mut [Duration], percent: usize) -> Duration {
     *times.select_nth_unstable((times.len() * percent).div_ceil(100) - 1).1
+}
+
+/// Half a round trip, in microseconds.
+fn one_way(round_trips: &mut [Duration], percent: usize) -> f64 {
+    micros(percentile(round_trips, percent)) / 2.0
 }
 
 fn micros(time: Duration) -> f64 {

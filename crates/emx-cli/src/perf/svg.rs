@@ -5,12 +5,11 @@
 
 use super::report::{Link, Point, Report, Series, size_name};
 
-const WIDTH: f64 = 960.0;
-const HEIGHT: f64 = 372.0;
+const WIDTH: f64 = 880.0;
+const HEIGHT: f64 = 640.0;
 /// Of each panel's plot.
-const TOP: f64 = 84.0;
-const BOTTOM: f64 = 308.0;
-const PLOT_WIDTH: f64 = 254.0;
+const PLOT_WIDTH: f64 = 364.0;
+const PLOT_HEIGHT: f64 = 200.0;
 const INK: &str = "#7d8590";
 
 struct Panel {
@@ -18,30 +17,40 @@ struct Panel {
     note: &'static str,
     value: fn(&Point) -> f64,
     logarithmic: bool,
-    floors: bool,
+    /// Whether it shows only the small sizes, and the floors. Over all sizes their differences are too fine to see.
+    close_up: bool,
 }
 
-const PANELS: [Panel; 3] = [
+const CLOSE_UP_MAX: usize = 4 << 10;
+
+const PANELS: [Panel; 4] = [
     Panel {
-        title: "Latency",
+        title: "Latency, small sizes",
+        note: "µs, median; lower is better",
+        value: |point| point.latency_p50_us,
+        logarithmic: false,
+        close_up: true,
+    },
+    Panel {
+        title: "Latency, all sizes",
         note: "µs, median; lower is better",
         value: |point| point.latency_p50_us,
         logarithmic: true,
-        floors: true,
+        close_up: false,
+    },
+    Panel {
+        title: "Message rate",
+        note: "a second; higher is better",
+        value: |point| point.messages_per_s,
+        logarithmic: true,
+        close_up: false,
     },
     Panel {
         title: "Bandwidth",
         note: "GB/s; higher is better",
         value: |point| point.bandwidth_mb_per_s / 1e3,
         logarithmic: false,
-        floors: false,
-    },
-    Panel {
-        title: "Message rate",
-        note: "messages a second; higher is better",
-        value: |point| point.messages_per_s,
-        logarithmic: true,
-        floors: false,
+        close_up: false,
     },
 ];
 
@@ -55,7 +64,7 @@ pub fn render(report: &Report) -> String {
     );
     svg += &legend(report);
     for (index, panel) in PANELS.iter().enumerate() {
-        svg += &panel.draw(report, 46.0 + index as f64 * WIDTH / 3.0);
+        svg += &panel.draw(report, 52.0 + (index % 2) as f64 * WIDTH / 2.0, 88.0 + (index / 2) as f64 * 286.0);
     }
     let caption = format!("By message size, {place}: {}. emx {}", report.conditions(), report.version);
     svg + &text(WIDTH / 2.0, HEIGHT - 12.0, r#"text-anchor="middle""#, &caption) + "</svg>\n"
@@ -64,7 +73,7 @@ pub fn render(report: &Report) -> String {
 fn legend(report: &Report) -> String {
     const STEP: f64 = 124.0;
     let entries = report.series.len() + usize::from(!report.floors.is_empty());
-    let (mut svg, mut x) = (String::new(), (WIDTH - entries as f64 * STEP) / 2.0 + 8.0);
+    let (mut svg, mut x) = (String::new(), (WIDTH - entries as f64 * STEP) / 2.0 - 12.0);
     for series in &report.series {
         svg += &curve(series.name, &[(x, 20.0), (x + 26.0, 20.0)]);
         svg += &text(x + 35.0, 25.0, r#"font-size="14" font-weight="600""#, &series.title());
@@ -78,31 +87,35 @@ fn legend(report: &Report) -> String {
 }
 
 impl Panel {
-    fn draw(&self, report: &Report, left: f64) -> String {
-        let points = || report.series.iter().flat_map(|series| &series.points);
-        let floors = if self.floors { &report.floors[..] } else { &[] };
+    fn draw(&self, report: &Report, left: f64, top: f64) -> String {
+        let all = || report.series.iter().flat_map(|series| &series.points);
+        let smallest = all().map(|point| point.size).min().unwrap_or(0);
+        let shown = |point: &&Point| !self.close_up || point.size <= CLOSE_UP_MAX.max(smallest);
+        let (points, bottom) = (|| all().filter(shown), top + PLOT_HEIGHT);
+        let floors = if self.close_up { &report.floors[..] } else { &[] };
         let values = points().map(self.value).chain(floors.iter().map(|floor| floor.latency_p50_us));
         let (up, ticks) = if self.logarithmic { decades(range(values)) } else { steps(range(values).1) };
         let (least, most) = range(points().map(|point| point.size as f64));
         let across = Axis { low: least / 1.5, high: most * 1.5, logarithmic: true };
         let x = |size: usize| left + PLOT_WIDTH * across.share(size as f64);
-        let y = |value: f64| BOTTOM - (BOTTOM - TOP) * up.share(value);
+        let y = |value: f64| bottom - PLOT_HEIGHT * up.share(value);
 
         let heading = format!(
             r#"<tspan font-size="14" font-weight="600">{}</tspan><tspan dx="8">{}</tspan>"#,
             self.title, self.note
         );
-        let mut svg = text(left - 30.0, TOP - 20.0, "", &heading);
+        let mut svg = text(left - 30.0, top - 20.0, "", &heading);
         for tick in ticks {
             svg += &rule(left, y(tick), left + PLOT_WIDTH, y(tick), if tick == up.low { 0.7 } else { 0.22 });
             svg += &text(left - 7.0, y(tick) + 4.0, r#"text-anchor="end""#, &tick_name(tick));
         }
         for size in size_ticks(least as usize, most as usize) {
-            svg += &rule(x(size), BOTTOM, x(size), BOTTOM + 5.0, 0.7);
-            svg += &text(x(size), BOTTOM + 20.0, r#"text-anchor="middle""#, &size_name(size));
+            svg += &rule(x(size), bottom, x(size), bottom + 5.0, 0.7);
+            svg += &text(x(size), bottom + 20.0, r#"text-anchor="middle""#, &size_name(size));
         }
         for series in report.series.iter().rev() {
-            let corners: Vec<_> = series.points.iter().map(|point| (x(point.size), y((self.value)(point)))).collect();
+            let corners: Vec<_> =
+                series.points.iter().filter(shown).map(|point| (x(point.size), y((self.value)(point)))).collect();
             svg += &curve(series.name, &corners);
         }
         for floor in floors.iter().filter(|_| (least..=most).contains(&8.0)) {
@@ -149,10 +162,11 @@ fn steps(most: f64) -> (Axis, Vec<f64>) {
     (Axis { low: 0.0, high: count * step, logarithmic: false }, ticks)
 }
 
-/// At most five, so that their names do not touch.
+/// At most seven, so that their names do not touch.
 fn size_ticks(least: usize, most: usize) -> Vec<usize> {
     let powers: Vec<usize> = (0..=30).map(|shift| 1 << shift).filter(|size| (least..=most).contains(size)).collect();
-    if powers.is_empty() { vec![least] } else { powers.iter().copied().step_by(powers.len().div_ceil(5)).collect() }
+    let step = powers.len().div_ceil(7).max(3);
+    if powers.is_empty() { vec![least] } else { powers.into_iter().step_by(step).collect() }
 }
 
 fn tick_name(value: f64) -> String {
@@ -206,9 +220,9 @@ mod tests {
             let numbers = |name: &str| -> Vec<f64> {
                 svg.split(name).skip(1).map(|rest| rest.split('"').nth(1).unwrap().parse().unwrap()).collect()
             };
-            assert!(numbers(" cx=").len() >= PANELS.len() * 2 * sizes.len());
+            assert!(numbers(" cx=").len() >= (PANELS.len() - 1) * 2 * sizes.len());
             assert!(numbers(" cx=").iter().all(|x| (0.0..WIDTH).contains(x)), "{svg}");
-            assert!(numbers(" cy=").iter().all(|y| (0.0..=BOTTOM).contains(y)), "{svg}");
+            assert!(numbers(" cy=").iter().all(|y| (0.0..HEIGHT).contains(y)), "{svg}");
         }
     }
 

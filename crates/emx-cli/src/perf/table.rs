@@ -21,6 +21,9 @@ pub fn render(report: &Report) -> String {
     text += &sweep(report, |point| figure(point.messages_per_s / 1e3), speed);
     text += "\nLogGP, and CPU time of both ends\n";
     text += &costs(report);
+    if report.series.iter().any(|series| series.loggp.latency_us < 0.0) {
+        text += "  L is negative where the overheads overlap, as when the send call also delivers the message.\n";
+    }
     if !report.floors.is_empty() {
         text += "\nFloors: latency in µs of 8 B with no protocol\n";
         text += &floors(report);

@@ -135,6 +135,6 @@ fn nothing_is_stranded_while_the_receiver_is_away(link: Link) {
     for len in [8, 8 * LARGE, 8] {
         let receive = b.post_receive(1, vec![0; len]);
         a.send_sync(a.peer, 1, bytes(1, len)).unwrap();
-        assert!(receive.is_done() && receive.wait().1 == bytes(1, len));
+        assert!(receive.wait().1 == bytes(1, len));
     }
 }
