@@ -26,6 +26,11 @@ const UDP_EVERY: Duration = Duration::from_micros(30);
 const CHORES_EVERY: Duration = Duration::from_micros(250);
 /// While the rings keep delivering, the clock and all that hangs on it get one round in so many.
 const BUSY_ROUNDS: u32 = 16;
+/// A caller whose rounds are this close together is waiting, not working.
+const SPINNING: Duration = Duration::from_nanos(600);
+/// A round for such a caller looks at shared memory this often, for about 100 ns, since a packet
+/// that comes while the caller goes round its own loop waits for half of that loop.
+const DWELL_LOOKS: u32 = 200;
 /// The longest sleep while something is awaited that wakes nobody.
 const NAP: Duration = Duration::from_millis(1);
 
@@ -58,6 +63,9 @@ pub(crate) struct Driver {
     /// Whether a packet has come since the clock was last read, and when one last had.
     fresh: bool,
     active_at: Time,
+    polled_at: Time,
+    /// Whether the caller does nothing but poll, and only for peers on this host.
+    dwells: bool,
     udp_used_at: Time,
     udp_read_at: Time,
     chores_at: Time,
@@ -103,6 +111,8 @@ impl Driver {
             busy_rounds: 0,
             fresh: false,
             active_at: Time(0),
+            polled_at: Time(0),
+            dwells: false,
             udp_used_at: Time(0),
             udp_read_at: Time(0),
             chores_at: Time(0),
@@ -115,7 +125,8 @@ impl Driver {
         let (engine, output) = (&mut self.engine, &mut self.output);
         output.time_passes();
         engine.flush(output);
-        let mut busy = self.shm.as_mut().is_some_and(|shm| shm.read(engine, output));
+        let looks = if self.dwells { DWELL_LOOKS } else { 1 };
+        let mut busy = self.shm.as_mut().is_some_and(|shm| shm.look(looks) && shm.read(engine, output));
         if let Raw::Open(ring) = &mut self.raw {
             busy |= read_raw(ring, engine, output);
         }
@@ -131,6 +142,7 @@ impl Driver {
         let (engine, output) = (&mut self.engine, &mut self.output);
         let now = output.now();
         self.busy_rounds = 0;
+        let spinning = now - std::mem::replace(&mut self.polled_at, now) < SPINNING;
         if std::mem::take(&mut output.sent_udp) {
             self.udp_used_at = now;
         }
@@ -140,6 +152,7 @@ impl Driver {
         let due = now - self.udp_used_at < UDP_BUSY
             || now - self.udp_read_at > UDP_EVERY
             || (output.has_remote && now - self.active_at > RINGS_IDLE);
+        self.dwells = spinning && !due && !output.has_remote;
         if due && let Some(udp) = &mut self.udp {
             self.udp_read_at = now;
             if udp.read(engine, output) {

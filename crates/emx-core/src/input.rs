@@ -27,6 +27,12 @@ impl ShmInput {
         Self { inbox, staging: vec![0; shm::MAX_PACKET].into() }
     }
 
+    /// Whether a packet is there, or comes within so many looks.
+    #[inline]
+    pub fn look(&self, looks: u32) -> bool {
+        (0..looks).any(|_| self.inbox.has_packet())
+    }
+
     /// Returns whether there was anything.
     #[inline]
     pub fn read(&mut self, engine: &mut Engine<Memory>, output: &mut Output) -> bool {

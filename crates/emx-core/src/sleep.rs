@@ -21,10 +21,10 @@ use crate::{Endpoint, Guard};
 const SPIN: Duration = Duration::from_micros(100);
 /// A thread that has found nothing for this long yields once, to learn whether its core is shared.
 const YIELD_EVERY: Duration = Duration::from_micros(20);
-/// A yield that took this long ran another thread.
-const SLOW_YIELD: Duration = Duration::from_micros(2);
-/// The core counts as shared until so many yields in a row have come straight back.
-const QUICK_YIELDS: u32 = 4;
+/// After a yield that ran another thread, so many more are made on trust,
+const TRUSTED_YIELDS: u32 = 16;
+/// and the core then counts as shared until so many in a row have come straight back.
+const CHECKED_YIELDS: u32 = 4;
 
 /// Who is asleep, and on what understanding.
 #[derive(Debug, Default)]
@@ -76,12 +76,12 @@ impl Drop for Yield<'_> {
 
 #[inline(never)]
 fn yield_and_note(crowded: &AtomicU32) {
-    let start = Instant::now();
+    let left = crowded.load(Relaxed);
+    // Time cannot tell: on a slow machine a bare yield takes as long as a switch on a fast one.
+    let before = (left <= CHECKED_YIELDS).then(wait::switches);
     wait::yield_now();
-    crowded.store(
-        if start.elapsed() > SLOW_YIELD { QUICK_YIELDS } else { crowded.load(Relaxed).saturating_sub(1) },
-        Relaxed,
-    );
+    let switched = before.is_some_and(|before| wait::switches() != before);
+    crowded.store(if switched { TRUSTED_YIELDS + CHECKED_YIELDS } else { left.saturating_sub(1) }, Relaxed);
 }
 
 impl<S> Hub<S> {

@@ -71,6 +71,12 @@ impl Inbox {
         BULK as usize
     }
 
+    /// Whether [`Inbox::next`] would give a packet.
+    #[inline]
+    pub fn has_packet(&self) -> bool {
+        self.queue.as_ref().is_some_and(Reader::has_packet)
+    }
+
     /// The oldest packet that waits. When there is none, this is one read of shared memory.
     #[inline]
     #[allow(clippy::should_implement_trait, reason = "the slot borrows the inbox")]

@@ -98,6 +98,16 @@ pub fn yield_now() {
     thread::yield_now();
 }
 
+/// How often the calling thread has given its core to another while it could have run on.
+pub fn switches() -> u64 {
+    // SAFETY: zeros are a valid `rusage`, which outlives the call and stays zero if that fails.
+    unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw as u64
+    }
+}
+
 /// Starts a thread on which none of the application's signal handlers will ever run.
 pub fn spawn<T: Send + 'static>(name: &str, body: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
     let builder = thread::Builder::new().name(name.replace('\0', ""));

@@ -280,6 +280,7 @@ impl<B: Buffer> Session<B> {
         let failure = match self.check() {
             _ if received.prefix() >= envelope.len.min(receive.buffer.size() as u64) => None,
             _ if *withdrawn => Some(Error::Withdrawn),
+            Err(Error::PeerClosed(_)) => Some(Error::Withdrawn),
             Err(error) => Some(error),
             Ok(()) => return,
         };

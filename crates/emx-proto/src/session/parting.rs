@@ -82,7 +82,8 @@ impl<B: Buffer> Session<B> {
             shared.undelivered.get_or_insert_with(|| error.clone());
         }
         self.cancel_sends(shared, io, &error, |_| true);
-        self.fail_matched(shared, &error);
+        // A peer that closes cancels the sends that it has not finished.
+        self.fail_matched(shared, if matches!(error, Error::PeerClosed(_)) { &Error::Withdrawn } else { &error });
         if std::mem::take(&mut self.named) > 0 {
             for id in shared.receives.find(|selector, _| selector.source == Some(self.peer)) {
                 if let Some((_, receive)) = shared.receives.remove(id) {
