@@ -48,7 +48,7 @@ impl Endpoint {
     /// The address of a peer.
     pub fn peer_address(&self, peer: Peer) -> Result<Address> {
         let address = self.core.lock().peer_address(peer.id_at(self.serial)?);
-        address.map(Address).ok_or(Error::invalid("the endpoint does not know this peer"))
+        address.map(Address).ok_or_else(|| Error::invalid("the endpoint does not know this peer"))
     }
 
     /// Sends a message, and returns when the buffer may be reused.

@@ -40,13 +40,13 @@ pub enum ErrorKind {
 /// Why a call failed. Its text names the cause, and the peer where there is one.
 pub struct Error {
     kind: ErrorKind,
-    detail: Detail,
+    /// Boxed, because a small result is much cheaper to pass on. The errors that a program may get in a loop, a
+    /// timeout and a cancellation, need none.
+    detail: Option<Box<Detail>>,
 }
 
 enum Detail {
-    Fixed(&'static str),
-    Text(Box<str>),
-    Core(emx_core::Error),
+    Text(String),
     Truncated(Envelope, usize),
     Io(io::Error),
 }
@@ -69,26 +69,32 @@ impl Error {
     /// # Ok::<(), emx::Error>(())
     /// ```
     pub fn truncation(&self) -> Option<(Envelope, usize)> {
-        match self.detail {
+        match **self.detail.as_ref()? {
             Detail::Truncated(envelope, received) => Some((envelope, received)),
             _ => None,
         }
     }
 
-    pub(crate) fn text(kind: ErrorKind, text: String) -> Self {
-        Self { kind, detail: Detail::Text(text.into()) }
+    #[cold]
+    fn new(kind: ErrorKind, detail: Detail) -> Self {
+        Self { kind, detail: Some(Box::new(detail)) }
     }
 
-    pub(crate) fn invalid(why: &'static str) -> Self {
-        Self { kind: ErrorKind::Invalid, detail: Detail::Fixed(why) }
+    pub(crate) fn text(kind: ErrorKind, text: String) -> Self {
+        Self::new(kind, Detail::Text(text))
+    }
+
+    #[cold]
+    pub(crate) fn invalid(why: &str) -> Self {
+        Self::text(ErrorKind::Invalid, why.into())
     }
 
     pub(crate) fn timed_out() -> Self {
-        Self { kind: ErrorKind::TimedOut, detail: Detail::Fixed("the operation did not complete in the time given") }
+        Self { kind: ErrorKind::TimedOut, detail: None }
     }
 
     pub(crate) fn truncated(envelope: Envelope, received: usize) -> Self {
-        Self { kind: ErrorKind::Truncated, detail: Detail::Truncated(envelope, received) }
+        Self::new(ErrorKind::Truncated, Detail::Truncated(envelope, received))
     }
 
     /// Not a `From`, which would make the internal type public.
@@ -96,7 +102,7 @@ impl Error {
     pub(crate) fn core(error: emx_core::Error) -> Self {
         use emx_core::Error as Core;
         let kind = match error {
-            Core::Cancelled => ErrorKind::Cancelled,
+            Core::Cancelled => return Self { kind: ErrorKind::Cancelled, detail: None },
             Core::Withdrawn => ErrorKind::Withdrawn,
             Core::Unreachable(_) => ErrorKind::Unreachable,
             Core::PeerClosed(_) => ErrorKind::PeerClosed,
@@ -104,18 +110,18 @@ impl Error {
             Core::Closed => ErrorKind::Closed,
             Core::Busy | Core::Invalid(_) => ErrorKind::Invalid,
         };
-        Self { kind, detail: Detail::Core(error) }
+        Self::text(kind, error.to_string())
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.detail {
-            Detail::Fixed(text) => f.write_str(text),
-            Detail::Text(text) => f.write_str(text),
-            Detail::Core(error) => error.fmt(f),
-            Detail::Io(error) => error.fmt(f),
-            Detail::Truncated(envelope, received) => write!(
+        match self.detail.as_deref() {
+            None if self.kind == ErrorKind::Cancelled => f.write_str("the operation was cancelled"),
+            None => f.write_str("the operation did not complete in the time given"),
+            Some(Detail::Text(text)) => f.write_str(text),
+            Some(Detail::Io(error)) => error.fmt(f),
+            Some(Detail::Truncated(envelope, received)) => write!(
                 f,
                 "the message with tag {} has {} bytes, and the buffer only {received}; the rest was discarded",
                 envelope.tag(),
@@ -137,13 +143,14 @@ impl std::error::Error for Error {}
 /// Of kind [`ErrorKind::System`]. It lets `?` be used on I/O inside [`Endpoint::scope`](crate::Endpoint::scope).
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        Self { kind: ErrorKind::System, detail: Detail::Io(error) }
+        Self::new(ErrorKind::System, Detail::Io(error))
     }
 }
 
 impl From<Error> for io::Error {
-    fn from(error: Error) -> Self {
-        if let Detail::Io(error) = error.detail {
+    fn from(mut error: Error) -> Self {
+        if let Some(Detail::Io(error)) = error.detail.take_if(|detail| matches!(**detail, Detail::Io(_))).map(|io| *io)
+        {
             return error;
         }
         let kind = match error.kind {

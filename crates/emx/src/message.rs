@@ -1,20 +1,21 @@
 //! Who a message is from, and which receive takes it.
 
-use std::num::NonZeroU64;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use emx_core::{PeerId, Space};
 
 use crate::{Error, Result};
 
-/// Tells apart all the endpoints that this process has ever opened.
+/// Tells apart this process's endpoints, to catch mistakes. It comes round after 2³² opens, and nothing unsafe
+/// rests on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Serial(NonZeroU64);
+pub(crate) struct Serial(NonZeroU32);
 
 impl Serial {
     pub fn next() -> Self {
-        static OPENED: AtomicU64 = AtomicU64::new(0);
-        Self(NonZeroU64::MIN.saturating_add(OPENED.fetch_add(1, Ordering::Relaxed)))
+        static OPENED: AtomicU32 = AtomicU32::new(0);
+        Self(NonZeroU32::MIN.saturating_add(OPENED.fetch_add(1, Ordering::Relaxed)))
     }
 }
 

@@ -18,7 +18,13 @@ pub struct Key(usize);
 
 /// Names a scope until it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ScopeKey(usize);
+pub struct ScopeKey(u32);
+
+impl ScopeKey {
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 pub enum Work {
     Send(Peer, u64, SendMode),
@@ -68,10 +74,10 @@ impl Table {
     }
 
     /// Records what [`start`] has just returned.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, state: State, owner: Owner, scope: Option<ScopeKey>) -> Key {
-        if let Some(ScopeKey(scope)) = scope {
-            let group = &mut self.scopes[scope];
+        if let Some(scope) = scope {
+            let group = &mut self.scopes[scope.index()];
             group.held += 1;
             group.pending += usize::from(!matches!(state, State::Done(_)));
         }
@@ -84,7 +90,7 @@ impl Table {
     }
 
     /// Removes the operation if it is done.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, key: Key) -> Option<(Result<Envelope>, Owner)> {
         if !self.is_done(key) {
             return None;
@@ -92,8 +98,8 @@ impl Table {
         let Operation { state: State::Done(result), owner, scope, .. } = self.operations.remove(key.0) else {
             unreachable!("it is done")
         };
-        if let Some(ScopeKey(scope)) = scope {
-            self.scopes[scope].held -= 1;
+        if let Some(scope) = scope {
+            self.scopes[scope.index()].held -= 1;
         }
         Some((result, owner))
     }
@@ -103,8 +109,8 @@ impl Table {
         let operation = &mut self.operations[key.0];
         operation.detached = true;
         let scope = operation.scope;
-        if let (Some((Err(error), _)), Some(ScopeKey(scope))) = (self.take(key), scope) {
-            self.scopes[scope].error.get_or_insert(error);
+        if let (Some((Err(error), _)), Some(scope)) = (self.take(key), scope) {
+            self.scopes[scope.index()].error.get_or_insert(error);
         }
     }
 
@@ -121,8 +127,8 @@ impl Table {
             (Outcome::Failed(error), _) => Err(Error::core(error)),
         });
         self.ended += 1;
-        if let Some(ScopeKey(scope)) = operation.scope {
-            self.scopes[scope].pending -= 1;
+        if let Some(scope) = operation.scope {
+            self.scopes[scope.index()].pending -= 1;
         }
         if operation.detached {
             self.detach(key);
@@ -130,7 +136,7 @@ impl Table {
     }
 
     pub fn open_scope(&mut self) -> ScopeKey {
-        ScopeKey(self.scopes.insert(Group::default()))
+        ScopeKey(self.scopes.insert(Group::default()).try_into().expect("every open scope has a stack frame"))
     }
 
     /// The operations of a scope. It visits those of all scopes: for rare events.
@@ -144,17 +150,17 @@ impl Table {
 
     /// Whether an operation that only the scope answers for has failed.
     pub fn scope_failed(&self, scope: ScopeKey) -> bool {
-        self.scopes[scope.0].error.is_some()
+        self.scopes[scope.index()].error.is_some()
     }
 
     /// Removes the scope if all its operations are done.
     pub fn take_scope(&mut self, scope: ScopeKey) -> Option<Result<()>> {
-        let Group { pending: 0, held, .. } = self.scopes[scope.0] else { return None };
+        let Group { pending: 0, held, .. } = self.scopes[scope.index()] else { return None };
         if held > 0 {
             // Their requests were forgotten.
             self.members(scope).into_iter().for_each(|key| self.detach(key));
         }
-        Some(self.scopes.remove(scope.0).error.map_or(Ok(()), Err))
+        Some(self.scopes.remove(scope.index()).error.map_or(Ok(()), Err))
     }
 }
 
@@ -224,4 +230,11 @@ pub fn without_unwinding<T>(body: impl FnOnce() -> T) -> T {
     let value = body();
     std::mem::forget(abort);
     value
+}
+
+#[cfg(test)]
+#[cfg(target_pointer_width = "64")]
+#[test]
+fn what_every_call_copies_stays_small() {
+    assert_eq!((size_of::<Result<Envelope>>(), size_of::<Operation>()), (24, 80));
 }

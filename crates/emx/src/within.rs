@@ -29,7 +29,10 @@ impl<'a> Within<'a> {
     /// As [`Endpoint::send`].
     #[inline]
     pub fn send(&self, peer: Peer, tag: u64, buffer: impl SendBuffer) -> Result<()> {
-        self.run(Work::Send(peer, tag, SendMode::Standard), buffer).map(drop)
+        let mut pieces = Pieces::default();
+        let _lent = buffer.lend(&mut pieces);
+        // SAFETY: as in `run`.
+        self.finish_send(peer, tag, unsafe { pieces.into_memory() })
     }
 
     /// As [`Endpoint::send_sync`].
@@ -71,8 +74,22 @@ impl<'a> Within<'a> {
     pub(crate) fn run(&self, work: Work, buffer: impl Lend) -> Result<Envelope> {
         let mut pieces = Pieces::default();
         let _lent = buffer.lend(&mut pieces);
-        // SAFETY: the owner lives in this frame, and `finish` neither returns nor unwinds before the operation ends.
+        // SAFETY: the owner lives in this frame, and the call neither returns nor unwinds before the operation ends.
         self.finish(work, unsafe { pieces.into_memory() })
+    }
+
+    /// Most sends are done at once, and so need nothing of the wait.
+    fn finish_send(&self, peer: Peer, tag: u64, memory: Memory) -> Result<()> {
+        operation::without_unwinding(|| {
+            let mut guard = self.endpoint.core.lock();
+            let key = match operation::start(&mut guard, Work::Send(peer, tag, SendMode::Standard), memory) {
+                State::Done(result) => return result.map(drop),
+                state => guard.state().insert(state, Owner::Caller, None),
+            };
+            drop(guard);
+            let ended = self.wait(|guard| operation::settle(guard).take(key));
+            ended.map_or_else(|| self.give_up(key), |(result, _)| result).map(drop)
+        })
     }
 
     /// Starts the work inside the wait, so that a call that need not sleep takes the lock once.
