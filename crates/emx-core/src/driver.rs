@@ -96,6 +96,7 @@ impl Driver {
             unexpected_max: settings.unexpected_max,
             seed,
             first_number: 0,
+            key: None,
         };
         let (udp, mut output) = (udp_in.map(UdpInput::new), Output::new(topology, udp_out, outbox));
         output.udp_capacity = udp.as_ref().map_or(0, |udp| udp.capacity(false));

@@ -52,6 +52,10 @@ counters! {
     dropped_stray,
     /// Dropped: of another wire version.
     dropped_version,
+    /// Dropped: sealed, and seen before.
+    dropped_replayed,
+    /// Dropped: hellos from a peer with another key, or with a key at one end only.
+    dropped_key,
 }
 
 impl Counters {

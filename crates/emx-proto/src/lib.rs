@@ -5,7 +5,8 @@
 //! through [`Buffer`], so the same code runs on sockets and in the simulator.
 //!
 //! From the top down: `engine` has the calls and the table of peers; a `session` is all that is
-//! kept for one peer; a `path` is one way to it. [`matching`] pairs messages with receives.
+//! kept for one peer; a `path` is one way to it. [`matching`] pairs messages with receives,
+//! and `seal` encrypts where there is a [`Key`].
 #![forbid(unsafe_code)]
 
 mod coalesce;
@@ -17,6 +18,7 @@ pub mod matching;
 mod memory;
 mod path;
 mod ranges;
+mod seal;
 mod session;
 mod shared;
 mod timers;
@@ -26,6 +28,7 @@ pub use counters::Counters;
 pub use engine::{Arrival, Claim, Config, Engine};
 pub use io::{Candidate, Io, Link, Refusal, Route, Transmit};
 pub use matching::ReceiveId;
+pub use seal::Key;
 pub use types::{Buffer, Completion, Context, Envelope, Error, Outcome, PeerId, Posted, Selector, SendMode, Time};
 
 /// The largest message that is copied, so that its send completes without the receiver.

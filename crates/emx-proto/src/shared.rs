@@ -9,6 +9,7 @@ use crate::coalesce::Coalescer;
 use crate::credit::Pool;
 use crate::matching::{Receives, Unexpected};
 use crate::memory::{Block, Blocks, TINY, charge, scatter};
+use crate::seal::Seal;
 use crate::session::Bundle;
 use crate::timers::Timers;
 use crate::{Buffer, Completion, Config, Context, Counters, Envelope, Error, Outcome, PeerId, Time};
@@ -86,6 +87,7 @@ pub(crate) struct Shared<B> {
     pub spare_bundles: Vec<Bundle>,
     /// Where packets are put together.
     pub staging: Box<[u8]>,
+    pub seal: Seal,
     pub closing: bool,
     /// Why something that was reported sent was not delivered.
     pub undelivered: Option<Error>,
@@ -96,6 +98,7 @@ impl<B: Buffer> Shared<B> {
         Self {
             address,
             pool: Pool::new(config.unexpected_max),
+            seal: Seal::new(&config),
             config,
             counters: Counters::default(),
             receives: Receives::default(),

@@ -139,7 +139,7 @@ pub enum Error {
     /// The peer closed its endpoint. The text names it.
     #[error("{0}")]
     PeerClosed(Arc<str>),
-    /// The peer speaks another wire version. The text names it and both versions.
+    /// The peer speaks another wire version, or differs over the key. The text names it and says which.
     #[error("{0}")]
     Incompatible(Arc<str>),
     /// This endpoint is closed.

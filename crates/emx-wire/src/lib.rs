@@ -12,6 +12,7 @@ mod frame;
 mod handshake;
 mod label;
 mod packet;
+mod sealed;
 
 pub use address::{Address, AddressError, EndpointId, HostId, Locator, Mac, Secret};
 pub use check::{Check, train_hash};
@@ -20,6 +21,7 @@ pub use frame::{Ack, Announce, Credit, Frame, Frames, Gap, Gaps, MessageNumber, 
 pub use handshake::{Greeting, Port};
 pub use label::{Label, Space};
 pub use packet::{Damage, Packet, Sequence, Token, begin, refusal, seal};
+pub use sealed::{Keyed, Mismatch, Sealed, Serial, Step, Tag};
 
 /// The version of the wire format, addresses included.
 pub const VERSION: u8 = 1;

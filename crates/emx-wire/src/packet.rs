@@ -1,7 +1,7 @@
 //! Packets: a header, contents and a check.
 
 use crate::cursor::{Cursor, Writer};
-use crate::{Address, Check, EndpointId, Frames, Greeting, Secret, VERSION, marker, version_of};
+use crate::{Address, Check, EndpointId, Frames, Greeting, Keyed, Secret, VERSION, marker, version_of};
 
 const HELLO: u8 = 0;
 const WELCOME: u8 = 1;
@@ -12,7 +12,7 @@ const NUMBERED: u8 = 4;
 const URGENT: u8 = 5;
 
 /// The marker, the kind, the length and a token or id.
-const HEADER: usize = 12;
+pub(crate) const HEADER: usize = 12;
 
 /// Chosen by a packet's receiver, to find the peer by and to keep strangers out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +58,8 @@ pub enum Packet<'a> {
         /// How to go on.
         greeting: Greeting,
     },
+    /// The handshake, where either end has a key.
+    Keyed(Keyed<'a>),
     /// Everything after the handshake.
     Frames {
         /// From the receiver's greeting.
@@ -115,7 +117,7 @@ impl<'a> Packet<'a> {
     }
 
     #[inline]
-    fn contents(kind: u8, name: u64, mut cursor: Cursor<'a>) -> Option<Self> {
+    pub(crate) fn contents(kind: u8, name: u64, mut cursor: Cursor<'a>) -> Option<Self> {
         let sequence = match kind {
             PLAIN => None,
             NUMBERED | URGENT => Some(Sequence {
@@ -139,7 +141,7 @@ impl<'a> Packet<'a> {
                 greeting: Greeting::read(&mut cursor)?,
             }),
             WELCOME => Some(Self::Welcome { token: Token(name), greeting: Greeting::read(&mut cursor)? }),
-            _ => None,
+            _ => Keyed::read(kind, name, cursor).map(Self::Keyed),
         }
     }
 }
@@ -161,7 +163,7 @@ impl Greeting {
 }
 
 #[inline]
-fn header(out: &mut Writer<'_>, kind: u8, name: u64) {
+pub(crate) fn header(out: &mut Writer<'_>, kind: u8, name: u64) {
     out.put(&[marker(VERSION), kind, 0, 0]);
     out.put(&name.to_le_bytes());
 }
@@ -181,9 +183,7 @@ pub fn begin(out: &mut Writer<'_>, token: Token, sequence: Option<Sequence>) {
 pub fn seal(out: &mut Writer<'_>, check: Check, unwritten: usize) {
     let len = (out.position() + unwritten + check.size()) as u16;
     out.written()[2..4].copy_from_slice(&len.to_le_bytes());
-    if let Some(check) = check.of(out.written()) {
-        out.put(&check);
-    }
+    check.put(out);
 }
 
 /// What endpoint `id` answers to a hello of another version. It is never longer than that hello.

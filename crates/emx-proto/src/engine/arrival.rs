@@ -1,10 +1,9 @@
 //! Finds the packets in what a link has read, and the session that each belongs to.
 
-use emx_wire::{Damage, Frame, Frames, Packet, Sequence, Token};
+use emx_wire::{Check, Damage, Frame, Frames, Packet, Sequence, Token};
 
 use super::Engine;
 use super::train::Train;
-use crate::session::check_for;
 use crate::{Buffer, Io, Link, Route, Transmit};
 
 /// Packets that arrived together, from one route.
@@ -26,9 +25,13 @@ impl<B: Buffer> Engine<B> {
     #[inline]
     pub fn handle(&mut self, io: &mut impl Io, arrival: Arrival<'_>) {
         let (mut at, route) = (0, arrival.route);
+        let check = self.shared.seal.check(route);
+        if check == Check::Sealed {
+            return self.handle_sealed(io, arrival);
+        }
         loop {
             let rest = &arrival.bytes[at..];
-            match Packet::parse(rest, check_for(route)) {
+            match Packet::parse(rest, check) {
                 Ok((Packet::Frames { token, sequence, frames }, len)) => {
                     at += len;
                     if let Some(train) = self.on_frames(io, &arrival, len, token, sequence, frames) {
@@ -60,7 +63,11 @@ impl<B: Buffer> Engine<B> {
         len: usize,
         read: impl FnOnce(usize, &mut [u8]) -> bool,
     ) -> bool {
-        let (train, skip) = match Packet::parse(start.bytes, check_for(start.route)) {
+        let check = self.shared.seal.check(start.route);
+        if check == Check::Sealed {
+            return self.handle_sealed_in_place(io, start, len, read);
+        }
+        let (train, skip) = match Packet::parse(start.bytes, check) {
             Ok((Packet::Frames { token, sequence, frames }, skip))
                 if train_len(frames.clone()).is_some_and(|train| skip + train >= len) =>
             {
@@ -81,7 +88,7 @@ impl<B: Buffer> Engine<B> {
 
     /// Returns the train that the packet begins, if any.
     #[inline]
-    fn on_frames(
+    pub(super) fn on_frames(
         &mut self,
         io: &mut impl Io,
         arrival: &Arrival<'_>,
@@ -118,7 +125,10 @@ impl<B: Buffer> Engine<B> {
     }
 
     #[cold]
-    fn on_greeting(&mut self, io: &mut impl Io, route: &Route, packet: Packet<'_>) {
+    pub(super) fn on_greeting(&mut self, io: &mut impl Io, route: &Route, packet: Packet<'_>) {
+        if self.on_keyed_greeting(io, route, &packet) {
+            return;
+        }
         let shared = &mut self.shared;
         match packet {
             Packet::Hello { to, secret, from, greeting }
@@ -142,7 +152,7 @@ impl<B: Buffer> Engine<B> {
 
     /// Deals with bytes that are no packet of ours. Returns how many it used up.
     #[inline(never)]
-    fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
+    pub(super) fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
         if at < arrival.bytes.len()
             && let Some(train) = self.trains.remove(arrival.route)
         {
@@ -175,7 +185,7 @@ impl<B: Buffer> Engine<B> {
 }
 
 /// The length of the train that these frames begin, if they do.
-fn train_len(mut frames: Frames<'_>) -> Option<usize> {
+pub(super) fn train_len(mut frames: Frames<'_>) -> Option<usize> {
     loop {
         if let Frame::Train(_, len, _) = frames.read()? {
             return Some(len.into());

@@ -4,6 +4,7 @@ mod arrival;
 mod local;
 mod peers;
 mod post;
+mod sealed;
 mod train;
 
 use std::time::Duration;
@@ -17,7 +18,7 @@ use self::local::Local;
 use self::peers::Peers;
 use self::train::Train;
 use crate::shared::{Held, Shared};
-use crate::{Buffer, Completion, Counters, Envelope, Error, Io, Link, PeerId, Route, Time};
+use crate::{Buffer, Completion, Counters, Envelope, Error, Io, Key, Link, PeerId, Route, Time};
 
 /// What an engine is made with.
 #[derive(Clone, Debug)]
@@ -26,15 +27,23 @@ pub struct Config {
     pub peer_timeout: Option<Duration>,
     /// The most payload held for unexpected messages, and the most held for sends already reported.
     pub unexpected_max: usize,
-    /// The key that tokens are derived from. Must be unpredictable on a real network.
+    /// What tokens and ephemeral keys are derived from. Must be unpredictable on a real network.
     pub seed: [u64; 2],
     /// The first message and packet number, the same at both ends. Tests start near the wrap.
     pub first_number: u32,
+    /// With a key, all that goes on the network is sealed, and peers must have the same.
+    pub key: Option<Key>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { peer_timeout: Some(Duration::from_secs(30)), unexpected_max: 64 << 20, seed: [0; 2], first_number: 0 }
+        Self {
+            peer_timeout: Some(Duration::from_secs(30)),
+            unexpected_max: 64 << 20,
+            seed: [0; 2],
+            first_number: 0,
+            key: None,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::session::Session;
 use crate::shared::Shared;
 use crate::{Buffer, Error, Io, PeerId};
 
-/// A token's low bits are the peer's id, and the other forty cannot be guessed.
+/// A token's low bits are the peer's id under a secret mask, so that a stranger has all 64 to guess.
 const INDEX_BITS: u32 = 24;
 
 struct Peer<B> {
@@ -20,11 +20,13 @@ pub(super) struct Peers<B> {
     table: Vec<Peer<B>>,
     by_id: FxHashMap<EndpointId, PeerId>,
     key: SipHasher13,
+    mask: u64,
 }
 
 impl<B: Buffer> Peers<B> {
     pub fn new(seed: [u64; 2]) -> Self {
-        Self { table: Vec::new(), by_id: FxHashMap::default(), key: SipHasher13::new_with_keys(seed[0], seed[1]) }
+        let key = SipHasher13::new_with_keys(seed[0], seed[1]);
+        Self { table: Vec::new(), by_id: FxHashMap::default(), key, mask: key.hash(&[]) }
     }
 
     pub fn add(&mut self, address: &Address) -> Result<PeerId, Error> {
@@ -64,7 +66,7 @@ impl<B: Buffer> Peers<B> {
     /// The session that a packet with `token` belongs to, and its peer's address.
     #[inline]
     pub fn by_token(&mut self, token: Token) -> Option<(&mut Session<B>, &Address)> {
-        let peer = self.table.get_mut((token.0 & ((1 << INDEX_BITS) - 1)) as usize)?;
+        let peer = self.table.get_mut(((token.0 ^ self.mask) & ((1 << INDEX_BITS) - 1)) as usize)?;
         Some((peer.session.as_deref_mut().filter(|session| session.token == token)?, &peer.address))
     }
 
@@ -79,18 +81,18 @@ impl<B: Buffer> Peers<B> {
         let Some(peer) = self.table.get_mut(id.0 as usize) else {
             return Err(Error::Invalid("the peer is not one of this endpoint's"));
         };
-        Ok(peer.session.get_or_insert_with(|| Self::begin(&self.key, shared, id, &peer.address, begin)))
+        Ok(peer.session.get_or_insert_with(|| Self::begin((&self.key, self.mask), shared, id, &peer.address, begin)))
     }
 
     #[cold]
     fn begin(
-        key: &SipHasher13,
+        (key, mask): (&SipHasher13, u64),
         shared: &mut Shared<B>,
         id: PeerId,
         address: &Address,
         begin: impl FnOnce(&mut Session<B>, &mut Shared<B>, &Address),
     ) -> Box<Session<B>> {
-        let token = Token(key.hash(address.as_bytes()) << INDEX_BITS | u64::from(id.0));
+        let token = Token((key.hash(address.as_bytes()) << INDEX_BITS | u64::from(id.0)) ^ mask);
         let mut session = Box::new(Session::new(shared, id, address.id(), token));
         begin(&mut session, shared, address);
         session

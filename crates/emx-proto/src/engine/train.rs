@@ -3,12 +3,13 @@
 //! A train is one packet with a header, followed by bare payload that the kernel cuts into
 //! packets. It may come whole or in parts, with parts missing, doubled or from another train. Its
 //! bytes go straight to the receive that the checked header names, but only over bytes that have
-//! not arrived, and they count only once their hash is right.
+//! not arrived, and they count only once their hash or tag is right.
 
 use emx_wire::{Sequence, Token};
 
 use super::{Arrival, Engine};
 use crate::memory::Block;
+use crate::seal::TrainSeal;
 use crate::session::TrainHead;
 use crate::shared::Shared;
 use crate::{Buffer, Io, Link};
@@ -25,11 +26,17 @@ pub(super) struct Train {
     /// Where the bytes go when they cannot go to their place.
     scratch: Option<Block>,
     congested: bool,
+    /// Takes the place of the hash, where there is a key.
+    seal: Option<TrainSeal>,
 }
 
 impl Train {
     pub fn new(token: Token, sequence: Option<Sequence>, head: TrainHead) -> Self {
-        Self { token, sequence, head, filled: 0, scratch: None, congested: false }
+        Self { token, sequence, head, filled: 0, scratch: None, congested: false, seal: None }
+    }
+
+    pub fn sealed(self, seal: TrainSeal) -> Self {
+        Self { seal: Some(seal), ..self }
     }
 
     pub fn missing(&self) -> usize {
@@ -63,6 +70,7 @@ impl<B: Buffer> Engine<B> {
     ) {
         let (shared, link, head) = (&mut self.shared, arrival.route.link(), train.head);
         let Some((session, _)) = self.peers.by_token(train.token) else { return train.discard(shared) };
+        let peer = session.peer;
         let landing =
             if train.scratch.is_none() { session.landing(shared, head.place, head.len, len == head.len) } else { None };
         let bytes = match landing {
@@ -85,7 +93,11 @@ impl<B: Buffer> Engine<B> {
             }
             return;
         }
-        let sound = (link == Link::Shm || emx_wire::train_hash(bytes) == head.hash)
+        let whole = match train.seal {
+            Some(seal) => shared.seal.ciphers(peer).is_some_and(|ciphers| ciphers.open_train(seal, bytes)),
+            None => link == Link::Shm || emx_wire::train_hash(bytes) == head.hash,
+        };
+        let sound = whole
             && match &train.scratch {
                 Some(scratch) => session.on_body(shared, head.place, &scratch[..head.len]).is_ok(),
                 None => {

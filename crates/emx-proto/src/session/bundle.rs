@@ -7,7 +7,7 @@ use emx_wire::{Check, Frame, MessageNumber, Sequence, Writer};
 use crate::path::BASE_PACKET;
 
 /// A bundle fits every path, so it never has to be taken apart again.
-const CAPACITY: usize = BASE_PACKET - Sequence::HEADER - Check::Crc32c.size();
+const CAPACITY: usize = BASE_PACKET - Sequence::HEADER - Check::Sealed.size();
 /// The largest message that travels within its envelope.
 pub(super) const INLINE_MAX: usize = CAPACITY - Frame::INLINE_OVERHEAD;
 /// Enough for what is in flight to a few busy peers.

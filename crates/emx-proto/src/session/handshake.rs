@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use emx_wire::{Address, Greeting, Writer};
 
-use super::output::transmit_one;
 use super::{PATHS_MAX, Phase, Session};
 use crate::path::{BASE_PACKET, ETHERNET_PACKET, Path};
 use crate::shared::Shared;
@@ -38,14 +37,17 @@ impl<B: Buffer> Session<B> {
     }
 
     pub(super) fn hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
+        self.heed_mismatch(shared, io, now);
         let (Phase::Connecting { routes, tries, next, .. }, Some(to)) = (&mut self.phase, &self.address) else {
             return;
         };
         let greeting = Greeting { token: self.token, ports: io.ports() };
+        shared.send_hello_back(io, self.peer);
         for candidate in routes {
             let mut out = Writer::new(&mut shared.staging);
             greeting.hello(&mut out, to, &shared.address);
-            transmit_one(io, &mut shared.counters, &candidate.route, out);
+            let len = out.position();
+            shared.send_hello(io, (self.peer, to), self.token, &candidate.route, len);
         }
         *next = now + HELLO_START * (1 << (*tries).min(HELLO_DOUBLINGS));
         *tries = tries.saturating_add(1);
@@ -66,7 +68,8 @@ impl<B: Buffer> Session<B> {
         let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
         let mut out = Writer::new(&mut shared.staging);
         Greeting { token: self.token, ports: io.ports() }.welcome(&mut out, greeting.token);
-        transmit_one(io, &mut shared.counters, route, out);
+        let len = out.position();
+        shared.send_welcome(io, self.peer, greeting.token, route, len);
         self.on_welcome(shared, io, route, from, greeting);
     }
 

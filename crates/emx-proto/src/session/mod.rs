@@ -11,6 +11,7 @@ mod handshake;
 mod inbound;
 mod input;
 mod liveness;
+mod mismatch;
 mod outbound;
 mod output;
 mod parting;
@@ -26,6 +27,7 @@ pub(crate) use self::input::TrainHead;
 use self::liveness::Liveness;
 use self::outbound::Outbound;
 pub(crate) use self::outbound::{Piece, Send};
+pub(crate) use self::output::transmit_one;
 use crate::path::{Path, Tally};
 use crate::shared::Shared;
 use crate::{Buffer, Candidate, Error, Io, Link, PeerId, Route, Time};
@@ -55,7 +57,7 @@ enum Phase {
 }
 
 pub(crate) struct Session<B> {
-    peer: PeerId,
+    pub peer: PeerId,
     id: EndpointId,
     /// What packets from the peer must carry.
     pub token: Token,
@@ -173,7 +175,7 @@ impl<B: Buffer> Session<B> {
     }
 }
 
-/// What ends a packet on `route`.
+/// What ends a greeting on `route`, and every packet where there is no key.
 #[inline]
 pub(crate) fn check_for(route: &Route) -> Check {
     match route.link() {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use emx_wire::{Frame, Place, Sequence, Writer};
+use emx_wire::{Check, Frame, Place, Sequence, Writer};
 
 use super::outbound::{Payload, Piece};
 use super::schedule::Slot;
 use super::{Session, check_for};
-use crate::path::{BASE_PACKET, Owed, PACKET_COST, Sent, Shape};
+use crate::path::{BASE_PACKET, Owed, PACKET_COST, Path, Sent, Shape};
 use crate::shared::{BATCH_MAX, Shared};
 use crate::{Buffer, Counters, Io, PEEK, Refusal, Route, Time, Transmit};
 
@@ -16,8 +16,8 @@ const SEGMENTS_MAX: usize = 64;
 /// A bundle up to this size shares a packet with a piece, and leaves a train's header within
 /// what the receiver peeks at.
 const RIDER_MAX: usize = 128;
-/// A train frame and the packet's check.
-const TRAIN_FRAME: usize = Frame::BODY_OVERHEAD + 8 + 4;
+/// A train frame, with its hash.
+const TRAIN_FRAME: usize = Frame::BODY_OVERHEAD + 8;
 /// A full link is tried again at every poll. One who sleeps is woken for it after this long, and
 /// after twice as long each time that it is still full.
 const RETRY_START: Duration = Duration::from_micros(10);
@@ -37,6 +37,7 @@ struct Batch {
     /// The tallies whose acks ride along, as bits.
     acks: u32,
     urgent: bool,
+    check: Check,
 }
 
 impl<B: Buffer> Session<B> {
@@ -86,9 +87,9 @@ impl<B: Buffer> Session<B> {
         if (rides || alone.is_none())
             && let Some(piece) = self.next_piece()
         {
-            let whole = Sequence::HEADER + bundle.unwrap_or(0) + Frame::BODY_OVERHEAD + piece.len + 4;
-            let small =
-                alone.filter(|slot| !self.direct && whole <= self.paths[slot.path].mtu.shape().packet.min(1500));
+            let whole = Sequence::HEADER + bundle.unwrap_or(0) + Frame::BODY_OVERHEAD + piece.len;
+            let fits = |path: &Path| whole + shared.seal.check(&path.route).size() <= path.mtu.shape().packet.min(1500);
+            let small = alone.filter(|slot| !self.direct && fits(&self.paths[slot.path]));
             match small
                 .map_or_else(|| self.body_slot(piece.len, || io.now()), |slot| Ok(Slot { len: piece.len, ..slot }))
             {
@@ -139,7 +140,11 @@ impl<B: Buffer> Session<B> {
         let total = batch.len + tail.len();
         let segment = if self.direct { total } else { path.mtu.shape().packet.min(total) };
         let shape = Shape { packet: segment, batched: total > segment };
-        match io.transmit(Transmit { route: &path.route, head: &shared.staging[..batch.len], tail, segment, lend }) {
+        let sent = match batch.check {
+            Check::Sealed => shared.transmit_sealed(io, self.peer, &path.route, (batch.len, tail), segment),
+            _ => io.transmit(Transmit { route: &path.route, head: &shared.staging[..batch.len], tail, segment, lend }),
+        };
+        match sent {
             Ok(()) => shared.counters.count_sent(path.link(), total),
             Err(Refusal::Busy) => return Err(Full),
             Err(_) if self.direct => return Err(Full),
@@ -175,8 +180,11 @@ impl<B: Buffer> Session<B> {
                 bundle: bundle.take(),
                 piece,
             });
-            piece =
-                piece.map(|last| Piece { offset: last.offset + last.len, len: body.min(body_room(segment)), ..last });
+            piece = piece.map(|last| Piece {
+                offset: last.offset + last.len,
+                len: body.min(body_room(segment, batch.check)),
+                ..last
+            });
         }
         if batch.body > 0 {
             path.congestion.sent_body(total, path.rtt.smoothed(), at);
@@ -188,7 +196,7 @@ impl<B: Buffer> Session<B> {
     #[inline]
     fn stage(&self, shared: &mut Shared<B>, io: &impl Io, slot: Slot, bundled: bool, piece: Option<Piece>) -> Batch {
         let path = &self.paths[slot.path];
-        let (shape, check) = (path.mtu.shape(), check_for(&path.route));
+        let (shape, check) = (path.mtu.shape(), shared.seal.check(&path.route));
         let bundle = self.outbound.bundles.front().filter(|_| bundled);
         let frames = bundle.map_or(&[][..], |bundle| bundle.bytes());
         let transfer = piece.map(|piece| (piece, &self.outbound.transfers[&piece.number]));
@@ -200,7 +208,7 @@ impl<B: Buffer> Session<B> {
         let train = worthy && (self.direct || (shape.batched && path.wary == 0));
         let packet = shape.packet;
         let ack_room = match train {
-            true => PEEK - Sequence::HEADER - frames.len() - TRAIN_FRAME,
+            true => PEEK - Sequence::HEADER - frames.len() - TRAIN_FRAME - check.train_tag() - check.size(),
             false if fixed + slot.len <= packet => (packet - fixed - slot.len).min(BASE_PACKET / 2),
             false => BASE_PACKET / 2,
         };
@@ -212,10 +220,10 @@ impl<B: Buffer> Session<B> {
             false => slot.len.min(packet - fixed - ack_len),
         };
         let more = if train || !shape.batched { 0 } else { SEGMENTS_MAX.min(BATCH_MAX / packet) - 1 };
-        let fits = first + more * body_room(packet);
+        let fits = first + more * body_room(packet, check);
         // Where more of the piece follows anyway, a short last packet would be waste.
         let cut = piece.is_some_and(|piece| piece.len > slot.len) && slot.len > first;
-        let body = fits.min(if cut { slot.len - (slot.len - first) % body_room(packet) } else { slot.len });
+        let body = fits.min(if cut { slot.len - (slot.len - first) % body_room(packet, check) } else { slot.len });
         let awaited = transfer.is_some_and(|(piece, transfer)| {
             let last = piece.len == body && !(transfer.awaits_pull && piece.offset + body == transfer.end);
             last && matches!(transfer.payload, Payload::Lent(..))
@@ -225,7 +233,7 @@ impl<B: Buffer> Session<B> {
         let crowd = shared.crowd.size();
         let (mut len, mut done) = (0, 0);
         for ahead in 0.. {
-            let part = if ahead == 0 { first } else { body_room(packet).min(body - done) };
+            let part = if ahead == 0 { first } else { body_room(packet, check).min(body - done) };
             let sequence = (!self.direct).then(|| path.sequence(slot.path, ahead, urgent && done + part == body));
             let mut out = Writer::new(&mut shared.staging[len..]);
             emx_wire::begin(&mut out, self.peer_token, sequence);
@@ -237,9 +245,13 @@ impl<B: Buffer> Session<B> {
                 let offset = piece.offset + done;
                 let place = Place { number: piece.number, offset: offset as u64 };
                 if train {
-                    let hash =
-                        if self.direct { 0 } else { emx_wire::train_hash(&transfer.payload.span(offset)[..part]) };
+                    let hash = if check == Check::Xxh3 {
+                        emx_wire::train_hash(&transfer.payload.span(offset)[..part])
+                    } else {
+                        0
+                    };
                     Frame::put_train(&mut out, place, part, hash);
+                    out.reserve(check.train_tag());
                 } else {
                     Frame::put_body(&mut out, place, part);
                     transfer.payload.read(offset, out.reserve(part));
@@ -251,7 +263,7 @@ impl<B: Buffer> Session<B> {
                 break;
             }
         }
-        Batch { len, train, first, body, acks, urgent }
+        Batch { len, train, first, body, acks, urgent, check }
     }
 
     /// The tallies that owe at least `least` and whose acks fit `room`, as bits, and their length.
@@ -306,7 +318,14 @@ impl<B: Buffer> Session<B> {
         emx_wire::begin(&mut out, self.peer_token, sequence);
         self.write_acks(&mut out, io, crowd, acks);
         write(&mut out);
-        transmit_one(io, &mut shared.counters, route, out)
+        if shared.seal.check(route) != Check::Sealed {
+            return transmit_one(io, &mut shared.counters, route, out);
+        }
+        emx_wire::seal(&mut out, Check::Sealed, 0);
+        let len = out.position();
+        let sent = shared.transmit_sealed(io, self.peer, route, (len, &[]), len).is_ok();
+        shared.counters.count_sent(route.link(), if sent { len } else { 0 });
+        sent
     }
 
     /// Each lone ack goes back the way its packets came, so it depends on no other path. One that
@@ -328,12 +347,12 @@ impl<B: Buffer> Session<B> {
 }
 
 /// The payload that a packet of nothing but a body frame takes.
-fn body_room(packet: usize) -> usize {
-    packet.saturating_sub(Sequence::HEADER + Frame::BODY_OVERHEAD + 4)
+fn body_room(packet: usize, check: Check) -> usize {
+    packet.saturating_sub(Sequence::HEADER + Frame::BODY_OVERHEAD + check.size())
 }
 
-/// Ends the packet in `out` and sends it. Returns whether it left.
-pub(super) fn transmit_one(io: &mut impl Io, counters: &mut Counters, route: &Route, mut out: Writer<'_>) -> bool {
+/// Ends the packet in `out` and sends it, unsealed. Returns whether it left.
+pub(crate) fn transmit_one(io: &mut impl Io, counters: &mut Counters, route: &Route, mut out: Writer<'_>) -> bool {
     emx_wire::seal(&mut out, check_for(route), 0);
     let head = out.written();
     let sent = io.transmit(Transmit { route, head, tail: &[], segment: head.len(), lend: false }).is_ok();

@@ -13,7 +13,7 @@ use crate::{Buffer, Error, Io, Link, Route, Time};
 /// All has been delivered by then, so the goodbye carries only last acks, and is given up soon.
 const PARTING_MAX: Duration = Duration::from_millis(250);
 /// The room for acks in a goodbye.
-const ACK_ROOM: usize = BASE_PACKET - 32;
+const ACK_ROOM: usize = BASE_PACKET - 40;
 
 impl<B: Buffer> Session<B> {
     /// This endpoint closes.
@@ -100,6 +100,7 @@ impl<B: Buffer> Session<B> {
         self.phase = Phase::Ended(error);
         shared.pool.sessions -= 1;
         shared.events += 1;
+        shared.seal.abandon(self.peer);
         io.forget(self.id);
     }
 }

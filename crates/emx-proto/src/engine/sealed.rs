@@ -1,0 +1,185 @@
+//! Takes input where keys are in play. Nothing reaches a session before it has proved authentic.
+
+use emx_wire::{Check, Damage, Keyed, Mismatch, Packet, Sealed, Step};
+
+use super::arrival::train_len;
+use super::train::Train;
+use super::{Arrival, Engine};
+use crate::seal::{TrainSeal, is_proven};
+use crate::session::check_for;
+use crate::{Buffer, Io, Link, Route};
+
+/// What became of a sealed packet.
+enum Fate {
+    /// It is dealt with, but for its train.
+    Taken(Option<Train>),
+    /// It is authentic, and nothing was done with it.
+    Left,
+    /// It is no session's, and may be the bare bytes of a train.
+    Bad(Damage),
+}
+
+impl<B: Buffer> Engine<B> {
+    /// [`Engine::handle`] for a network link of an endpoint with a key.
+    #[inline(never)]
+    pub(super) fn handle_sealed(&mut self, io: &mut impl Io, arrival: Arrival<'_>) {
+        let (mut at, route) = (0, arrival.route);
+        loop {
+            let rest = &arrival.bytes[at..];
+            let used = match Sealed::parse(rest) {
+                Some(packet) => match self.on_sealed(io, &arrival, &packet, None) {
+                    Fate::Taken(Some(train)) => {
+                        Ok(packet.size() + self.feed_from(io, &arrival, train, &rest[packet.size()..]))
+                    }
+                    Fate::Taken(None) | Fate::Left => Ok(packet.size()),
+                    Fate::Bad(damage) => Err(damage),
+                },
+                // Of all the plain packets, this heeds only a hello, and turns it away.
+                None => Packet::parse(rest, check_for(route)).map(|(packet, len)| {
+                    self.on_greeting(io, route, packet);
+                    len
+                }),
+            };
+            at += match used {
+                Ok(len) => len,
+                // Anybody who has seen a hello could forge a refusal. The address has told the version.
+                Err(Damage::Refusal(..)) => self.on_other(io, &arrival, at, Damage::OtherVersion),
+                Err(damage) => self.on_other(io, &arrival, at, damage),
+            };
+            if at >= arrival.bytes.len() || route.link() != Link::Udp {
+                return;
+            }
+        }
+    }
+
+    /// [`Engine::handle_in_place`] for a network link of an endpoint with a key.
+    #[inline(never)]
+    pub(super) fn handle_sealed_in_place(
+        &mut self,
+        io: &mut impl Io,
+        start: Arrival<'_>,
+        len: usize,
+        read: impl FnOnce(usize, &mut [u8]) -> bool,
+    ) -> bool {
+        let (train, skip) = match Sealed::parse(start.bytes) {
+            Some(packet) if packet.has_train() => match self.on_sealed(io, &start, &packet, Some(len)) {
+                Fate::Taken(train) => (train, packet.size()),
+                Fate::Left | Fate::Bad(_) => return false,
+            },
+            None if self.trains.get(start.route).is_some_and(|train| train.missing() >= len)
+                && matches!(Packet::parse(start.bytes, Check::None), Err(Damage::Foreign | Damage::OtherVersion)) =>
+            {
+                (self.trains.remove(start.route), 0)
+            }
+            _ => return false,
+        };
+        if let Some(train) = train {
+            self.feed(io, &start, train, len.saturating_sub(skip), |place| read(skip, place));
+        }
+        true
+    }
+
+    /// With `whole`, the packet is taken only if it and its train make up at least so many bytes.
+    fn on_sealed(
+        &mut self,
+        io: &mut impl Io,
+        arrival: &Arrival<'_>,
+        packet: &Sealed<'_>,
+        whole: Option<usize>,
+    ) -> Fate {
+        let mut opened = std::mem::take(&mut self.shared.seal.opened);
+        let fate = self.open(io, arrival, packet, whole, &mut opened[..packet.contents.len()]);
+        self.shared.seal.opened = opened;
+        fate
+    }
+
+    #[inline]
+    fn open(
+        &mut self,
+        io: &mut impl Io,
+        arrival: &Arrival<'_>,
+        packet: &Sealed<'_>,
+        whole: Option<usize>,
+        opened: &mut [u8],
+    ) -> Fate {
+        let Some((session, _)) = self.peers.by_token(packet.token()) else { return Fate::Bad(Damage::Foreign) };
+        // The welcome was lost, or is late. The peer will send this again.
+        let (peer, Some(ciphers)) = (session.peer, self.shared.seal.ciphers(session.peer)) else { return Fate::Left };
+        let contents = if ciphers.open(packet, opened) { packet.read(opened) } else { None };
+        let Some((Packet::Frames { token, sequence, frames }, tag)) = contents else {
+            return Fate::Bad(Damage::Corrupt);
+        };
+        if whole.is_some_and(|len| train_len(frames.clone()).is_none_or(|train| packet.size() + train < len)) {
+            return Fate::Left;
+        }
+        if !self.shared.seal.admit(peer, packet.serial) {
+            self.shared.counters.dropped_replayed += 1;
+            return Fate::Taken(None);
+        }
+        let train = self.on_frames(io, arrival, packet.size(), token, sequence, frames);
+        Fate::Taken(train.zip(tag).map(|(train, tag)| train.sealed(TrainSeal { serial: packet.serial, tag })))
+    }
+
+    /// Takes a greeting that involves a key at either end. Returns `false` for any other packet.
+    pub(super) fn on_keyed_greeting(&mut self, io: &mut impl Io, route: &Route, packet: &Packet<'_>) -> bool {
+        let shared = &mut self.shared;
+        let heeded = match packet {
+            Packet::Keyed(keyed) => self.on_step(io, route, keyed).is_some(),
+            _ if shared.config.key.is_none() => return false,
+            Packet::Hello { to, secret, from, greeting }
+                if *to == shared.address.id() && shared.address.secret().admits(secret) =>
+            {
+                let route = if route.link() == Link::Shm { &Route::Shm(from.id()) } else { route };
+                shared.turn_away(io, route, (from.id(), greeting.token), Mismatch::KeyWanted);
+                true
+            }
+            _ => false,
+        };
+        self.shared.counters.dropped_stray += u64::from(!heeded);
+        true
+    }
+
+    /// `None`: it is a stranger's.
+    fn on_step(&mut self, io: &mut impl Io, route: &Route, keyed: &Keyed<'_>) -> Option<()> {
+        let shared = &mut self.shared;
+        match keyed.step()? {
+            Step::Hello { to, from: id, token, noise } => {
+                (to == shared.address.id() && id != to && is_proven(&shared.address, keyed)).then_some(())?;
+                let route = if route.link() == Link::Shm { &Route::Shm(id) } else { route };
+                let (noise, payload) = match shared.read_hello(noise) {
+                    Ok(read) => read,
+                    Err(mismatch) => {
+                        shared.turn_away(io, route, (id, token), mismatch);
+                        return Some(());
+                    }
+                };
+                let (Packet::Hello { from, greeting, .. }, _) = Packet::parse(&payload, Check::None).ok()? else {
+                    return None;
+                };
+                (from.id() == id && greeting.token == token).then_some(())?;
+                let known = self.peers.find(id).is_some_and(|peer| self.peers.session(peer).is_some());
+                if (known || !shared.closing)
+                    && let Ok(session) =
+                        self.peers.add(&from).and_then(|peer| self.peers.ensure(shared, peer, |_, _, _| {}))
+                    && session.check().is_ok()
+                    && shared.takes_hello(io, (session.peer, id), route, noise)
+                {
+                    session.on_hello(shared, io, route, &from, &greeting);
+                }
+            }
+            Step::Welcome(token, noise) => {
+                let (session, from) = self.peers.by_token(token).filter(|(_, from)| is_proven(from, keyed))?;
+                if let Some(payload) = shared.read_welcome(session.peer, noise)
+                    && let Ok((Packet::Welcome { greeting, .. }, _)) = Packet::parse(&payload, Check::None)
+                {
+                    session.on_welcome(shared, io, route, from, &greeting);
+                }
+            }
+            Step::Mismatch(token, mismatch) => {
+                let (session, _) = self.peers.by_token(token).filter(|(_, from)| is_proven(from, keyed))?;
+                session.on_mismatch(shared, io, mismatch);
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,70 @@
+//! The key that a job's endpoints share, and its text form.
+
+use std::fmt;
+
+use emx_wire::Address;
+use ring::hkdf;
+
+const PREFIX: &str = "emx-key:";
+
+/// What admits an endpoint to a job. It is only ever derived from.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Key([u8; Self::LEN]);
+
+impl Key {
+    /// Its length in bytes.
+    pub const LEN: usize = 32;
+
+    /// `bytes` must be unpredictable.
+    pub fn new(bytes: [u8; Self::LEN]) -> Self {
+        Self(bytes)
+    }
+
+    /// Reads what [`Key::reveal`] wrote. Letter case, a byte order mark and surrounding white
+    /// space don't matter.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim_start_matches('\u{feff}').trim().to_ascii_lowercase();
+        let digits = text.strip_prefix(PREFIX).filter(|digits| digits.len() == 2 * Self::LEN)?;
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        let bytes = digits.as_bytes().chunks(2).map(|pair| Some((digit(pair[0])? << 4 | digit(pair[1])?) as u8));
+        bytes.collect::<Option<Vec<u8>>>()?.try_into().ok().map(Self)
+    }
+
+    /// The text form.
+    pub fn reveal(&self) -> String {
+        self.0.iter().fold(PREFIX.into(), |text, byte| format!("{text}{byte:02x}"))
+    }
+
+    /// The pre-shared key for greeting `address`. It takes both this key and the address's secret.
+    pub(super) fn psk(&self, address: &Address) -> Option<[u8; 32]> {
+        let both = hkdf::Salt::new(hkdf::HKDF_SHA256, &address.secret().0).extract(&self.0);
+        let mut psk = [0; 32];
+        both.expand(&[b"emx psk", &address.id().0.to_le_bytes()], hkdf::HKDF_SHA256).ok()?.fill(&mut psk).ok()?;
+        Some(psk)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_text_form_survives_editors_and_nothing_else_passes() {
+        let key = Key::new(std::array::from_fn(|at| 7 * at as u8));
+        let text = key.reveal();
+        for good in [text.clone(), format!("\u{feff} \t{text}\r\n\r\n"), text.to_uppercase()] {
+            assert_eq!(Key::parse(&good), Some(key.clone()), "{good:?}");
+        }
+        let (short, digits) = (&text[..text.len() - 2], &text[PREFIX.len()..]);
+        let changed = ["+1", "g0", "é", "000"].map(|end| format!("{short}{end}"));
+        for bad in ["", short, digits, &format!("{text}\n{text}")].into_iter().chain(changed.iter().map(|s| &**s)) {
+            assert_eq!(Key::parse(bad), None, "{bad:?}");
+        }
+    }
+}
