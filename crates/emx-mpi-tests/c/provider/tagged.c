@@ -166,6 +166,20 @@ CASE(an_inject_frees_its_buffer_at_once) {
   quiet(&a);
 }
 
+CASE(an_inject_to_self_that_finds_no_room_can_be_sent_instead) {
+  setenv("EMX_UNEXPECTED_MAX", "1048576", 1);
+  struct node c = open_node((struct options){0});
+  fi_addr_t self = introduce(&c, &c);
+  ssize_t result = 0;
+  for (int i = 0; i < 100 && !result; i++) result = fi_tinject(c.ep, out, 32768, self, 1);
+  EQUAL(result, -FI_EAGAIN);
+  OK(fi_tsend(c.ep, fill(out, 32768, 1), 32768, NULL, self, 2, CONTEXT(1)));
+  OK(fi_trecv(c.ep, in, 32768, NULL, self, 2, 0, CONTEXT(1)));
+  for (int i = 0; i < 2; i++) success(&c, CONTEXT(1));
+  CHECK(holds(in, 32768, 1));
+  close_node(&c);
+}
+
 CASE(delivery_needs_the_peer_and_a_match_needs_a_receive) {
   for (uint64_t tag = 1; tag <= 2; tag++) {
     POST(send_with(8, tag, tag == 1 ? FI_DELIVERY_COMPLETE : FI_TRANSMIT_COMPLETE));
