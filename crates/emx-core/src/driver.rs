@@ -127,7 +127,7 @@ impl Driver {
         output.time_passes();
         engine.flush(output);
         let looks = if self.dwells { DWELL_LOOKS } else { 1 };
-        let mut busy = self.shm.as_mut().is_some_and(|shm| shm.look(looks) && shm.read(engine, output));
+        let mut busy = self.shm.as_mut().filter(|shm| shm.look(looks)).map(|shm| shm.read(engine, output)).is_some();
         if let Raw::Open(ring) = &mut self.raw {
             busy |= read_raw(ring, engine, output);
         }
@@ -139,6 +139,7 @@ impl Driver {
         self.by_the_clock(busy)
     }
 
+    #[inline(never)]
     fn by_the_clock(&mut self, mut busy: bool) -> Option<Duration> {
         let (engine, output) = (&mut self.engine, &mut self.output);
         let now = output.now();

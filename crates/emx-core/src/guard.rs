@@ -69,7 +69,7 @@ impl<'a, S> Guard<'a, S> {
     }
 
     /// [`SendMode::Inject`] is [`Error::Busy`] until the handshake is done, and while buffers are full.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         peer: PeerId,

@@ -2,7 +2,7 @@
 
 use emx_link::{raw, shm, udp};
 use emx_proto::{Arrival, Engine, PEEK, Route};
-use emx_wire::{EndpointId, Mac};
+use emx_wire::{Brief, EndpointId, Mac};
 
 use crate::Memory;
 use crate::output::Output;
@@ -33,25 +33,37 @@ impl ShmInput {
         (0..looks).any(|_| self.inbox.has_packet())
     }
 
-    /// Returns whether there was anything.
-    #[inline]
-    pub fn read(&mut self, engine: &mut Engine<Memory>, output: &mut Output) -> bool {
-        for round in 0..BUDGET {
-            let Some(slot) = self.inbox.next() else { return round > 0 };
-            let (route, len) = (&Route::Shm(EndpointId(slot.peer())), slot.len());
-            if len > 4 * PEEK {
-                slot.copy_to(0, &mut self.staging[..PEEK]);
-                let start = Arrival { route, bytes: &self.staging[..PEEK], segment: len, congested: false };
-                if engine.handle_in_place(output, start, len, |skip, place| slot.copy_to(skip, place) == place.len()) {
-                    continue;
-                }
+    #[inline(always)]
+    pub fn read(&mut self, engine: &mut Engine<Memory>, output: &mut Output) {
+        for _ in 0..BUDGET {
+            let Some(slot) = self.inbox.next() else { return };
+            let mut head = [0; Brief::HEAD];
+            if slot.len() >= Brief::HEAD
+                && slot.copy_to(0, &mut head) == Brief::HEAD
+                && let Some(brief) = Brief::parse(&head)
+            {
+                let read = |offset, out: &mut [u8]| _ = slot.copy_to(Brief::HEAD + offset, out);
+                engine.handle_brief(output, brief, slot.len() - Brief::HEAD, read);
+            } else {
+                read_slot(slot, &mut self.staging, engine, output);
             }
-            slot.copy_to(0, &mut self.staging);
-            drop(slot);
-            engine.handle(output, Arrival { route, bytes: &self.staging[..len], segment: len, congested: false });
         }
-        true
     }
+}
+
+#[inline(never)]
+fn read_slot(slot: shm::Slot<'_>, staging: &mut [u8], engine: &mut Engine<Memory>, output: &mut Output) {
+    let (route, len) = (&Route::Shm(EndpointId(slot.peer())), slot.len());
+    if len > 4 * PEEK {
+        slot.copy_to(0, &mut staging[..PEEK]);
+        let start = Arrival { route, bytes: &staging[..PEEK], segment: len, congested: false };
+        if engine.handle_in_place(output, start, len, |skip, place| slot.copy_to(skip, place) == place.len()) {
+            return;
+        }
+    }
+    slot.copy_to(0, staging);
+    drop(slot);
+    engine.handle(output, Arrival { route, bytes: &staging[..len], segment: len, congested: false });
 }
 
 /// Returns whether there was anything.

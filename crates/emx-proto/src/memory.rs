@@ -24,6 +24,12 @@ pub(crate) fn scatter(buffer: &mut impl Buffer, mut offset: usize, mut bytes: &[
     }
 }
 
+/// Copies from `bytes`, from a given offset on.
+#[inline]
+pub(crate) fn reader(bytes: &[u8]) -> impl Fn(usize, &mut [u8]) {
+    |offset, out| out.copy_from_slice(&bytes[offset..][..out.len()])
+}
+
 /// Payload up to this size is kept within its envelope, and takes no credit.
 pub(crate) const TINY: usize = 16;
 

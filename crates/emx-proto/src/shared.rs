@@ -8,7 +8,7 @@ use emx_wire::Address;
 use crate::coalesce::Coalescer;
 use crate::credit::Pool;
 use crate::matching::{Receives, Unexpected};
-use crate::memory::{Block, Blocks, TINY, charge, scatter};
+use crate::memory::{Block, Blocks, TINY, charge, reader};
 use crate::seal::Seal;
 use crate::session::Bundle;
 use crate::timers::Timers;
@@ -119,23 +119,30 @@ impl<B: Buffer> Shared<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, context: Context, buffer: B, outcome: Outcome) {
         self.events += 1;
         self.completions.push_back(Completion { context, buffer, outcome });
     }
 
     /// Completes a receive whose buffer has been filled.
-    #[inline]
+    #[inline(always)]
     pub fn received(&mut self, receive: Receive<B>, envelope: Envelope) {
         self.counters.messages_received += 1;
         self.counters.bytes_received += envelope.len.min(receive.buffer.size() as u64);
         self.complete(receive.context, receive.buffer, Outcome::Received(envelope));
     }
 
-    #[inline]
-    pub fn deliver(&mut self, mut receive: Receive<B>, envelope: Envelope, payload: &[u8]) {
-        scatter(&mut receive.buffer, 0, payload);
+    /// Completes a receive with the message that `read` copies, from a given offset on.
+    #[inline(always)]
+    pub fn deliver(&mut self, mut receive: Receive<B>, envelope: Envelope, read: impl Fn(usize, &mut [u8])) {
+        let (mut offset, len) = (0, receive.buffer.size().min(envelope.len as usize));
+        while offset < len {
+            let span = receive.buffer.span_mut(offset);
+            let part = span.len().min(len - offset);
+            read(offset, &mut span[..part]);
+            offset += part;
+        }
         self.received(receive, envelope);
     }
 
@@ -161,8 +168,8 @@ impl<B: Buffer> Shared<B> {
     #[inline]
     pub fn deliver_held(&mut self, receive: Receive<B>, envelope: Envelope, held: Held) {
         match &held {
-            Held::Tiny(bytes) => self.deliver(receive, envelope, &bytes[..envelope.len as usize]),
-            Held::Whole(block) => self.deliver(receive, envelope, &block[..envelope.len as usize]),
+            Held::Tiny(bytes) => self.deliver(receive, envelope, reader(bytes)),
+            Held::Whole(block) => self.deliver(receive, envelope, reader(block)),
             Held::Transfer(_) | Held::Local(_) => self.fail(receive, Error::Withdrawn),
         }
         self.release(held);

@@ -83,9 +83,9 @@ pub enum SendMode {
     Inject,
     /// As soon as the buffer may be reused.
     Standard,
-    /// When the peer's endpoint has the message, or a receive has taken all that it wants of it.
+    /// When the message is in the peer's endpoint or its shared-memory queue, or a receive has taken all that it wants of it.
     Delivered,
-    /// When a receive has matched the message and has its bytes.
+    /// When a receive has matched the message, and it has been delivered.
     Sync,
 }
 
@@ -124,7 +124,7 @@ pub enum Outcome {
 /// Why an operation was refused or failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Only for [`SendMode::Inject`]. Nothing was sent, and progress alone clears it.
+    /// Only for [`SendMode::Inject`]. Nothing was sent. Progress clears it, unless unexpected messages fill both ends.
     #[error("the message cannot be buffered now; make progress and try again")]
     Busy,
     /// The caller cancelled it.

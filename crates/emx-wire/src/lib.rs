@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod brief;
 mod check;
 mod cursor;
 mod frame;
@@ -15,6 +16,7 @@ mod packet;
 mod sealed;
 
 pub use address::{Address, AddressError, EndpointId, HostId, Locator, Mac, Secret};
+pub use brief::Brief;
 pub use check::{Check, train_hash};
 pub use cursor::Writer;
 pub use frame::{Ack, Announce, Credit, Frame, Frames, Gap, Gaps, MessageNumber, Offer, Place};

@@ -83,7 +83,7 @@ impl Outbox {
     }
 
     /// Puts `head` and `tail` in `peer`'s queue as one packet. The first call asks for that queue.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, peer: u64, head: &[u8], tail: &[u8]) -> Result<(), SendError> {
         if head.len() + tail.len() > MAX_PACKET {
             return Err(SendError::TooLarge);

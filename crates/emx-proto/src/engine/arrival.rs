@@ -1,9 +1,10 @@
 //! Finds the packets in what a link has read, and the session that each belongs to.
 
-use emx_wire::{Check, Damage, Frame, Frames, Packet, Sequence, Token};
+use emx_wire::{Brief, Check, Damage, Frame, Frames, Packet, Sequence, Token};
 
 use super::Engine;
 use super::train::Train;
+use crate::memory::reader;
 use crate::{Buffer, Io, Link, Route, Transmit};
 
 /// Packets that arrived together, from one route.
@@ -29,6 +30,12 @@ impl<B: Buffer> Engine<B> {
         if check == Check::Sealed {
             return self.handle_sealed(io, arrival);
         }
+        if route.link() == Link::Shm
+            && let Some((head, payload)) = arrival.bytes.split_first_chunk()
+            && let Some(brief) = Brief::parse(head)
+        {
+            return self.handle_brief(io, brief, payload.len(), reader(payload));
+        }
         loop {
             let rest = &arrival.bytes[at..];
             match Packet::parse(rest, check) {
@@ -48,6 +55,17 @@ impl<B: Buffer> Engine<B> {
             if at >= arrival.bytes.len() || route.link() != Link::Udp {
                 return;
             }
+        }
+    }
+
+    /// Takes a message of `len` bytes from shared memory, which `read` copies from a given offset on.
+    #[inline(always)]
+    pub fn handle_brief(&mut self, io: &mut impl Io, brief: Brief, len: usize, read: impl Fn(usize, &mut [u8])) {
+        let shared = &mut self.shared;
+        let Some((session, _)) = self.peers.by_token(brief.token) else { return shared.counters.dropped_stray += 1 };
+        match session.on_inline(shared, io, (brief.number, brief.label, len), read) {
+            Ok(()) => shared.counters.shm_bytes_received += (Brief::HEAD + len) as u64,
+            Err(_) => shared.counters.dropped_corrupt += 1,
         }
     }
 

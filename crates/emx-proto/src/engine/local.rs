@@ -2,7 +2,7 @@
 
 use slab::Slab;
 
-use crate::memory::{charge, gather, scatter};
+use crate::memory::{charge, gather};
 use crate::session::Send;
 use crate::shared::{Held, Receive, Shared};
 use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Outcome, PeerId, Posted, SendMode};
@@ -25,7 +25,7 @@ impl<B: Buffer> Local<B> {
         let len = send.buffer.size();
         let envelope = Envelope { source, label: send.label, len: len as u64 };
         if let Some((_, receive)) = shared.receives.take(&envelope) {
-            copy(shared, &send.buffer, receive, envelope);
+            shared.deliver(receive, envelope, |offset, out| gather(&send.buffer, offset, out));
             return Ok(Posted::Done);
         }
         if send.mode != SendMode::Sync && len <= EAGER_MAX && charge(len) <= shared.pool.free() {
@@ -34,10 +34,7 @@ impl<B: Buffer> Local<B> {
             return Ok(Posted::Done);
         }
         if send.mode == SendMode::Inject {
-            // Not `Busy`: no progress would ever clear it.
-            return Err(Error::Invalid(
-                "there is no room for another unexpected message to this endpoint itself; raise EMX_UNEXPECTED_MAX",
-            ));
+            return Err(Error::Busy);
         }
         shared.queue_unexpected(envelope, Held::Local(self.waiting.insert(Some(send))));
         Ok(Posted::Pending)
@@ -45,7 +42,7 @@ impl<B: Buffer> Local<B> {
 
     pub fn attach(&mut self, shared: &mut Shared<B>, key: usize, receive: Receive<B>, envelope: Envelope) {
         let Some(send) = self.waiting.remove(key) else { return shared.fail(receive, Error::Withdrawn) };
-        copy(shared, &send.buffer, receive, envelope);
+        shared.deliver(receive, envelope, |offset, out| gather(&send.buffer, offset, out));
         shared.complete(send.context, send.buffer, Outcome::Sent);
     }
 
@@ -57,14 +54,4 @@ impl<B: Buffer> Local<B> {
         }
         shared.completions.len() > before
     }
-}
-
-fn copy<B: Buffer>(shared: &mut Shared<B>, from: &B, mut receive: Receive<B>, envelope: Envelope) {
-    let mut offset = 0;
-    while offset < from.size().min(receive.buffer.size()) {
-        let span = from.span(offset);
-        scatter(&mut receive.buffer, offset, span);
-        offset += span.len();
-    }
-    shared.received(receive, envelope);
 }

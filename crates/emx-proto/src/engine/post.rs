@@ -3,13 +3,13 @@
 use emx_wire::Label;
 
 use super::{Claim, Engine};
-use crate::session::Send;
+use crate::session::{Send, Session};
 use crate::shared::{Held, Receive};
 use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, PeerId, Posted, ReceiveId, Selector, SendMode};
 
 impl<B: Buffer> Engine<B> {
     /// After `Done` or an error, the buffer has been dropped.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         io: &mut impl Io,
@@ -19,22 +19,28 @@ impl<B: Buffer> Engine<B> {
         mode: SendMode,
         context: Context,
     ) -> Result<Posted, Error> {
-        let len = buffer.size();
-        if self.shared.closing {
-            return Err(Error::Closed);
-        }
-        if len > EAGER_MAX && mode == SendMode::Inject {
-            return Err(Error::Invalid("an injected message has at most 32 KiB"));
-        }
-        let send = Send { label, buffer, mode, context };
-        let posted = if self.local.peer == Some(peer) {
-            self.local.send(&mut self.shared, peer, send)?
-        } else {
-            self.peers.connected(&mut self.shared, io, peer)?.send(&mut self.shared, io, send)?
+        let (len, closing) = (buffer.size(), self.shared.closing);
+        let brief = |session: &mut Session<B>| session.send_brief(&mut self.shared, io, &label, &buffer);
+        let posted = match mode != SendMode::Sync && !closing && self.peers.session_mut(peer).is_some_and(brief) {
+            true => Posted::Done,
+            false => self.send_otherwise(io, peer, Send { label, buffer, mode, context })?,
         };
         self.shared.counters.messages_sent += 1;
         self.shared.counters.bytes_sent += len as u64;
         Ok(posted)
+    }
+
+    #[inline(never)]
+    fn send_otherwise(&mut self, io: &mut impl Io, peer: PeerId, send: Send<B>) -> Result<Posted, Error> {
+        if self.shared.closing {
+            Err(Error::Closed)
+        } else if send.buffer.size() > EAGER_MAX && send.mode == SendMode::Inject {
+            Err(Error::Invalid("an injected message has at most 32 KiB"))
+        } else if self.local.peer == Some(peer) {
+            self.local.send(&mut self.shared, peer, send)
+        } else {
+            self.peers.connected(&mut self.shared, io, peer)?.send(&mut self.shared, io, send)
+        }
     }
 
     /// Exactly one completion follows. `None`: it can no longer be cancelled.

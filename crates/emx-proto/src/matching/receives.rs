@@ -39,7 +39,7 @@ impl<R> Receives<R> {
     }
 
     /// Removes the oldest receive that selects `envelope`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, envelope: &Envelope) -> Option<(Selector, R)> {
         let (space, tag, source) = (envelope.label.space, envelope.label.tag, envelope.source.0);
         let queue = &mut self.spaces[space as usize];
@@ -161,7 +161,7 @@ impl<R> Queue<R> {
         (self.indexes.len() - 1) as u8
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, slot: Slot, space: Space) -> Option<(Selector, R)> {
         if self.frontier.leave(slot, &self.list) {
             self.unindex(slot);

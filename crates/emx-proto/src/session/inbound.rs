@@ -6,14 +6,14 @@ use emx_wire::{Announce, Frame, Label, MessageNumber, Offer, Place, widen};
 use rustc_hash::FxHashMap;
 
 use super::Session;
-use super::bundle::{INLINE_MAX, Weight};
+use super::bundle::Weight;
 use super::input::Nonsense;
 use super::outbound::FIRST_MAX;
 use crate::credit::{Grant, WINDOW_MAX};
 use crate::memory::{Block, charge, scatter};
 use crate::ranges::Ranges;
 use crate::shared::{Held, Receive, Shared};
-use crate::{Buffer, Envelope, Error, Io, Time};
+use crate::{Buffer, EAGER_MAX, Envelope, Error, Io, Time};
 
 /// A body that is arriving, or that waits for a receive.
 #[derive(Debug)]
@@ -52,6 +52,8 @@ pub(super) struct Inbound<B> {
     /// Whether the packet being read had part of a body, and when the peer last counted as sending them.
     pub had_body: bool,
     pub counted: Time,
+    /// Whether it completed a receive.
+    pub completed: bool,
 }
 
 impl<B: Buffer> Inbound<B> {
@@ -65,6 +67,7 @@ impl<B: Buffer> Inbound<B> {
             headless: 0,
             had_body: false,
             counted: Time(0),
+            completed: false,
         }
     }
 
@@ -131,28 +134,29 @@ fn range_of(place: Place, len: usize) -> Result<Range<u64>, Nonsense> {
 }
 
 impl<B: Buffer> Session<B> {
-    #[inline]
-    pub(super) fn on_inline(
+    /// Takes a whole message of `len` bytes, which `read` copies from a given offset on.
+    #[inline(always)]
+    pub fn on_inline(
         &mut self,
         shared: &mut Shared<B>,
         io: &mut impl Io,
-        number: u32,
-        label: Label,
-        payload: &[u8],
+        (number, label, len): (u32, Label, usize),
+        read: impl Fn(usize, &mut [u8]),
     ) -> Result<(), Nonsense> {
+        self.liveness.heard = true;
         let number = MessageNumber(widen(number, self.inbound.next.0));
-        if !self.inbound.is_new(number)? {
+        if !self.is_open() || !self.inbound.is_new(number)? {
             return Ok(());
         }
-        if payload.len() > INLINE_MAX || !self.inbound.grant.spend(&mut shared.pool, charge(payload.len())) {
+        if len > EAGER_MAX || !self.inbound.grant.spend(&mut shared.pool, charge(len)) {
             return Err(Nonsense);
         }
-        let envelope = Envelope { source: self.peer, label, len: payload.len() as u64 };
-        let hold = |shared: &mut Shared<B>| shared.hold(payload.len(), |out| out.copy_from_slice(payload));
+        let envelope = Envelope { source: self.peer, label, len: len as u64 };
+        let hold = |shared: &mut Shared<B>| shared.hold(len, |out| read(0, out));
         if number == self.inbound.next {
             self.inbound.next.0 += 1;
             if let Some(receive) = self.take_receive(shared, &envelope) {
-                shared.deliver(receive, envelope, payload);
+                shared.deliver(receive, envelope, &read);
             } else {
                 let held = hold(shared);
                 shared.queue_unexpected(envelope, held);
@@ -195,7 +199,7 @@ impl<B: Buffer> Session<B> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_receive(&mut self, shared: &mut Shared<B>, envelope: &Envelope) -> Option<Receive<B>> {
         let (selector, receive) = shared.receives.take(envelope)?;
         self.named -= usize::from(selector.source.is_some());
@@ -211,11 +215,16 @@ impl<B: Buffer> Session<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn after_envelope(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
-        while !self.inbound.early.is_empty()
-            && let Some((envelope, held)) = self.inbound.early.remove(&self.inbound.next)
-        {
+        if !self.inbound.early.is_empty() || self.inbound.grant.is_low(self.inbound.next) {
+            self.catch_up(shared, io);
+        }
+    }
+
+    #[inline(never)]
+    fn catch_up(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        while let Some((envelope, held)) = self.inbound.early.remove(&self.inbound.next) {
             self.next_in_order(shared, io, envelope, held);
         }
         if self.inbound.grant.is_low(self.inbound.next) {
@@ -290,7 +299,7 @@ impl<B: Buffer> Session<B> {
             if failure.is_none() && self.is_open() && head.is_some_and(|head| head.offer.is_some()) {
                 self.control(shared, Weight::Vital, |out| Frame::put_taken(out, number));
             }
-            self.inbound.matched -= 1;
+            (self.inbound.matched, self.inbound.completed) = (self.inbound.matched - 1, true);
             match failure {
                 None => shared.received(receive, envelope),
                 Some(error) => shared.fail(receive, error),

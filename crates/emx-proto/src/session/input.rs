@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use emx_wire::{Ack, Frame, Frames, Gaps, Place, Sequence};
 
+use super::reply::PROMPT;
 use super::schedule::window_index;
 use super::{PATHS_MAX, Phase, Session};
+use crate::memory::reader;
 use crate::path::{Fate, Owed, Tally};
 use crate::shared::Shared;
 use crate::{Buffer, Io, Link, Route};
@@ -40,8 +42,8 @@ impl<B: Buffer> Session<B> {
         self.liveness.heard = true;
         while !frames.is_empty() {
             match frames.read().ok_or(Nonsense)? {
-                Frame::Inline(number, label, payload) if self.is_open() => {
-                    self.on_inline(shared, io, number, label, payload)?
+                Frame::Inline(number, label, payload) => {
+                    self.on_inline(shared, io, (number, label, payload.len()), reader(payload))?;
                 }
                 Frame::Ack(ack, gaps) if self.is_open() => self.on_ack(shared, io, ack, gaps)?,
                 Frame::Train(place, len, hash) => return Ok(Some(TrainHead { place, len: len.into(), hash })),
@@ -93,14 +95,16 @@ impl<B: Buffer> Session<B> {
             self.add_tally(shared, io, id, route)?;
         }
         let tally = self.tallies[id].as_mut().ok_or(Nonsense)?;
-        tally.record(route, sequence, congested);
+        let last = std::mem::take(&mut self.inbound.completed) && self.inbound.had_body && self.inbound.matched == 0;
+        let rides = sequence.urgent && last && self.replies.asked(now);
+        tally.record(route, Sequence { urgent: sequence.urgent && !rides, ..sequence }, congested);
         if tally.owed == Owed::Now {
             self.mark_dirty(shared);
         }
         if !std::mem::replace(&mut self.owing, true) {
             shared.owing.push(self.peer);
         }
-        self.ack_at = now + ACK_DELAY;
+        self.ack_at = now + if rides { PROMPT } else { ACK_DELAY };
         shared.timers.arm(self.peer, self.ack_at);
         if std::mem::take(&mut self.inbound.had_body) {
             shared.crowd.note(&mut self.inbound.counted, now);

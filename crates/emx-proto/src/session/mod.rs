@@ -16,6 +16,7 @@ mod outbound;
 mod output;
 mod parting;
 mod paths;
+mod reply;
 mod schedule;
 
 use emx_wire::{Check, EndpointId, MessageNumber, Token};
@@ -83,6 +84,7 @@ pub(crate) struct Session<B> {
     outbound: Outbound<B>,
     inbound: Inbound<B>,
     fetcher: Fetcher,
+    replies: reply::Replies,
     liveness: Liveness,
     /// Posted receives that name this peer.
     pub named: usize,
@@ -113,6 +115,7 @@ impl<B: Buffer> Session<B> {
             outbound: Outbound::new(first),
             inbound: Inbound::new(first),
             fetcher: Fetcher::default(),
+            replies: reply::Replies::default(),
             liveness: Liveness::default(),
             named: 0,
             dirty: false,

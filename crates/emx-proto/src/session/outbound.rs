@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use emx_wire::{Announce, Check, Credit, Frame, Label, MessageNumber, Writer};
+use emx_wire::{Announce, Brief, Credit, Frame, Label, MessageNumber, Writer};
 use rustc_hash::FxHashMap;
 
 use super::Session;
@@ -11,12 +11,14 @@ use super::bundle::{self, Bundle, Contents, INLINE_MAX, Weight};
 use crate::coalesce::Run;
 use crate::memory::{Block, charge, gather};
 use crate::shared::Shared;
-use crate::{Buffer, Context, EAGER_MAX, Error, Io, Outcome, Posted, SendMode, Time, Transmit};
+use crate::{Buffer, Context, EAGER_MAX, Error, Io, Outcome, Posted, Route, SendMode, Time, Transmit};
 
 /// A body up to this size is sent whole without asking, which saves its receiver a packet.
 pub(super) const FIRST_MAX: usize = 256 << 10;
 /// Of a longer one, enough goes first to fill the round trip of the pull: two trains.
 const FIRST_OF_LARGE: usize = 120 << 10;
+/// A longer message goes through shared memory in pieces, so that the two copies overlap.
+const BRIEF_MAX: usize = 16 << 10;
 /// With so many bundles unsent, new messages wait in the caller's buffers.
 const BACKLOG_MAX: usize = 64;
 /// After this long without room to copy a message, the user is told which setting to raise.
@@ -155,6 +157,7 @@ impl<B: Buffer> Session<B> {
     #[inline]
     pub fn send(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: Send<B>) -> Result<Posted, Error> {
         self.watch(shared, io);
+        self.replies.sending(|| io.now());
         let (len, outbound) = (send.buffer.size(), &self.outbound);
         let admitted = outbound.waiting.is_empty() && outbound.admits(len);
         if admitted && self.is_inline(&send) {
@@ -173,9 +176,6 @@ impl<B: Buffer> Session<B> {
     #[inline]
     fn send_inline(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: &Send<B>) {
         let number = self.outbound.take_number(charge(send.buffer.size()));
-        if self.direct && self.outbound.bundles.is_empty() && self.put_direct(shared, io, number, send) {
-            return;
-        }
         self.bundle_inline(shared, number, send);
         let alone = self.outbound.bundles.len() == 1;
         if !shared.coalescer.holds(&mut self.outbound.run, || io.now()) {
@@ -195,20 +195,26 @@ impl<B: Buffer> Session<B> {
     }
 
     /// The short way into shared memory: straight from the caller's buffer, with nothing kept.
-    #[inline]
-    fn put_direct(&self, shared: &mut Shared<B>, io: &mut impl Io, number: MessageNumber, send: &Send<B>) -> bool {
-        let len = send.buffer.size();
-        let tail = if len == 0 { &[] } else { send.buffer.span(0) };
-        let mut head = [0; 40];
-        let mut out = Writer::new(&mut head);
-        emx_wire::begin(&mut out, self.peer_token, None);
-        Frame::put_inline(&mut out, number, &send.label, len);
-        emx_wire::seal(&mut out, Check::None, len);
-        let (route, segment) = (&crate::Route::Shm(self.id), out.position() + len);
-        let sent = tail.len() == len
-            && io.transmit(Transmit { route, head: out.written(), tail, segment, lend: false }).is_ok();
-        shared.counters.shm_bytes_sent += if sent { segment as u64 } else { 0 };
-        sent
+    /// Returns whether the message took it.
+    #[inline(always)]
+    pub fn send_brief(&mut self, shared: &mut Shared<B>, io: &mut impl Io, label: &Label, buffer: &B) -> bool {
+        let (len, outbound) = (buffer.size(), &mut self.outbound);
+        if !self.direct || len > BRIEF_MAX || outbound.next >= outbound.credit.messages || !outbound.waiting.is_empty()
+        {
+            return false;
+        }
+        let tail = if len == 0 { &[] } else { buffer.span(0) };
+        if tail.len() < len || charge(len) > outbound.credit_left() || !outbound.bundles.is_empty() {
+            return false;
+        }
+        let (route, head) = (&Route::Shm(self.id), Brief::head(self.peer_token, outbound.next, label));
+        let segment = Brief::HEAD + len;
+        if io.transmit(Transmit { route, head: head.as_flattened(), tail, segment, lend: false }).is_err() {
+            return false;
+        }
+        outbound.take_number(charge(len));
+        shared.counters.shm_bytes_sent += segment as u64;
+        true
     }
 
     #[inline]

@@ -35,7 +35,7 @@ impl Writer {
     }
 
     /// Adds a packet of at most `MAX_PACKET` bytes, if there is room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, head: &[u8], tail: &[u8]) -> bool {
         self.claim(head.len() + tail.len()).map(|claim| self.fill(claim, head, tail)).is_some()
     }
@@ -67,7 +67,7 @@ impl Writer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&mut self, claim: Claim, head: &[u8], tail: &[u8]) {
         let len = head.len() + tail.len();
         let cell = self.memory.cell(claim.cell);
