@@ -10,6 +10,7 @@ use emx_proto::{Config, Engine, Io, Time};
 use emx_wire::{Address, EndpointId, HostId, Secret};
 
 use crate::input::{ShmInput, UdpInput, read_raw};
+use crate::news::News;
 use crate::output::{Output, say};
 use crate::settings::Links;
 use crate::topology::Topology;
@@ -47,9 +48,17 @@ enum Raw {
 /// What a thread needs to sleep until the driver has work.
 pub(crate) struct Alarm {
     /// They stay open for as long as the driver lives.
-    pub fds: [Option<RawFd>; 3],
+    pub fds: [Option<RawFd>; 4],
     pub at: Time,
     pub timeout: Option<Duration>,
+}
+
+/// What ended a sleep, apart from packets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Woken {
+    /// The shared-memory socket.
+    pub doorbell: bool,
+    pub news: bool,
 }
 
 pub(crate) struct Driver {
@@ -59,6 +68,7 @@ pub(crate) struct Driver {
     udp: Option<UdpInput>,
     raw: Raw,
     shm: Option<ShmInput>,
+    news: News,
     busy_rounds: u32,
     /// Whether a packet has come since the clock was last read, and when one last had.
     fresh: bool,
@@ -77,9 +87,8 @@ impl Driver {
         interfaces::random(words.as_flattened_mut())?;
         interfaces::random(&mut secret.0)?;
         let [id, seed @ ..] = words.map(u64::from_ne_bytes);
-        let (all, host) = (interfaces::list()?, HostId(interfaces::host_id()));
-        let mut topology =
-            Topology { all, allowed: settings.interfaces.clone(), links: settings.links, host, v6: false };
+        let (host, mut watch) = (HostId(interfaces::host_id()), interfaces::Watch::open()?);
+        let mut topology = Topology::new(watch.list()?, settings.interfaces.clone(), settings.links, host);
 
         // Raw frames and shared memory are extras, unless the settings leave nothing else.
         let wanted = settings.links;
@@ -98,7 +107,10 @@ impl Driver {
             first_number: 0,
             key: None,
         };
-        let (udp, mut output) = (udp_in.map(UdpInput::new), Output::new(topology, udp_out, outbox));
+        let (mut udp, mut output) = (udp_in.map(UdpInput::new), Output::new(topology, udp_out, outbox));
+        if let Some(udp) = udp.as_mut().filter(|_| output.topology.sources.matter) {
+            udp.socket.ask_destinations();
+        }
         output.udp_capacity = udp.as_ref().map_or(0, |udp| udp.capacity(false));
         // Where a hello can come no other way, the ring cannot wait for one.
         output.wants_raw = raw && (!wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]));
@@ -109,6 +121,7 @@ impl Driver {
             udp,
             raw: Raw::Unwanted,
             shm: inbox.map(ShmInput::new),
+            news: News::new(watch),
             busy_rounds: 0,
             fresh: false,
             active_at: Time(0),
@@ -176,6 +189,16 @@ impl Driver {
             if let Some(failure) = shm.inbox.take_failure() {
                 say(&format!("{failure}; peers on this host will use the network"));
             }
+            for peer in shm.inbox.take_departed(outbox) {
+                self.engine.on_departure(&mut self.output, EndpointId(peer));
+            }
+        }
+        let now = self.output.now();
+        if now >= self.news.look_at {
+            self.news.read(now, self.udp.as_mut().map(|udp| &mut udp.socket), &mut self.engine, &mut self.output);
+        }
+        if let Some(udp) = self.udp.as_mut().filter(|_| self.output.topology.sources.matter) {
+            udp.socket.ask_destinations();
         }
         let port = self.address.id().raw_port();
         self.raw = match std::mem::replace(&mut self.raw, Raw::Failed) {
@@ -213,7 +236,8 @@ impl Driver {
         let now = self.output.now();
         let raw_pending =
             matches!(self.raw, Raw::Opening(_)) || (self.output.wants_raw && matches!(self.raw, Raw::Unwanted));
-        let unsignalled = raw_pending || self.output.shm.as_ref().is_some_and(shm::Outbox::attaching);
+        let unsignalled =
+            raw_pending || self.output.shm.as_ref().is_some_and(|shm| shm.attaching() || shm.has_departed());
         let mut at = self.engine.deadline().min(if unsignalled { now + NAP } else { Time::NEVER });
         match self.shm.as_mut().filter(|_| at > now).map(|shm| shm.inbox.prepare_sleep()) {
             Some(shm::Sleep::No) => return None,
@@ -221,16 +245,23 @@ impl Driver {
             Some(shm::Sleep::Yes) | None => {}
         }
         let ring = if let Raw::Open(ring) = &self.raw { Some(ring.as_fd()) } else { None };
-        let fds =
-            [self.udp.as_ref().map(|udp| udp.socket.as_fd()), ring, self.shm.as_ref().map(|shm| shm.inbox.as_fd())];
+        let fds = [
+            self.udp.as_ref().map(|udp| udp.socket.as_fd()),
+            ring,
+            self.shm.as_ref().map(|shm| shm.inbox.as_fd()),
+            Some(self.news.as_fd()),
+        ];
         let timeout = (at != Time::NEVER).then(|| at - now);
         (at > now).then(|| Alarm { fds: fds.map(|fd| fd.map(|fd| fd.as_raw_fd())), at, timeout })
     }
 
-    /// Makes the next round read what ended a sleep. `doorbell`: the shared-memory socket did.
-    pub fn after_sleep(&mut self, doorbell: bool) {
+    /// Makes the next round read what ended a sleep.
+    pub fn after_sleep(&mut self, woken: Woken) {
         (self.udp_read_at, self.busy_rounds) = (Time(0), BUSY_ROUNDS);
-        if doorbell {
+        if woken.news {
+            self.news.look_at = Time(0);
+        }
+        if woken.doorbell || woken.news {
             self.chores_at = Time(0);
         }
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use emx_link::wait::{self, Waker};
 
@@ -11,7 +12,7 @@ use crate::driver::Driver;
 use crate::output::say;
 use crate::settings::Wait;
 use crate::sleep::Sleepers;
-use crate::{Address, Error, Guard, Settings, standby};
+use crate::{Address, Error, Guard, Settings, exit, standby};
 
 /// Why an endpoint could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -84,6 +85,8 @@ pub struct Endpoint<S: Send + 'static> {
     standby: Mutex<Option<JoinHandle<()>>>,
     process: u32,
     stats: bool,
+    /// How long an exit may wait for peers.
+    pub(crate) linger: Duration,
 }
 
 impl<S: Send + 'static> Endpoint<S> {
@@ -108,7 +111,8 @@ impl<S: Send + 'static> Endpoint<S> {
         });
         let shared = hub.clone();
         let standby = Mutex::new(Some(wait::spawn("emx-standby", move || standby::run(&shared))?));
-        Ok(Self { hub, address, standby, process: std::process::id(), stats: settings.stats })
+        let linger = settings.peer_timeout.unwrap_or(exit::LINGER_MAX);
+        Ok(Self { hub, address, standby, linger, process: std::process::id(), stats: settings.stats })
     }
 
     /// What peers need to reach this endpoint.

@@ -139,8 +139,9 @@ impl UdpInput {
 
     fn read_in_place(&mut self, engine: &mut Engine<Memory>, output: &mut Output) -> Option<usize> {
         let mut start = [0; PEEK];
-        let (udp::Datagram { from, bytes, segment, congested }, len) = self.socket.peek(&mut start)?;
-        let (start, mut taken) = (Arrival { route: &Route::Udp(from), bytes, segment, congested }, false);
+        let (peeked, len) = self.socket.peek(&mut start)?;
+        let udp::Datagram { bytes, segment, congested, .. } = peeked;
+        let (start, mut taken) = (Arrival { route: &output.route_of(&peeked), bytes, segment, congested }, false);
         output.time_passes();
         let used = engine.handle_in_place(output, start, len, |skip, place| {
             taken = true;
@@ -158,8 +159,8 @@ impl UdpInput {
 
 #[inline]
 fn hand_over(datagram: udp::Datagram<'_>, engine: &mut Engine<Memory>, output: &mut Output) -> usize {
-    let udp::Datagram { from, bytes, segment, congested } = datagram;
+    let (route, udp::Datagram { bytes, segment, congested, .. }) = (&output.route_of(&datagram), datagram);
     output.time_passes();
-    engine.handle(output, Arrival { route: &Route::Udp(from), bytes, segment, congested });
+    engine.handle(output, Arrival { route, bytes, segment, congested });
     bytes.len()
 }

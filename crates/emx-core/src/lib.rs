@@ -6,9 +6,11 @@
 
 mod driver;
 mod endpoint;
+mod exit;
 mod guard;
 mod input;
 mod memory;
+mod news;
 mod output;
 pub mod settings;
 mod sleep;

@@ -1,17 +1,13 @@
 //! The engine's surroundings: the clock, and the sending halves of the links.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use emx_link::wait::Clock;
 use emx_link::{interfaces, raw, shm, udp};
-use emx_proto::{Candidate, Io, Link, Refusal, Route, Time, Transmit};
+use emx_proto::{Candidate, Io, Link, Refusal, Route, Source, Time, Transmit};
 use emx_wire::{Address, EndpointId, Offer, Port};
 
 use crate::topology::Topology;
-
-/// Handshakes share one listing of the interfaces for this long.
-const LISTING_AGE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Output {
     pub udp: Option<udp::Sender>,
@@ -30,7 +26,7 @@ pub(crate) struct Output {
     clock: Clock,
     /// The last reading, until something slow has happened.
     now: Option<Time>,
-    listed_at: Time,
+    host_name: String,
 }
 
 impl Output {
@@ -47,7 +43,7 @@ impl Output {
             sent_udp: false,
             clock: Clock::new(),
             now: None,
-            listed_at: Time(0),
+            host_name: interfaces::host_name(),
         }
     }
 
@@ -57,13 +53,11 @@ impl Output {
         self.now = None;
     }
 
-    fn topology(&mut self) -> &Topology {
-        if self.now() - self.listed_at > LISTING_AGE
-            && let Ok(all) = interfaces::list()
-        {
-            (self.topology.all, self.listed_at) = (all, self.now());
-        }
-        &self.topology
+    /// The way back for a datagram.
+    #[inline]
+    pub fn route_of(&self, datagram: &udp::Datagram<'_>) -> Route {
+        let source = datagram.to.map_or(Source::ANY, |own| self.topology.sources.between(own, datagram.from.ip()));
+        Route::Udp(datagram.from, source)
     }
 
     #[inline]
@@ -73,13 +67,15 @@ impl Output {
     ) -> Result<(), Refusal> {
         self.time_passes();
         match (route, &mut self.udp, &mut self.raw) {
-            (Route::Udp(to), Some(udp), _) => {
+            (Route::Udp(to, source), Some(udp), _) => {
                 self.sent_udp = true;
-                udp.send(to, head, tail, segment, lend).map_err(|error| match error {
-                    udp::SendError::Full => Refusal::Busy,
-                    udp::SendError::TooLarge => Refusal::TooLarge,
-                    udp::SendError::NoBatches => Refusal::NoBatches,
-                    udp::SendError::Unreachable => Refusal::Unreachable,
+                udp.send(to, self.topology.sources.local(*source), head, tail, segment, lend).map_err(|error| {
+                    match error {
+                        udp::SendError::Full => Refusal::Busy,
+                        udp::SendError::TooLarge => Refusal::TooLarge,
+                        udp::SendError::NoBatches => Refusal::NoBatches,
+                        udp::SendError::Unreachable => Refusal::Unreachable,
+                    }
                 })
             }
             (&Route::Raw { interface, mac, port }, _, Some(raw)) => {
@@ -113,14 +109,31 @@ impl Io for Output {
     }
 
     fn ports(&mut self) -> Vec<Port> {
-        self.topology().ports()
+        self.topology.ports()
     }
 
     fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate> {
-        let candidates = self.topology().candidates(peer, ports);
+        let candidates = self.topology.candidates(peer, ports);
+        if Topology::is_routed(&candidates) {
+            self.topology.sources.expect_routed_peers();
+        }
         self.wants_raw |= candidates.iter().any(|candidate| candidate.route.link() == Link::Raw);
         self.has_remote |= candidates.iter().all(|candidate| candidate.route.link() != Link::Shm);
         candidates
+    }
+
+    fn may_yet_reach(&self, peer: &Address) -> bool {
+        self.topology.may_yet_reach(peer)
+    }
+
+    fn host_name(&self) -> String {
+        self.host_name.clone()
+    }
+
+    fn check_on(&mut self, peer: EndpointId) {
+        if let Some(outbox) = &mut self.shm {
+            outbox.check(peer.0);
+        }
     }
 
     #[inline]

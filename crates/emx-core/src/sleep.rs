@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use emx_link::wait::{self, Waker};
 use emx_proto::Time;
 
-use crate::driver::Alarm;
+use crate::driver::{Alarm, Woken};
 use crate::endpoint::{Hub, Locked};
 use crate::settings::Wait;
 use crate::{Endpoint, Guard};
@@ -107,18 +107,19 @@ impl<S> Hub<S> {
 }
 
 impl Alarm {
-    /// Sleeps, for `longest` at most. Returns whether the shared-memory socket ended it.
+    /// Sleeps, for `longest` at most.
     ///
     /// `hub` is the proof that the driver which made the alarm still lives.
-    pub(crate) fn sleep<S>(&self, _hub: &Hub<S>, waker: &Waker, longest: Option<Duration>) -> bool {
+    pub(crate) fn sleep<S>(&self, _hub: &Hub<S>, waker: &Waker, longest: Option<Duration>) -> Woken {
         // SAFETY: a driver never closes a descriptor that it has put in an alarm before it is
         // dropped, and it is dropped with the hub, which is borrowed.
-        let [udp, raw, shm] = self.fds.map(|fd| fd.map_or(waker.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
-        let ready = wait::sleep(&[waker.as_fd(), udp, raw, shm], self.timeout.into_iter().chain(longest).min());
+        let [udp, raw, shm, news] =
+            self.fds.map(|fd| fd.map_or(waker.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
+        let ready = wait::sleep(&[waker.as_fd(), udp, raw, shm, news], self.timeout.into_iter().chain(longest).min());
         if ready.has(0) {
             waker.drain();
         }
-        ready.has(3)
+        Woken { doorbell: ready.has(3), news: ready.has(4) || ready.has_error(1) }
     }
 }
 
@@ -187,10 +188,10 @@ impl<S: Send + 'static> Endpoint<S> {
         locked.sleepers.leader = Some(alarm.at);
         guard.unlocked(|locked| {
             drop(locked);
-            let doorbell = alarm.sleep(hub, &hub.leader, longest);
+            let woken = alarm.sleep(hub, &hub.leader, longest);
             let mut locked = hub.lock();
             locked.sleepers.leader = None;
-            locked.driver.after_sleep(doorbell);
+            locked.driver.after_sleep(woken);
             locked
         })
     }

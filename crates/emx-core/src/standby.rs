@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use emx_link::wait;
 
+use crate::driver::Woken;
 use crate::endpoint::Hub;
 
 /// The application counts as away after a tick without progress. Each tick costs its core a few
@@ -33,7 +34,7 @@ fn nap<S>(hub: &Hub<S>, timeout: Option<Duration>) {
 
 /// Returns once the application's count of rounds has moved on from `beat`, or it holds the lock.
 fn take_over<S>(hub: &Hub<S>, beat: u64) {
-    let (mut since, mut parked, mut woken) = (None, false, Some(true));
+    let (mut since, mut parked, mut woken) = (None, false, Some(Woken { doorbell: true, news: false }));
     while hub.beat.load(Relaxed) == beat && !hub.stopping.load(Relaxed) {
         let Some(mut locked) = hub.try_lock() else { return };
         if std::mem::take(&mut locked.sleepers.standby_parked) != std::mem::take(&mut parked) {
@@ -46,8 +47,8 @@ fn take_over<S>(hub: &Hub<S>, beat: u64) {
             drop(locked);
             return nap(hub, None);
         }
-        if let Some(doorbell) = woken.take() {
-            locked.driver.after_sleep(doorbell);
+        if let Some(woken) = woken.take() {
+            locked.driver.after_sleep(woken);
             locked.driver.awake();
         }
         let idle = locked.driver.progress();

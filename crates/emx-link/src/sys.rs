@@ -11,9 +11,33 @@ pub(crate) fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
     if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// Adds what was being done to an error, and keeps its kind.
+/// Adds to an error what was being done, and the limit that it may have met. It keeps its kind.
 pub(crate) fn context(doing: &'static str) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{doing}: {error}"))
+    move |error| io::Error::new(error.kind(), format!("{doing}: {error}{}", limit_behind(&error)))
+}
+
+fn limit_behind(error: &io::Error) -> String {
+    let limit = |resource| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: `limit` is writable.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        if limit.rlim_cur == libc::RLIM_INFINITY { "unlimited".into() } else { limit.rlim_cur.to_string() }
+    };
+    let memory = || format!("memory (`ulimit -v`; RLIMIT_AS is {})", limit(libc::RLIMIT_AS));
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ETOOMANYREFS) => {
+            format!("; raise the limit on descriptors (`ulimit -n`; RLIMIT_NOFILE is {})", limit(libc::RLIMIT_NOFILE))
+        }
+        Some(libc::ENFILE) => "; raise the host's limit on descriptors (fs.file-max)".into(),
+        Some(libc::ENOMEM) => format!("; raise the limit on {}, the cgroup's, or vm.max_map_count", memory()),
+        // The C library says this also of a stack that cannot be mapped.
+        Some(libc::EAGAIN) => format!(
+            "; raise the limit on threads (`ulimit -u`; RLIMIT_NPROC is {}), the cgroup's pids.max, or that on {}",
+            limit(libc::RLIMIT_NPROC),
+            memory()
+        ),
+        _ => String::new(),
+    }
 }
 
 /// Opens a socket that is non-blocking and close-on-exec.

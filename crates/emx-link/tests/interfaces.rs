@@ -20,8 +20,27 @@ fn a_namespace_lists_its_own_interfaces_that_are_up() {
         assert_eq!((&*lo.name, lo.index, lo.mac, lo.loopback, lo.running), ("lo", 1, Some([0; 6]), true, true));
         assert_eq!((&*a.name, a.mtu, a.mac), ("a", 9000, Some([2, 0, 0, 0, 0, 1])));
         assert_eq!((a.loopback, a.running, a.enslaved), (false, false, false));
-        let ips = [("10.9.0.1", 24), ("10.9.1.1", 32), ("fd09::1", 64)];
+        let ips = [("10.9.0.1", 24), ("10.9.1.1", 32), ("fd09::1", 64), ("fe80::1", 64)];
         assert_eq!(a.ips, ips.map(|(address, prefix)| Ip { address: address.parse().unwrap(), prefix }));
+    });
+}
+
+#[test]
+fn a_watch_hears_of_changes_and_sees_where_the_routes_lead() {
+    in_namespace(|| {
+        ip("link add name a type veth peer name b");
+        let mut watch = interfaces::Watch::open().unwrap();
+        assert_eq!((watch.list().unwrap().len(), watch.changed()), (1, false));
+        ip("address add 10.9.0.1/24 dev a");
+        assert!(watch.changed());
+        assert!(!watch.list().unwrap()[1].running);
+        ip("link set dev a up");
+        ip("route add default via 10.9.0.2");
+        ip("link add name m link a up type macvlan");
+        // The notices are still unread, and must not pass for rows.
+        let [_, a, m] = &watch.list().unwrap()[..] else { panic!("expected lo, a and m") };
+        assert_eq!(a.routes, [Ip { address: [0; 4].into(), prefix: 0 }]);
+        assert_eq!((a.physical, m.physical, watch.changed()), (false, true, true));
     });
 }
 

@@ -3,6 +3,7 @@
 use emx_wire::{Credit, MessageNumber};
 
 use crate::EAGER_MAX;
+use crate::memory::TINY;
 
 /// What a new peer gets. A window doubles each time that it is used up.
 const WINDOW_START: usize = 4 * EAGER_MAX;
@@ -10,8 +11,9 @@ const WINDOW_START: usize = 4 * EAGER_MAX;
 pub(crate) const WINDOW_MAX: usize = 4 << 20;
 /// How far a peer may run ahead in messages. It also bounds those that wait for an earlier one.
 const MESSAGE_WINDOW: u64 = 16_384;
-/// No credit for more messages is given while this many are unexpected.
-pub(crate) const ENVELOPES_MAX: usize = 4 << 20;
+/// No credit for more messages is given while this many are unexpected, or one for each
+/// [`TINY`] bytes of a pool so large that this is more.
+const ENVELOPES_MAX: usize = 4 << 20;
 
 /// The endpoint's room for unexpected payload. What is held and promised never exceeds it.
 #[derive(Debug)]
@@ -82,7 +84,8 @@ impl Grant {
         let window = share.min(2 * self.window).min(WINDOW_MAX);
         let more = if window >= 2 * self.unused { window - self.unused } else { 0 };
         let tight = self.unused + more < EAGER_MAX;
-        let messages = self.lacks_messages(next) && unexpected < ENVELOPES_MAX;
+        let roomy = unexpected < ENVELOPES_MAX.max(pool.size / TINY);
+        let messages = self.lacks_messages(next) && roomy;
         self.window = window.max(2 * EAGER_MAX);
         if more == 0 && !messages && tight == self.given.tight {
             return None;
@@ -92,11 +95,7 @@ impl Grant {
         self.given = Credit {
             serial: self.given.serial + 1,
             bytes: self.given.bytes + more as u64,
-            messages: if unexpected < ENVELOPES_MAX {
-                MessageNumber(next.0 + MESSAGE_WINDOW)
-            } else {
-                self.given.messages
-            },
+            messages: if roomy { MessageNumber(next.0 + MESSAGE_WINDOW) } else { self.given.messages },
             tight,
         };
         Some(self.given)

@@ -18,11 +18,20 @@ pub enum Link {
     Shm,
 }
 
+/// One of this host's addresses, by a number that only the [`Io`] understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Source(pub u16);
+
+impl Source {
+    /// Whichever the kernel chooses.
+    pub const ANY: Self = Self(0);
+}
+
 /// Where a packet goes, or where it came from. A reply to a packet takes the route it came by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Route {
-    /// A UDP socket.
-    Udp(SocketAddr),
+    /// The peer's UDP socket, and this end's address.
+    Udp(SocketAddr, Source),
     /// An endpoint on the same Ethernet.
     Raw {
         /// The local interface's index.
@@ -40,17 +49,22 @@ impl Route {
     /// The link that the route is on.
     pub fn link(&self) -> Link {
         match self {
-            Self::Udp(_) => Link::Udp,
+            Self::Udp(..) => Link::Udp,
             Self::Raw { .. } => Link::Raw,
             Self::Shm(_) => Link::Shm,
         }
+    }
+
+    /// The route as it is where the kernel chooses this end's address.
+    pub(crate) fn loose(&self) -> Self {
+        if let Self::Udp(socket, _) = *self { Self::Udp(socket, Source::ANY) } else { *self }
     }
 }
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Udp(socket) => write!(f, "udp {socket}"),
+            Self::Udp(socket, _) => write!(f, "udp {socket}"),
             Self::Raw { mac, .. } => write!(f, "raw {mac}"),
             Self::Shm(_) => f.write_str("shared memory"),
         }
@@ -111,6 +125,20 @@ pub trait Io {
     /// The routes that may reach `peer`, the most promising first. `ports` is empty until the
     /// handshake has told them.
     fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate>;
+
+    /// Whether a peer with no candidates may yet get some, or call by itself, once a link comes up.
+    fn may_yet_reach(&self, _peer: &Address) -> bool {
+        false
+    }
+
+    /// This host's name, which peers give in their messages.
+    fn host_name(&self) -> String {
+        String::new()
+    }
+
+    /// Asks whether a silent peer on this host still runs. If not, [`crate::Engine::on_departure`]
+    /// follows, once all that it sent has been read.
+    fn check_on(&mut self, _peer: EndpointId) {}
 
     /// How many bytes of packets `link` can hold for this endpoint before it drops some.
     fn capacity(&self, link: Link) -> usize;

@@ -26,7 +26,7 @@ mod types;
 
 pub use counters::Counters;
 pub use engine::{Arrival, Claim, Config, Engine};
-pub use io::{Candidate, Io, Link, Refusal, Route, Transmit};
+pub use io::{Candidate, Io, Link, Refusal, Route, Source, Transmit};
 pub use matching::ReceiveId;
 pub use seal::Key;
 pub use types::{Buffer, Completion, Context, Envelope, Error, Outcome, PeerId, Posted, Selector, SendMode, Time};

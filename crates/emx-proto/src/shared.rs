@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use emx_wire::Address;
+use rustc_hash::FxHashMap;
 
 use crate::coalesce::Coalescer;
 use crate::credit::Pool;
@@ -88,6 +89,10 @@ pub(crate) struct Shared<B> {
     /// Where packets are put together.
     pub staging: Box<[u8]>,
     pub seal: Seal,
+    /// Counts the changes to this endpoint's ports.
+    pub ports_serial: u32,
+    /// The sessions by the tokens that their packets carry, which is how a complaint names them.
+    pub by_peer_token: FxHashMap<u64, PeerId>,
     pub closing: bool,
     /// Why something that was reported sent was not delivered.
     pub undelivered: Option<Error>,
@@ -114,6 +119,8 @@ impl<B: Buffer> Shared<B> {
             blocks: Blocks::default(),
             spare_bundles: Vec::new(),
             staging: vec![0; BATCH_MAX].into(),
+            ports_serial: 0,
+            by_peer_token: FxHashMap::default(),
             closing: false,
             undelivered: None,
         }

@@ -1,7 +1,8 @@
 //! Frames: what the packets of a session carry.
 
 use crate::cursor::{Cursor, Writer};
-use crate::{Label, Space};
+use crate::handshake::write_ports;
+use crate::{Greeting, Label, Port, Ports, Space};
 
 const ACK: u8 = 1;
 const INLINE: u8 = 2;
@@ -14,6 +15,8 @@ const CREDIT: u8 = 8;
 const CLOSE: u8 = 9;
 const CLOSED: u8 = 10;
 const TAKEN: u8 = 11;
+const PORTS: u8 = 12;
+const TRANSLATED: u8 = 13;
 /// In the first byte of a frame with a label.
 const UNTAGGED: u8 = 0x40;
 const HAS_DATA: u8 = 0x80;
@@ -149,6 +152,10 @@ pub enum Frame<'a> {
     Taken(MessageNumber),
     /// More may be sent.
     Credit(Credit),
+    /// The sender's interfaces have changed to these. The list with the highest serial holds.
+    Ports(u32, Ports<'a>),
+    /// The receiver's packets come through NAT, so it is for the receiver to keep the way open.
+    Translated,
     /// The sender has delivered all that it will, and is closing.
     Close,
     /// The answer to `Close`.
@@ -163,6 +170,8 @@ impl Frame<'_> {
     pub const BODY_OVERHEAD: usize = 19;
     /// The longest frame with no payload and no gaps.
     pub const CONTROL_MAX: usize = 62;
+    /// The longest frame of ports.
+    pub const PORTS_MAX: usize = 6 + 20 * Greeting::MAX_PORTS;
 
     /// Starts [`Frame::Inline`].
     #[inline]
@@ -216,6 +225,18 @@ impl Frame<'_> {
     pub fn put_credit(out: &mut Writer<'_>, credit: &Credit) {
         out.put(&[CREDIT, u8::from(credit.tight)]);
         put_words(out, [credit.serial, credit.bytes, credit.messages.0]);
+    }
+
+    /// Appends [`Frame::Ports`].
+    pub fn put_ports(out: &mut Writer<'_>, serial: u32, ports: &[Port]) {
+        out.put(&[PORTS]);
+        out.put(&serial.to_le_bytes());
+        write_ports(out, ports);
+    }
+
+    /// Appends [`Frame::Translated`].
+    pub fn put_translated(out: &mut Writer<'_>) {
+        out.put(&[TRANSLATED]);
     }
 
     /// Appends [`Frame::Close`].
@@ -295,6 +316,14 @@ impl<'a> Frames<'a> {
                 bytes: cursor.u64()?,
                 messages: MessageNumber(cursor.u64()?),
             }),
+            PORTS => {
+                // A copy, so that the cursor can stay in registers for the common frames.
+                let mut rest = cursor.clone();
+                let frame = Frame::Ports(rest.u32()?, Ports::read(&mut rest)?);
+                *cursor = rest;
+                frame
+            }
+            TRANSLATED => Frame::Translated,
             CLOSE => Frame::Close,
             CLOSED => Frame::Closed,
             _ => return None,

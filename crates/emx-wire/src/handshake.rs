@@ -21,32 +21,81 @@ pub struct Greeting {
     pub token: Token,
     /// The greeter's interfaces.
     pub ports: Vec<Port>,
+    /// The name of the greeter's host, for messages. What is read is short, and safe to print.
+    pub host: String,
 }
+
+/// The most that Linux allows a host's name.
+const HOST_MAX: usize = 64;
 
 impl Greeting {
     /// As many as keep a hello within the smallest packet.
-    pub const MAX_PORTS: usize = 48;
+    pub const MAX_PORTS: usize = 40;
 
     pub(crate) fn write(&self, out: &mut Writer<'_>) {
-        let ports = &self.ports[..self.ports.len().min(Self::MAX_PORTS)];
         out.put(&self.token.0.to_le_bytes());
-        out.put(&[ports.len() as u8]);
-        for port in ports {
-            port.locator.with_bytes(|kind, locator| {
-                out.put(&[port.rail, kind]);
-                out.put(&port.mtu.to_le_bytes());
-                out.put(locator);
-            });
-        }
+        write_ports(out, &self.ports);
+        let host = &self.host.as_bytes()[..self.host.len().min(HOST_MAX)];
+        out.put(&[host.len() as u8]);
+        out.put(host);
     }
 
-    /// Leaves what follows the ports unread: that is where a later release adds its own.
+    /// Leaves what follows the host's name unread: that is where a later release adds its own.
     pub(crate) fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
-        let token = Token(cursor.u64()?);
-        let ports = (0..cursor.u8()?).map(|_| {
-            let (rail, kind, mtu) = (cursor.u8()?, cursor.u8()?, cursor.u16()?);
-            Some(Port { rail, mtu, locator: Locator::read(kind, cursor)? })
+        let (token, ports, len) = (Token(cursor.u64()?), read_ports(cursor)?, cursor.u8()?);
+        let printable =
+            |&byte: &u8| if byte.is_ascii_alphanumeric() || b".-_".contains(&byte) { byte.into() } else { '?' };
+        Some(Self { token, ports, host: cursor.bytes(len.into())?.iter().take(HOST_MAX).map(printable).collect() })
+    }
+}
+
+/// A list of ports within a frame, which has been checked.
+#[derive(Clone, Debug)]
+pub struct Ports<'a>(&'a [u8]);
+
+impl<'a> Ports<'a> {
+    #[cold]
+    pub(crate) fn read(cursor: &mut Cursor<'a>) -> Option<Self> {
+        let start = cursor.0;
+        read_ports(cursor).map(|_| Self(start))
+    }
+
+    /// The ports.
+    pub fn to_vec(&self) -> Vec<Port> {
+        read_ports(&mut Cursor(self.0)).unwrap_or_default()
+    }
+}
+
+pub(crate) fn write_ports(out: &mut Writer<'_>, ports: &[Port]) {
+    let ports = &ports[..ports.len().min(Greeting::MAX_PORTS)];
+    out.put(&[ports.len() as u8]);
+    for port in ports {
+        port.locator.with_bytes(|kind, locator| {
+            out.put(&[port.rail, kind]);
+            out.put(&port.mtu.to_le_bytes());
+            out.put(locator);
         });
-        Some(Self { token, ports: ports.collect::<Option<_>>()? })
+    }
+}
+
+fn read_ports(cursor: &mut Cursor<'_>) -> Option<Vec<Port>> {
+    let ports = (0..cursor.u8()?).map(|_| {
+        let (rail, kind, mtu) = (cursor.u8()?, cursor.u8()?, cursor.u16()?);
+        Some(Port { rail, mtu, locator: Locator::read(kind, cursor)? })
+    });
+    ports.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_name_cannot_forge_a_line_or_drive_a_terminal() {
+        let mut bytes = [0; 200];
+        let host = format!("n1.example\n\x1b[2Jé{}", "x".repeat(300));
+        Greeting { token: Token(1), ports: Vec::new(), host }.write(&mut Writer::new(&mut bytes));
+        let read = Greeting::read(&mut Cursor(&bytes)).unwrap().host;
+        assert_eq!(read, format!("n1.example???2J??{}", "x".repeat(47)));
     }
 }

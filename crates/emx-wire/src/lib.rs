@@ -20,9 +20,9 @@ pub use brief::Brief;
 pub use check::{Check, train_hash};
 pub use cursor::Writer;
 pub use frame::{Ack, Announce, Credit, Frame, Frames, Gap, Gaps, MessageNumber, Offer, Place};
-pub use handshake::{Greeting, Port};
+pub use handshake::{Greeting, Port, Ports};
 pub use label::{Label, Space};
-pub use packet::{Damage, Packet, Sequence, Token, begin, refusal, seal};
+pub use packet::{Damage, Packet, Quote, Sequence, Token, begin, refusal, seal};
 pub use sealed::{Keyed, Mismatch, Sealed, Serial, Step, Tag};
 
 /// The version of the wire format, addresses included.

@@ -10,6 +10,7 @@ const PLAIN: u8 = 3;
 const NUMBERED: u8 = 4;
 /// Numbered, and to be acknowledged at once.
 const URGENT: u8 = 5;
+const VACANT: u8 = 15;
 
 /// The marker, the kind, the length and a token or id.
 pub(crate) const HEADER: usize = 12;
@@ -60,6 +61,8 @@ pub enum Packet<'a> {
     },
     /// The handshake, where either end has a key.
     Keyed(Keyed<'a>),
+    /// Answers a packet for an endpoint that is not at this port. Anyone on the way could forge it.
+    Vacant(Quote),
     /// Everything after the handshake.
     Frames {
         /// From the receiver's greeting.
@@ -69,6 +72,24 @@ pub enum Packet<'a> {
         /// The contents.
         frames: Frames<'a>,
     },
+}
+
+/// Whom a packet was for: the id in a hello, and the token in any other. Only one who has seen
+/// the packet knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quote(pub u64);
+
+impl Quote {
+    /// From the first bytes of a packet, as an ICMP error gives them back.
+    pub fn of(start: &[u8]) -> Option<Self> {
+        let [first, kind, _, _, name @ ..] = *start.first_chunk::<HEADER>()?;
+        (first == marker(VERSION) && !matches!(kind, REFUSAL | VACANT)).then_some(Self(u64::from_le_bytes(name)))
+    }
+
+    /// Writes a [`Packet::Vacant`], to be ended by [`seal`]. No packet is shorter.
+    pub fn vacant(self, out: &mut Writer<'_>) {
+        header(out, VACANT, self.0);
+    }
 }
 
 /// Why bytes are not a packet.
@@ -140,6 +161,7 @@ impl<'a> Packet<'a> {
                 from: Box::new(Address::from_bytes(cursor.bytes(Address::LEN)?).ok()?),
                 greeting: Greeting::read(&mut cursor)?,
             }),
+            VACANT => Some(Self::Vacant(Quote(name))),
             WELCOME => Some(Self::Welcome { token: Token(name), greeting: Greeting::read(&mut cursor)? }),
             _ => Keyed::read(kind, name, cursor).map(Self::Keyed),
         }

@@ -129,7 +129,9 @@ impl Builder {
     pub fn open(&self) -> Result<Endpoint> {
         let serial = Serial::next();
         let core = emx_core::Endpoint::open(&self.settings()?, Table::new(serial));
-        Ok(Endpoint { core: core.map_err(|error| Error::text(ErrorKind::System, error.to_string()))?, serial })
+        let core = core.map_err(|error| Error::text(ErrorKind::System, error.to_string()))?;
+        core.deliver_at_exit();
+        Ok(Endpoint { core, serial })
     }
 
     fn settings(&self) -> Result<Settings> {

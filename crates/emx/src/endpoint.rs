@@ -14,7 +14,8 @@ use crate::{
 
 /// One end of any number of conversations. See the [crate's documentation](crate) for a tour.
 ///
-/// Dropping it closes it. Call [`close`](Self::close) to learn whether all that was sent was delivered.
+/// Dropping it closes it. Call [`close`](Self::close) to learn whether all that was sent was delivered. If the
+/// process exits first, the exit waits for that delivery, for the peer timeout at most.
 pub struct Endpoint {
     pub(crate) core: emx_core::Endpoint<Table>,
     pub(crate) serial: Serial,

@@ -1,9 +1,10 @@
-//! Just enough of routing netlink to dump a table.
+//! Just enough of routing netlink to dump a table, and to hear that one has changed.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use crate::sys;
+use crate::sys::{self, check};
 
 /// The size of `nlmsghdr`.
 const HEADER: usize = 16;
@@ -15,12 +16,37 @@ const TRIES: usize = 4;
 pub(super) struct Netlink {
     socket: File,
     buffer: Vec<u8>,
+    /// Whether a notice has come in the midst of a dump.
+    noticed: bool,
 }
 
 impl Netlink {
     pub(super) fn open() -> io::Result<Self> {
         let socket = sys::socket(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE)?;
-        Ok(Self { socket: socket.into(), buffer: vec![0; DATAGRAM] })
+        Ok(Self { socket: socket.into(), buffer: vec![0; DATAGRAM], noticed: false })
+    }
+
+    /// Asks for a notice of each change to an interface or an address.
+    pub(super) fn subscribe(&self) -> io::Result<()> {
+        // SAFETY: the name is a plain C struct, readable for the length given.
+        unsafe {
+            let mut name: libc::sockaddr_nl = std::mem::zeroed();
+            name.nl_family = libc::AF_NETLINK as _;
+            name.nl_groups = (libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as _;
+            check(libc::bind(self.socket.as_raw_fd(), (&raw const name).cast(), size_of_val(&name) as _)).map(drop)
+        }
+    }
+
+    /// Discards the notices, and tells whether there were any. `ENOBUFS` stands for lost ones.
+    pub(super) fn take_notices(&mut self) -> bool {
+        while self
+            .socket
+            .read(&mut self.buffer)
+            .map_or_else(|error| error.raw_os_error() == Some(libc::ENOBUFS), |len| len > 0)
+        {
+            self.noticed = true;
+        }
+        std::mem::take(&mut self.noticed)
     }
 
     /// Sends `request` with a body of `body` zeros, and collects what `parse` makes of each row.
@@ -56,9 +82,15 @@ impl Netlink {
                         _ => Ok(steady),
                     };
                 }
-                row(body);
+                if flags & libc::NLM_F_MULTI == 0 { self.noticed = true } else { row(body) }
             }
         }
+    }
+}
+
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

@@ -56,14 +56,14 @@ pub struct Inbox {
     stall: Option<Stall>,
     /// Where the head was at the last `serve`.
     served_at: u32,
-    failure: Option<io::Error>,
+    failure_told: bool,
     socket: Arc<Socket>,
 }
 
 impl Inbox {
     pub(super) fn new(socket: Arc<Socket>) -> Self {
         let (writers, vacant) = (Vec::new(), Vec::new());
-        Self { queue: None, writers, vacant, asleep: false, stall: None, served_at: 0, failure: None, socket }
+        Self { queue: None, writers, vacant, asleep: false, stall: None, served_at: 0, failure_told: false, socket }
     }
 
     /// About how many bytes of large packets can wait. Writers are refused beyond that; none is lost.
@@ -125,9 +125,15 @@ impl Inbox {
         settled
     }
 
-    /// Why the queue could not be made, once, after a peer was refused for that reason.
-    pub fn take_failure(&mut self) -> Option<io::Error> {
-        self.failure.take()
+    /// Why a queue could not be made or attached, the first time that a peer is refused for such a reason.
+    pub fn take_failure(&mut self) -> Option<&io::Error> {
+        self.socket.failure().filter(|_| !std::mem::replace(&mut self.failure_told, true))
+    }
+
+    /// The peers that have been found gone, once all that they wrote has been read.
+    pub fn take_departed(&mut self, outbox: &mut Outbox) -> Vec<u64> {
+        let ready = outbox.has_departed() && self.queue.as_ref().is_none_or(Reader::is_drained);
+        if ready { outbox.take_departed() } else { Vec::new() }
     }
 
     /// Asks writers to ring the doorbell, until [`Inbox::awake`]. Call it before every sleep.
@@ -184,7 +190,9 @@ impl Inbox {
         if self.queue.is_none() {
             match Reader::create() {
                 Ok(queue) => self.queue = Some(queue),
-                Err(error) => self.failure = Some(crate::sys::context("cannot make a queue in shared memory")(error)),
+                Err(error) => {
+                    self.socket.note_failure(crate::sys::context("cannot make a queue in shared memory")(error))
+                }
             }
         }
         match self.seat(writer).zip(self.queue.as_mut()) {

@@ -12,6 +12,7 @@ use super::MAX_PACKET;
 use super::one_copy::{self, Fetched, Pass};
 use super::queue::Writer;
 use super::socket::Socket;
+use crate::sys::context;
 
 /// A request or its answer is dropped when a socket is full, which by default takes ten notes. So
 /// it is repeated after this long, and then after twice as long each time, up to the longest.
@@ -72,6 +73,8 @@ pub struct Outbox {
     last: usize,
     peers: FxHashMap<u64, Peer>,
     requests: FxHashMap<u64, Request>,
+    /// Peers that have been found gone, and that the caller has not been told of.
+    departed: Vec<u64>,
     pass: Pass,
     socket: Arc<Socket>,
 }
@@ -79,7 +82,7 @@ pub struct Outbox {
 impl Outbox {
     pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
         let (peers, requests) = Default::default();
-        Ok(Self { attached: Slab::new(), last: 0, peers, requests, pass: Pass::new()?, socket })
+        Ok(Self { attached: Slab::new(), last: 0, peers, requests, departed: Vec::new(), pass: Pass::new()?, socket })
     }
 
     /// Puts `head` and `tail` in `peer`'s queue as one packet. The first call asks for that queue.
@@ -107,9 +110,24 @@ impl Outbox {
         !self.requests.is_empty()
     }
 
+    /// Whether [`Inbox::take_departed`](super::Inbox::take_departed) has something to give, or soon will.
+    pub fn has_departed(&self) -> bool {
+        !self.departed.is_empty()
+    }
+
+    /// Asks the kernel whether an attached peer still runs.
+    pub fn check(&mut self, peer: u64) {
+        if let Some(&Peer::Attached(key)) = self.peers.get(&peer)
+            && !self.socket.is_alive(peer, self.attached[key].pid)
+        {
+            self.give_up(peer);
+        }
+    }
+
     /// Drops all that is kept for `peer`, including that it is gone. Packets sent stay in its queue.
     pub fn forget(&mut self, peer: u64) {
         self.requests.remove(&peer);
+        self.departed.retain(|&other| other != peer);
         if let Some(Peer::Attached(key)) = self.peers.remove(&peer) {
             self.attached.remove(key);
         }
@@ -181,7 +199,12 @@ impl Outbox {
     fn give_up(&mut self, peer: u64) -> SendError {
         self.forget(peer);
         self.peers.insert(peer, Peer::Gone);
+        self.departed.push(peer);
         SendError::Gone
+    }
+
+    pub(super) fn take_departed(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.departed)
     }
 
     #[cold]
@@ -211,6 +234,7 @@ impl Outbox {
             let gone = wanted && !request.send_if_due(&self.socket, peer, now);
             if gone {
                 self.peers.insert(peer, Peer::Gone);
+                self.departed.push(peer);
             }
             wanted && !gone
         });
@@ -223,9 +247,11 @@ impl Outbox {
             return false;
         }
         let attached = grant.and_then(|(pid, seat, file)| {
-            let queue = Writer::attach(&file, seat).ok()?;
+            let queue = Writer::attach(&file, seat).map_err(context("cannot map a peer's queue in shared memory"));
+            let queue = queue.map_err(|error| self.socket.note_failure(error)).ok()?;
             Some(Attached { id: peer, queue, pid, readable: pid > 0, checked_at: Instant::now() })
         });
+        self.departed.extend(attached.is_none().then_some(peer));
         self.peers.insert(peer, attached.map_or(Peer::Gone, |attached| Peer::Attached(self.attached.insert(attached))));
         true
     }

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
 use std::{mem, ptr};
 
-use crate::sys::{self, check};
+use crate::sys::{self, check, context};
 
 /// Names this layout of the queue and these notes. Endpoints that differ do not find each other.
 const PREFIX: &[u8] = b"\0emx/shm1/";
@@ -60,6 +61,8 @@ pub(super) struct Socket {
     fd: OwnedFd,
     /// Connecting this tells whether a name is bound, and disturbs nobody.
     probe: OwnedFd,
+    /// The first thing that a limit of this process made fail.
+    failure: OnceLock<io::Error>,
 }
 
 impl Socket {
@@ -76,7 +79,20 @@ impl Socket {
             sys::set_option(fd.as_fd(), libc::SOL_SOCKET, libc::SO_PASSCRED, &1)?;
             check(libc::bind(fd.as_raw_fd(), Name::of(id).as_ptr(), Name::LEN))?;
         }
-        Ok(Self { id, uid, fd, probe: unbound()? })
+        Ok(Self { id, uid, fd, probe: unbound()?, failure: OnceLock::new() })
+    }
+
+    pub(super) fn note_failure(&self, error: io::Error) {
+        let _ = self.failure.set(error);
+    }
+
+    pub(super) fn failure(&self) -> Option<&io::Error> {
+        self.failure.get()
+    }
+
+    fn note_no_descriptor(&self, code: Option<i32>) {
+        let error = io::Error::from_raw_os_error(code.unwrap_or(libc::EMFILE));
+        self.note_failure(context("cannot exchange queues in shared memory")(error));
     }
 
     /// Whether the endpoint `id` may still be open. `pid` is its process, or 0 if we cannot see that.
@@ -96,7 +112,7 @@ impl Socket {
     }
 
     pub(super) fn request(&self, peer: u64) -> io::Result<()> {
-        let reply = unbound()?;
+        let reply = unbound().inspect_err(|error| self.note_no_descriptor(error.raw_os_error()))?;
         connect(reply.as_fd(), self.id)?;
         self.post(peer, REQUEST, Some(reply.as_fd()))
     }
@@ -145,6 +161,9 @@ impl Socket {
         let (sender, fd) = unsafe { take_attachments(&message) };
         if len as usize != NOTE {
             return Some(Note::Ring);
+        }
+        if fd.is_none() && message.msg_flags & libc::MSG_CTRUNC != 0 {
+            self.note_no_descriptor(None);
         }
         let [kind, _, low, high, from @ ..] = note;
         let (from, seat) = (u64::from_ne_bytes(from), u16::from_ne_bytes([low, high]));

@@ -1,6 +1,6 @@
 //! Socket addresses as the kernel lays them out.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 /// A `sockaddr_in` or a `sockaddr_in6`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +25,9 @@ impl Name {
                     IpAddr::V6(ip) => ip,
                 };
                 bytes[8..24].copy_from_slice(&ip.octets());
+                if let SocketAddr::V6(address) = address {
+                    bytes[24..].copy_from_slice(&address.scope_id().to_ne_bytes());
+                }
                 libc::AF_INET6
             }
         };
@@ -44,7 +47,14 @@ impl Name {
             true => Ipv4Addr::from(std::array::from_fn::<u8, 4, _>(|at| self.0[4 + at])).into(),
             false => Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|at| self.0[8 + at])).to_canonical(),
         };
-        SocketAddr::new(ip, u16::from_be_bytes([self.0[2], self.0[3]]))
+        let port = u16::from_be_bytes([self.0[2], self.0[3]]);
+        match ip {
+            IpAddr::V4(_) => SocketAddr::new(ip, port),
+            // The scope is the interface for a link-local address, and zero for any other.
+            IpAddr::V6(ip) => {
+                SocketAddrV6::new(ip, port, 0, u32::from_ne_bytes(std::array::from_fn(|at| self.0[24 + at]))).into()
+            }
+        }
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! sake of thread cancellation.
 
 mod address;
+mod control;
 mod receive;
 mod send;
 
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use libc::c_int;
 
 use self::address::Name;
+pub use self::control::Local;
 pub use self::receive::{Datagram, Receiver};
 pub use self::send::{SendError, Sender};
 use crate::sys::{self, check, context};
@@ -37,10 +39,13 @@ pub fn open(ip: IpAddr, ports: Option<RangeInclusive<u16>>) -> io::Result<(Recei
         set(socket, libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO);
         set(socket, libc::SOL_IPV6, libc::IPV6_TCLASS, ECT_0);
         set(socket, libc::SOL_IPV6, libc::IPV6_RECVTCLASS, 1);
+        set(socket, libc::SOL_IPV6, libc::IPV6_RECVERR, 1);
     }
     set(socket, libc::SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO);
     set(socket, libc::SOL_IP, libc::IP_TOS, ECT_0);
     set(socket, libc::SOL_IP, libc::IP_RECVTOS, 1);
+    // From here on, an ICMP error about any peer fails the next call on the socket, once.
+    set(socket, libc::SOL_IP, libc::IP_RECVERR, 1);
     set(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
     for (forced, limited) in [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)] {
         let _ = set(socket, libc::SOL_SOCKET, forced, BUFFER) || set(socket, libc::SOL_SOCKET, limited, BUFFER);
@@ -107,7 +112,7 @@ mod tests {
             };
             let to = SocketAddr::new(ip, receiver.port());
             for (lend, way) in [false, true].into_iter().flat_map(|lend| (0..3).map(move |way| (lend, way))) {
-                sender.send(&to, &bytes[..50], &bytes[50..], 1400, lend).unwrap();
+                sender.send(&to, None, &bytes[..50], &bytes[50..], 1400, lend).unwrap();
                 let mut got = Vec::new();
                 while got.len() < bytes.len() {
                     wait(&receiver);
@@ -129,6 +134,26 @@ mod tests {
                 assert!(receiver.read().is_none());
             }
         }
+    }
+
+    #[test]
+    fn a_closed_port_is_reported_and_costs_no_other_packet() {
+        let ip = IpAddr::from(Ipv4Addr::LOCALHOST);
+        let ((mut receiver, mut sender), (mut other, _)) = (open(ip, None).unwrap(), open(ip, None).unwrap());
+        // A connected socket takes no stranger's packets, and keeps the port from other tests.
+        let deaf = UdpSocket::bind((ip, 0)).unwrap();
+        let closed = deaf.local_addr().unwrap();
+        deaf.connect(closed).unwrap();
+        sender.send(&closed, None, b"anyone?", &[], 7, false).unwrap();
+        wait(&receiver);
+        sender.send(&SocketAddr::new(ip, other.port()), None, b"next", &[], 4, false).unwrap();
+        wait(&other);
+        assert_eq!(other.read().unwrap().bytes, b"next");
+        let mut reports = Vec::new();
+        receiver.read_errors(|to, start| reports.push((to, start.to_vec())));
+        assert_eq!(reports, [(closed, b"anyone?".to_vec())]);
+        assert!(receiver.read().is_none());
+        assert!(!crate::wait::sleep(&[receiver.as_fd()], Some(Duration::ZERO)).any());
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The receiving half. There are three ways to read, each the cheapest for some traffic.
 
 use std::mem;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -16,12 +16,16 @@ const MANY: usize = 32;
 const SLOT: usize = (64 << 10) + 1536;
 /// Both ECN bits: a switch has met congestion.
 const CONGESTED: u8 = 3;
+/// The most errors read in one call, so that a flood of them cannot hold it.
+const ERRORS_AT_ONCE: usize = 256;
 
 /// One packet, or several from one sender that the kernel has merged.
 #[derive(Clone, Copy, Debug)]
 pub struct Datagram<'a> {
     /// Who sent it.
     pub from: SocketAddr,
+    /// The address that it was sent to, where that is known: see [`Receiver::ask_destinations`].
+    pub to: Option<IpAddr>,
     /// Its bytes.
     pub bytes: &'a [u8],
     /// The length of every packet but the last, or the whole length where that is not known.
@@ -34,8 +38,9 @@ pub struct Datagram<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 struct Details {
     from: Name,
-    /// Room for the segment size and the traffic class, aligned for their headers.
-    control: [usize; 8],
+    /// Room for the segment size or an error, the traffic class and the destination, aligned for
+    /// their headers.
+    control: [usize; 20],
     control_len: usize,
     len: usize,
 }
@@ -51,28 +56,55 @@ impl Details {
     }
 
     fn describe<'a>(&self, bytes: &'a [u8]) -> Datagram<'a> {
-        let mut datagram = Datagram { from: self.from.get(), bytes, segment: self.len, congested: false };
+        let mut datagram = Datagram { from: self.from.get(), to: None, bytes, segment: self.len, congested: false };
+        // SAFETY: each message has the type that its level and kind imply.
+        self.each_message(|level, kind, data| unsafe {
+            match (level, kind) {
+                (libc::SOL_UDP, libc::UDP_GRO) => datagram.segment = data.cast::<c_int>().read() as usize,
+                (libc::SOL_IP, libc::IP_TOS) => datagram.congested = data.read() & CONGESTED == CONGESTED,
+                (libc::SOL_IPV6, libc::IPV6_TCLASS) => {
+                    datagram.congested = data.cast::<c_int>().read() as u8 & CONGESTED == CONGESTED
+                }
+                (libc::SOL_IP, libc::IP_PKTINFO) => {
+                    datagram.to = Some(data.cast::<libc::in_pktinfo>().read().ipi_addr.s_addr.to_ne_bytes().into())
+                }
+                (libc::SOL_IPV6, libc::IPV6_PKTINFO) => {
+                    datagram.to =
+                        Some(IpAddr::from(data.cast::<libc::in6_pktinfo>().read().ipi6_addr.s6_addr).to_canonical())
+                }
+                _ => {}
+            }
+        });
+        datagram
+    }
+
+    /// Whether these are the details of an ICMP "port unreachable".
+    fn is_refusal(&self) -> bool {
+        let mut refused = false;
+        self.each_message(|level, kind, data| {
+            if matches!((level, kind), (libc::SOL_IP, libc::IP_RECVERR) | (libc::SOL_IPV6, libc::IPV6_RECVERR)) {
+                // SAFETY: such a message starts with this.
+                refused =
+                    unsafe { data.cast::<libc::sock_extended_err>().read() }.ee_errno == libc::ECONNREFUSED as u32;
+            }
+        });
+        refused
+    }
+
+    #[inline]
+    fn each_message(&self, mut visit: impl FnMut(c_int, c_int, *const u8)) {
         // SAFETY: the header leads only to `control`, in which the kernel wrote `control_len`
-        // bytes of whole messages, each with the type that its level and kind imply.
+        // bytes of whole messages.
         unsafe {
             let mut header: libc::msghdr = mem::zeroed();
             (header.msg_control, header.msg_controllen) =
                 (self.control.as_ptr().cast_mut().cast(), self.control_len as _);
             let mut next = libc::CMSG_FIRSTHDR(&header);
             while let Some(message) = next.as_ref() {
-                let data = libc::CMSG_DATA(next);
-                match (message.cmsg_level, message.cmsg_type) {
-                    (libc::SOL_UDP, libc::UDP_GRO) => datagram.segment = data.cast::<c_int>().read() as usize,
-                    (libc::SOL_IP, libc::IP_TOS) => datagram.congested = data.read() & CONGESTED == CONGESTED,
-                    (libc::SOL_IPV6, libc::IPV6_TCLASS) => {
-                        datagram.congested = data.cast::<c_int>().read() as u8 & CONGESTED == CONGESTED
-                    }
-                    _ => {}
-                }
+                visit(message.cmsg_level, message.cmsg_type, libc::CMSG_DATA(next));
                 next = libc::CMSG_NXTHDR(&header, next);
             }
         }
-        datagram
     }
 }
 
@@ -81,13 +113,14 @@ pub struct Receiver {
     socket: Arc<UdpSocket>,
     port: u16,
     buffer: usize,
+    destinations: bool,
     slots: Box<[u8]>,
     details: Box<[Details; MANY]>,
 }
 
 impl Receiver {
     pub(super) fn new(socket: Arc<UdpSocket>, port: u16, buffer: usize) -> Self {
-        Self { socket, port, buffer, slots: vec![0; SLOT].into(), details: Box::default() }
+        Self { socket, port, buffer, destinations: false, slots: vec![0; SLOT].into(), details: Box::default() }
     }
 
     /// The port that the link is bound to.
@@ -100,6 +133,45 @@ impl Receiver {
         self.buffer
     }
 
+    /// Makes every way of reading tell each datagram's destination, which the cheapest call cannot.
+    pub fn ask_destinations(&mut self) {
+        if !mem::replace(&mut self.destinations, true) {
+            // An IPv6 socket tells IPv4 destinations by the same option.
+            let socket = self.socket.as_fd();
+            let _ = super::set(socket, libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, 1)
+                || super::set(socket, libc::SOL_IP, libc::IP_PKTINFO, 1);
+        }
+    }
+
+    /// Empties the queue of ICMP errors, which keeps the descriptor ready. `refused` is given each
+    /// address at which no socket was, with what was quoted of the packet sent there.
+    pub fn read_errors(&mut self, mut refused: impl FnMut(SocketAddr, &[u8])) {
+        for _ in 0..ERRORS_AT_ONCE {
+            let mut start = [0; 32];
+            let Some(details) = Self::message(self.fd(), &mut start, libc::MSG_ERRQUEUE) else { return };
+            if details.is_refusal() {
+                refused(details.from.get(), &start[..details.len]);
+            }
+        }
+    }
+
+    #[inline]
+    fn message(fd: c_long, into: &mut [u8], flags: c_int) -> Option<Details> {
+        let mut part = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        let mut details = Details::default();
+        let mut header = details.header(&mut part, 1);
+        // SAFETY: the header leads to `into` and `details`, writable for the lengths given.
+        let len = unsafe { libc::syscall(libc::SYS_recvmsg, fd, &raw mut header, c_long::from(flags)) };
+        (details.len, details.control_len) = (usize::try_from(len).ok()?, header.msg_controllen as _);
+        Some(details)
+    }
+
+    #[inline(never)]
+    fn read_in_detail(&mut self) -> Option<Datagram<'_>> {
+        let details = Self::message(self.fd(), &mut self.slots[..SLOT], 0)?;
+        Some(details.describe(&self.slots[..details.len]))
+    }
+
     #[inline]
     fn fd(&self) -> c_long {
         self.socket.as_raw_fd().into()
@@ -108,6 +180,9 @@ impl Receiver {
     /// The next datagram, by the cheapest call, which tells neither its segments nor its marks.
     #[inline]
     pub fn read(&mut self) -> Option<Datagram<'_>> {
+        if self.destinations {
+            return self.read_in_detail();
+        }
         let (mut from, mut room) = (Name::default(), Name::ROOM);
         // SAFETY: the slot and the name are writable for the lengths given.
         let len = unsafe {
@@ -122,7 +197,7 @@ impl Receiver {
             )
         };
         let len = usize::try_from(len).ok()?;
-        Some(Datagram { from: from.get(), bytes: &self.slots[..len], segment: len, congested: false })
+        Some(Datagram { from: from.get(), to: None, bytes: &self.slots[..len], segment: len, congested: false })
     }
 
     /// Reads several datagrams in one call, and returns how many [`Receiver::nth`] has.
@@ -154,15 +229,8 @@ impl Receiver {
 
     /// The start of the next datagram, which stays in the socket, and its whole length.
     pub fn peek<'a>(&self, start: &'a mut [u8]) -> Option<(Datagram<'a>, usize)> {
-        let mut part = libc::iovec { iov_base: start.as_mut_ptr().cast(), iov_len: start.len() };
-        let mut details = Details::default();
-        let mut header = details.header(&mut part, 1);
-        let flags = c_long::from(libc::MSG_PEEK | libc::MSG_TRUNC);
-        // SAFETY: the header leads to `start` and `details`, writable for the lengths given.
-        let len =
-            usize::try_from(unsafe { libc::syscall(libc::SYS_recvmsg, self.fd(), &raw mut header, flags) }).ok()?;
-        (details.len, details.control_len) = (len, header.msg_controllen as _);
-        Some((details.describe(&start[..len.min(start.len())]), len))
+        let details = Self::message(self.fd(), start, libc::MSG_PEEK | libc::MSG_TRUNC)?;
+        Some((details.describe(&start[..details.len.min(start.len())]), details.len))
     }
 
     /// Takes the next datagram, and puts what follows its first `skip` bytes in `place`. Returns

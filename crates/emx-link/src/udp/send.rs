@@ -10,6 +10,7 @@ use std::{mem, ptr};
 use libc::{c_int, c_long};
 
 use super::address::Name;
+use super::control::{Control, Local};
 use crate::sys::check;
 
 /// Below this, copying costs less than the two further calls that lending takes.
@@ -28,6 +29,9 @@ pub enum SendError {
     Unreachable,
 }
 
+/// Where to, and where from.
+type Way<'a> = (&'a Name, Option<&'a Local>);
+
 #[derive(Debug)]
 enum Lender {
     Untried,
@@ -44,13 +48,6 @@ pub struct Sender {
     lender: Lender,
 }
 
-/// The control message that gives a batch's packet size.
-#[repr(C)]
-struct Segment {
-    header: libc::cmsghdr,
-    size: u16,
-}
-
 impl Sender {
     pub(super) fn new(socket: Arc<UdpSocket>, v6: bool, batches: bool) -> Self {
         Self { socket, v6, batches, lender: Lender::Untried }
@@ -64,24 +61,52 @@ impl Sender {
     pub fn send(
         &mut self,
         to: &SocketAddr,
+        from: Option<&Local>,
         head: &[u8],
         tail: &[u8],
         segment: usize,
         lend: bool,
     ) -> Result<(), SendError> {
         let name = Name::new(to, self.v6);
-        if !tail.is_empty() || head.len() > segment {
-            return self.send_long(&name, head, tail, segment, lend);
+        if !tail.is_empty() || head.len() > segment || from.is_some() {
+            return self.send_long((&name, from), head, tail, segment, lend);
         }
         let fd = c_long::from(self.socket.as_raw_fd());
         // SAFETY: the bytes and the name are readable for the lengths given.
         let sent = unsafe {
             libc::syscall(libc::SYS_sendto, fd, head.as_ptr(), head.len(), 0usize, name.as_ptr(), name.len() as usize)
         };
-        check(sent).map(drop).map_err(|error| classify(&error, false))
+        check(sent).map(drop).or_else(|error| self.retry(&error, (&name, None), [head, tail], None))
     }
 
-    fn send_long(&mut self, to: &Name, head: &[u8], tail: &[u8], segment: usize, lend: bool) -> Result<(), SendError> {
+    /// A failure may be an ICMP error about an earlier packet, to any peer. A second one is not.
+    #[cold]
+    fn retry(
+        &self,
+        error: &io::Error,
+        way: Way<'_>,
+        parts: [&[u8]; 2],
+        segment: Option<usize>,
+    ) -> Result<(), SendError> {
+        let settle = |error: &io::Error| match error.raw_os_error() {
+            // A queue or a filter has dropped it, which is a loss like any other.
+            Some(libc::ENOBUFS) => Ok(()),
+            _ => Err(classify(error, segment.is_some())),
+        };
+        match error.raw_os_error() {
+            Some(libc::EAGAIN | libc::ENOBUFS) => settle(error),
+            _ => self.message(way, parts, segment, 0).or_else(|error| settle(&error)),
+        }
+    }
+
+    fn send_long(
+        &mut self,
+        to: Way<'_>,
+        head: &[u8],
+        tail: &[u8],
+        segment: usize,
+        lend: bool,
+    ) -> Result<(), SendError> {
         let batched = head.len() + tail.len() > segment;
         if batched && !self.batches {
             return Err(SendError::NoBatches);
@@ -92,21 +117,18 @@ impl Sender {
         } else {
             self.message(to, [head, tail], batched.then_some(segment), 0)
         };
-        sent.map_err(|error| classify(&error, batched))
+        sent.or_else(|error| self.retry(&error, to, [head, tail], batched.then_some(segment)))
     }
 
-    fn message(&self, to: &Name, parts: [&[u8]; 2], segment: Option<usize>, flags: c_int) -> io::Result<()> {
+    fn message(&self, (to, from): Way<'_>, parts: [&[u8]; 2], segment: Option<usize>, flags: c_int) -> io::Result<()> {
         let mut parts =
             parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() });
-        // SAFETY: both are plain C structs, for which zeros are valid.
-        let (mut message, mut control): (libc::msghdr, Segment) = unsafe { mem::zeroed() };
+        // SAFETY: it is a plain C struct, for which zeros are valid.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
         (message.msg_name, message.msg_namelen) = (to.as_ptr().cast_mut().cast(), to.len());
         (message.msg_iovlen, message.msg_iov) = (if parts[1].iov_len == 0 { 1 } else { 2 }, parts.as_mut_ptr());
-        if let Some(segment) = segment {
-            (control.header.cmsg_level, control.header.cmsg_type) = (libc::SOL_UDP, libc::UDP_SEGMENT);
-            (control.header.cmsg_len, control.size) = ((size_of::<libc::cmsghdr>() + 2) as _, segment as u16);
-            (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), size_of::<Segment>() as _);
-        }
+        let mut control = Control::new(segment, from);
+        control.attach(&mut message);
         let fd = c_long::from(self.socket.as_raw_fd());
         // SAFETY: all that the message points to outlives the call, which only reads it.
         check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, c_long::from(flags)) }).map(drop)
@@ -122,7 +144,7 @@ impl Sender {
 
     /// Ends the corked batch with `tail`. However that goes, the socket is uncorked afterwards and
     /// the pipe is empty.
-    fn lend(&mut self, to: &Name, tail: &[u8]) -> io::Result<()> {
+    fn lend(&mut self, to: Way<'_>, tail: &[u8]) -> io::Result<()> {
         let Lender::Ready(reader, writer) = &self.lender else { return self.message(to, [tail, &[]], None, 0) };
         let [reader, writer, socket] =
             [reader.as_raw_fd(), writer.as_raw_fd(), self.socket.as_raw_fd()].map(c_long::from);
@@ -142,11 +164,17 @@ impl Sender {
         if spliced.as_ref().is_ok_and(|&len| len == piped) {
             return Ok(());
         }
-        // The head may leave without all of its train, which the receiver takes for a loss.
-        let _ = self.message(to, [&[], &[]], None, 0);
-        let passing = spliced.as_ref().is_err_and(|error| {
-            matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR))
-        });
+        let code = spliced.as_ref().err().and_then(io::Error::raw_os_error);
+        // The head may leave without all of its train, which the receiver takes for a loss. A
+        // batch that was dropped on its way out has uncorked the socket already.
+        if code != Some(libc::ENOBUFS) {
+            let _ = self.message(to, [&[], &[]], None, 0);
+        }
+        let passing = matches!(
+            code,
+            Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR)
+                | Some(libc::ECONNREFUSED | libc::EHOSTUNREACH | libc::ENETUNREACH | libc::EACCES)
+        );
         self.lender = if passing { Lender::Untried } else { Lender::Unable };
         spliced.map(drop)
     }
@@ -166,7 +194,7 @@ fn splices_pages() -> bool {
 #[cold]
 fn classify(error: &io::Error, batched: bool) -> SendError {
     match error.raw_os_error() {
-        Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR) => SendError::Full,
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EINTR) => SendError::Full,
         Some(libc::EMSGSIZE) => SendError::TooLarge,
         // Older kernels say this of a batch whose packets are too large.
         Some(libc::EINVAL) if batched => SendError::TooLarge,

@@ -49,17 +49,25 @@ impl AsFd for Waker {
 
 /// Which descriptors ended a [`sleep`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ready(u32);
+pub struct Ready {
+    any: u32,
+    errors: u32,
+}
 
 impl Ready {
     /// Whether the descriptor at `index` has input or an error to read.
     pub fn has(self, index: usize) -> bool {
-        index < MAX_FDS && self.0 >> index & 1 != 0
+        index < MAX_FDS && self.any >> index & 1 != 0
+    }
+
+    /// Whether it has an error.
+    pub fn has_error(self, index: usize) -> bool {
+        index < MAX_FDS && self.errors >> index & 1 != 0
     }
 
     /// Whether any has. If not, the time ran out or a signal came.
     pub fn any(self) -> bool {
-        self.0 != 0
+        self.any != 0
     }
 }
 
@@ -82,7 +90,8 @@ pub fn sleep(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Ready {
     // SAFETY: `polls` is writable for its length, and `timeout` is null or outlives the call.
     // A failure, which is a signal or a passing lack of memory, is an early return with none ready.
     unsafe { libc::ppoll(polls.as_mut_ptr(), polls.len() as libc::nfds_t, timeout, ptr::null()) };
-    Ready(polls.iter().enumerate().fold(0, |ready, (index, poll)| ready | u32::from(poll.revents != 0) << index))
+    let with = |events| polls.iter().rev().fold(0, |bits, poll| bits << 1 | u32::from(poll.revents & events != 0));
+    Ready { any: with(!0), errors: with(libc::POLLERR) }
 }
 
 /// Makes the calling thread's timeouts end within about a microsecond, not the default 50.
@@ -106,6 +115,12 @@ pub fn switches() -> u64 {
         libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
         usage.ru_nivcsw as u64
     }
+}
+
+/// Runs `handler` when the process exits, unless the C library has no memory left to note it in.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler takes nothing, and the C library drops it if its code is unloaded.
+    unsafe { libc::atexit(handler) };
 }
 
 /// Starts a thread on which none of the application's signal handlers will ever run.

@@ -1,6 +1,6 @@
 //! Finds the packets in what a link has read, and the session that each belongs to.
 
-use emx_wire::{Brief, Check, Damage, Frame, Frames, Packet, Sequence, Token};
+use emx_wire::{Brief, Check, Damage, Frame, Frames, Packet, Quote, Sequence, Token};
 
 use super::Engine;
 use super::train::Train;
@@ -116,7 +116,7 @@ impl<B: Buffer> Engine<B> {
         frames: Frames<'_>,
     ) -> Option<Train> {
         let Some((session, _)) = self.peers.by_token(token) else {
-            self.shared.counters.dropped_stray += 1;
+            self.turn_away(io, arrival.route, Quote(token.0));
             return None;
         };
         // The welcome was lost, or is late. The peer will send this again.
@@ -160,6 +160,8 @@ impl<B: Buffer> Engine<B> {
                     session.on_hello(shared, io, route, &from, &greeting);
                 }
             }
+            Packet::Hello { to, .. } if to != shared.address.id() => self.turn_away(io, route, Quote(to.0)),
+            Packet::Vacant(quote) if route.link() == Link::Udp => self.on_vacant(io, route, quote),
             Packet::Welcome { token, greeting } => match self.peers.by_token(token) {
                 Some((session, from)) => session.on_welcome(shared, io, route, from, &greeting),
                 None => shared.counters.dropped_stray += 1,

@@ -70,6 +70,8 @@ pub(crate) struct Path {
     pub unanswered: u32,
     /// When another path answered while this one did not.
     pub doubted: Option<Time>,
+    /// Whether the route is one that the peer's packets came by, and none that it has listed.
+    pub learned: bool,
     next: u64,
     /// One above the highest number acknowledged.
     acked: u64,
@@ -98,6 +100,7 @@ impl Path {
             congestion: Congestion::default(),
             unanswered: 0,
             doubted: None,
+            learned: false,
             next: first,
             acked: first,
             sent: VecDeque::new(),
@@ -106,6 +109,11 @@ impl Path {
             active: Time(0),
             marks: 0,
         }
+    }
+
+    /// Gives a path that is down another route. Its numbers go on, since the peer's tally does.
+    pub fn reroute(&mut self, candidate: Candidate) {
+        *self = Self { marks: self.marks, ..Self::new(candidate, self.next) };
     }
 
     #[inline]

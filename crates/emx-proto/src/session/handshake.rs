@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use emx_wire::{Address, Greeting, Writer};
 
-use super::{PATHS_MAX, Phase, Session};
-use crate::path::{BASE_PACKET, ETHERNET_PACKET, Path};
+use super::{Phase, Session};
 use crate::shared::Shared;
-use crate::{Buffer, Candidate, Error, Io, Link, Route, Time};
+use crate::{Buffer, Error, Io, Link, Route, Time};
 
 const HELLO_START: Duration = Duration::from_micros(200);
 /// Hellos back off to this many doublings, about 200 ms.
@@ -19,7 +18,7 @@ impl<B: Buffer> Session<B> {
     /// Tries all the ways to `address` at once.
     pub fn connect(&mut self, shared: &mut Shared<B>, io: &mut impl Io, address: &Address) {
         let routes = io.candidates(address, &[]);
-        if routes.is_empty() {
+        if routes.is_empty() && !io.may_yet_reach(address) {
             let text = format!(
                 "peer {} cannot be reached: no link is allowed at both ends that leads to {address:?}; \
                  check EMX_LINKS and EMX_INTERFACES on both",
@@ -41,7 +40,7 @@ impl<B: Buffer> Session<B> {
         let (Phase::Connecting { routes, tries, next, .. }, Some(to)) = (&mut self.phase, &self.address) else {
             return;
         };
-        let greeting = Greeting { token: self.token, ports: io.ports() };
+        let greeting = Greeting { token: self.token, ports: io.ports(), host: io.host_name() };
         shared.send_hello_back(io, self.peer);
         for candidate in routes {
             let mut out = Writer::new(&mut shared.staging);
@@ -67,7 +66,7 @@ impl<B: Buffer> Session<B> {
         }
         let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
         let mut out = Writer::new(&mut shared.staging);
-        Greeting { token: self.token, ports: io.ports() }.welcome(&mut out, greeting.token);
+        Greeting { token: self.token, ports: io.ports(), host: io.host_name() }.welcome(&mut out, greeting.token);
         let len = out.position();
         shared.send_welcome(io, self.peer, greeting.token, route, len);
         self.on_welcome(shared, io, route, from, greeting);
@@ -83,10 +82,9 @@ impl<B: Buffer> Session<B> {
     ) {
         self.liveness.heard = true;
         if !self.has_met() {
-            let first = shared.config.first_number.into();
-            let candidates = io.candidates(from, &greeting.ports).into_iter().take(PATHS_MAX - 2);
-            self.paths = candidates.map(|candidate| Path::new(candidate, first)).collect();
-            (self.peer_token, self.phase, self.address) = (greeting.token, Phase::Open, None);
+            (self.peer_token, self.phase, self.address) = (greeting.token, Phase::Open, Some(Box::new(*from)));
+            shared.by_peer_token.insert(greeting.token.0, self.peer);
+            self.meet(shared, io, greeting);
             self.renew_credit(shared, io);
             shared.events += 1;
         }
@@ -96,19 +94,6 @@ impl<B: Buffer> Session<B> {
             self.adopt(shared, route);
         }
         self.arm(shared);
-    }
-
-    /// Takes the way that a greeting came by for a path. Behind NAT, no other leads back.
-    fn adopt(&mut self, shared: &mut Shared<B>, route: &Route) {
-        let index = self.paths.iter().position(|path| path.route == *route).unwrap_or_else(|| {
-            let max_packet = if route.link() == Link::Udp { ETHERNET_PACKET } else { BASE_PACKET };
-            let candidate = Candidate { route: *route, max_packet, rail: u32::MAX };
-            self.paths.push(Path::new(candidate, shared.config.first_number.into()));
-            self.paths.len() - 1
-        });
-        self.paths[index].up = true;
-        self.choose_quick();
-        self.mark_dirty(shared);
     }
 
     /// The peer has answered a hello in another version.
@@ -129,10 +114,23 @@ impl<B: Buffer> Session<B> {
 
     /// The peer and all the ways to it, for messages.
     pub(super) fn name(&self) -> String {
-        let routes: Vec<String> = match &self.phase {
-            Phase::Connecting { routes, .. } => routes.iter().map(|candidate| candidate.route.to_string()).collect(),
-            _ => self.paths.iter().map(|path| path.route.to_string()).collect(),
+        let routes: Vec<&Route> = match &self.phase {
+            Phase::Connecting { routes, .. } => routes.iter().map(|candidate| &candidate.route).collect(),
+            _ => self.paths.iter().map(|path| &path.route).collect(),
         };
-        format!("peer {} ({})", self.id, routes.join(", "))
+        let mut ways: Vec<String> = Vec::new();
+        for way in routes.iter().map(ToString::to_string) {
+            if !ways.contains(&way) {
+                ways.push(way);
+            }
+        }
+        let ways = match &self.address {
+            Some(address) if ways.is_empty() => format!("no interface here leads to {address:?}"),
+            _ => ways.join(", "),
+        };
+        match &*self.contact.host {
+            "" => format!("peer {} ({ways})", self.id),
+            host => format!("peer {} on {host} ({ways})", self.id),
+        }
     }
 }

@@ -71,6 +71,8 @@ impl<B: Buffer> Session<B> {
             Frame::Withdraw(number) => self.on_withdraw(shared, number)?,
             Frame::Taken(number) => self.on_taken(shared, number),
             Frame::Credit(credit) => self.on_credit(shared, credit),
+            Frame::Ports(serial, ports) => self.on_ports(shared, io, serial, ports.to_vec()),
+            Frame::Translated => self.pin(shared, io),
             Frame::Inline(..) | Frame::Ack(..) | Frame::Train(..) => {}
         }
         Ok(())

@@ -20,8 +20,12 @@ pub(super) struct Liveness {
     /// Since the last tick: whether a packet came, something was delivered, and a caller used the session.
     pub heard: bool,
     pub progressed: bool,
+    /// `heard` is cleared both by the tick and by [`Liveness::take_fresh`]. Each leaves the other a note.
+    heard_for_tick: bool,
+    heard_for_vacancy: bool,
     used: bool,
-    /// For callers that wait by probing, of whom the engine knows nothing else.
+    /// For callers that wait by probing, of whom the engine knows nothing else, and behind NAT,
+    /// which forgets a session that falls quiet.
     pub pinned: bool,
     pub silent: Duration,
 }
@@ -32,10 +36,25 @@ impl Default for Liveness {
             tick_at: Time::NEVER,
             heard: false,
             progressed: false,
+            heard_for_tick: false,
+            heard_for_vacancy: false,
             used: false,
             pinned: false,
             silent: Duration::ZERO,
         }
+    }
+}
+
+impl Liveness {
+    /// Whether a packet has come since the last call.
+    pub fn take_fresh(&mut self) -> bool {
+        self.heard_for_tick |= self.heard;
+        std::mem::take(&mut self.heard) | std::mem::take(&mut self.heard_for_vacancy)
+    }
+
+    fn take_heard(&mut self) -> bool {
+        self.heard_for_vacancy |= self.heard;
+        std::mem::take(&mut self.heard) | std::mem::take(&mut self.heard_for_tick)
     }
 }
 
@@ -86,7 +105,7 @@ impl<B: Buffer> Session<B> {
         let (interval, awaited) = (interval(shared), self.is_awaited());
         let stalled = self.is_open() && self.inbound.is_stalled();
         let liveness = &mut self.liveness;
-        let (heard, progressed) = (std::mem::take(&mut liveness.heard), std::mem::take(&mut liveness.progressed));
+        let (heard, progressed) = (liveness.take_heard(), std::mem::take(&mut liveness.progressed));
         // Time that this end was itself away is not held against the peer.
         let elapsed = interval + (now - liveness.tick_at).min(interval);
         let alive = if shared.closing { progressed } else { heard };
@@ -105,6 +124,9 @@ impl<B: Buffer> Session<B> {
         if awaited && !heard && self.is_open() {
             self.probe_idle_paths(shared, io, now);
         }
+        if heard && self.is_open() {
+            self.warn_of_limits(io, now);
+        }
     }
 
     fn give_up(&mut self, shared: &mut Shared<B>, io: &mut impl Io, timeout: Duration, heard: bool) {
@@ -118,7 +140,7 @@ impl<B: Buffer> Session<B> {
         } else {
             format!(
                 "{name} did not answer at any of these addresses within {seconds} s (EMX_PEER_TIMEOUT); \
-                 check that it is running and that no firewall blocks them"
+                 check that it is running, that it is not behind NAT, and that no firewall blocks the port (see EMX_PORTS)"
             )
         };
         io.warn(&text);

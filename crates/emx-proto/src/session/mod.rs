@@ -3,7 +3,8 @@
 //! A send is numbered and turned into frames by `outbound`, given a path by `schedule`, and put
 //! in packets by `output`. At the other end `input` takes packets apart, and `inbound` puts
 //! messages in order and bodies in their place. `handshake`, `liveness` and `parting` begin,
-//! watch and end the session.
+//! watch and end the session, `routes` follows the network as it changes, and `vacancy` hears
+//! that the peer is gone.
 
 mod bundle;
 mod fetch;
@@ -17,7 +18,9 @@ mod output;
 mod parting;
 mod paths;
 mod reply;
+mod routes;
 mod schedule;
+mod vacancy;
 
 use emx_wire::{Check, EndpointId, MessageNumber, Token};
 
@@ -29,6 +32,8 @@ use self::liveness::Liveness;
 use self::outbound::Outbound;
 pub(crate) use self::outbound::{Piece, Send};
 pub(crate) use self::output::transmit_one;
+use self::routes::Contact;
+use self::vacancy::Vacancy;
 use crate::path::{Path, Tally};
 use crate::shared::Shared;
 use crate::{Buffer, Candidate, Error, Io, Link, PeerId, Route, Time};
@@ -65,8 +70,8 @@ pub(crate) struct Session<B> {
     /// What packets to the peer must carry.
     peer_token: Token,
     phase: Phase,
-    /// Kept while hellos go out.
     address: Option<Box<emx_wire::Address>>,
+    contact: Box<Contact>,
     paths: Vec<Path>,
     /// The path for small packets, where any is up.
     quick: Option<usize>,
@@ -86,6 +91,7 @@ pub(crate) struct Session<B> {
     fetcher: Fetcher,
     replies: reply::Replies,
     liveness: Liveness,
+    vacancy: Option<Box<Vacancy>>,
     /// Posted receives that name this peer.
     pub named: usize,
     /// Whether the session is in the endpoint's lists of those names.
@@ -104,6 +110,7 @@ impl<B: Buffer> Session<B> {
             peer_token: Token(0),
             phase: Phase::Connecting { routes: Vec::new(), tries: 0, next: Time::NEVER, refused: None },
             address: None,
+            contact: Box::new(Contact::new(shared.ports_serial)),
             paths: Vec::new(),
             quick: None,
             direct: false,
@@ -117,6 +124,7 @@ impl<B: Buffer> Session<B> {
             fetcher: Fetcher::default(),
             replies: reply::Replies::default(),
             liveness: Liveness::default(),
+            vacancy: None,
             named: 0,
             dirty: false,
             owing: false,
@@ -148,6 +156,7 @@ impl<B: Buffer> Session<B> {
 
     /// Runs whatever is due.
     pub fn wake(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
+        self.judge_vacancy(shared, io, now);
         self.tick(shared, io, now);
         match self.phase {
             Phase::Connecting { next, .. } if next <= now => self.hello(shared, io, now),

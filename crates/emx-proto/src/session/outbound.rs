@@ -107,6 +107,10 @@ pub(super) struct Outbound<B> {
     run: Run,
     /// Since when injects have been refused for want of room. `NEVER` once the user was told.
     starved: Option<Time>,
+    /// The latest small message that stayed in its caller's buffer for want of room.
+    cramped: Option<MessageNumber>,
+    /// The message that a limit was last seen to hold back, and since when. `NEVER` once the user was told.
+    held: Option<(MessageNumber, Time)>,
 }
 
 impl<B> Outbound<B> {
@@ -123,6 +127,8 @@ impl<B> Outbound<B> {
             backlog: 0,
             run: Run::default(),
             starved: None,
+            cramped: None,
+            held: None,
         }
     }
 
@@ -253,7 +259,7 @@ impl<B: Buffer> Session<B> {
         self.check()?;
         let copies = admitted && self.may_copy(shared, &send);
         if send.mode == SendMode::Inject && !copies {
-            if admitted {
+            if admitted || self.lacks_numbers() {
                 self.note_starved(io);
             }
             return Err(Error::Busy);
@@ -261,6 +267,9 @@ impl<B: Buffer> Session<B> {
         if !admitted {
             self.outbound.waiting.push_back(send);
             return Ok(Posted::Pending);
+        }
+        if !copies && send.is_eager() {
+            self.outbound.cramped = Some(self.outbound.next);
         }
         let lent = |buffer| if copies { Payload::Passing(buffer) } else { Payload::Lent(buffer, send.context) };
         let number = self.announce(shared, io, send.label, send.mode, send.buffer.size(), lent(send.buffer));
@@ -288,12 +297,37 @@ impl<B: Buffer> Session<B> {
         let now = io.now();
         if now - *self.outbound.starved.get_or_insert(now) > STARVED_WARNING {
             self.outbound.starved = Some(Time::NEVER);
-            io.warn(&format!(
-                "sends to peer {} are waiting because it has not posted receives for earlier ones, and both ends \
-                 hold all that they may; raise EMX_UNEXPECTED_MAX if it never will",
-                self.id
-            ));
+            self.name_the_limit(io);
         }
+    }
+
+    /// Whether the peer takes no more envelopes.
+    fn lacks_numbers(&self) -> bool {
+        self.outbound.credit.serial > 0 && self.outbound.next >= self.outbound.credit.messages
+    }
+
+    /// Tells the user, once, of a posted send that a limit has held back for long.
+    pub(super) fn warn_of_limits(&mut self, io: &mut impl Io, now: Time) {
+        let unnumbered = (!self.outbound.waiting.is_empty() && self.lacks_numbers()).then_some(self.outbound.next);
+        let outbound = &mut self.outbound;
+        let is_unmatched = |number: &_| outbound.transfers.get(number).is_some_and(|transfer| transfer.awaits_pull);
+        let Some(number) = unnumbered.or(outbound.cramped.filter(is_unmatched)) else { return };
+        match outbound.held {
+            Some((held, since)) if held == number && now - since > STARVED_WARNING => {
+                outbound.held = Some((number, Time::NEVER));
+                self.name_the_limit(io);
+            }
+            Some((held, since)) if held == number || since == Time::NEVER => {}
+            _ => outbound.held = Some((number, now)),
+        }
+    }
+
+    fn name_the_limit(&self, io: &mut impl Io) {
+        io.warn(&format!(
+            "sends to {} are waiting because it has not posted receives for earlier ones, and no more of those may \
+             be held; raise EMX_UNEXPECTED_MAX at both ends if it never will",
+            self.name()
+        ));
     }
 
     /// Numbers a message, and queues its envelope and the part of its body that goes unasked.
@@ -345,6 +379,9 @@ impl<B: Buffer> Session<B> {
                 let payload = copy(shared, len, |out| gather(&send.buffer, 0, out));
                 self.announce(shared, io, send.label, send.mode, len, payload);
             } else {
+                if send.is_eager() {
+                    self.outbound.cramped = Some(self.outbound.next);
+                }
                 self.announce(shared, io, send.label, send.mode, len, Payload::Lent(send.buffer, send.context));
                 continue;
             }

@@ -73,6 +73,11 @@ impl<B: Buffer> Session<B> {
         }
     }
 
+    /// Whether the peer would miss anything if this process ended now.
+    pub fn has_undelivered(&self) -> bool {
+        self.undelivered() != Weight::Light
+    }
+
     /// Fails all that waits for the peer. Messages that have arrived whole can still be received.
     pub(super) fn end(&mut self, shared: &mut Shared<B>, io: &mut impl Io, error: Error) {
         if self.check().is_err() {
@@ -98,6 +103,7 @@ impl<B: Buffer> Session<B> {
         // Never `NEVER`, so that nothing starts the tick again.
         self.liveness.tick_at = Time(0);
         self.phase = Phase::Ended(error);
+        shared.by_peer_token.remove(&self.peer_token.0);
         shared.pool.sessions -= 1;
         shared.events += 1;
         shared.seal.abandon(self.peer);

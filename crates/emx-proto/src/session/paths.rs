@@ -32,7 +32,15 @@ impl<B: Buffer> Session<B> {
         let mut suspicious = false;
         for index in 0..self.paths.len() {
             if self.probe_at(index) <= now {
-                suspicious |= self.paths[index].up && self.paths[index].unanswered >= SILENT_AFTER - 1;
+                let path = &self.paths[index];
+                if path.up && path.unanswered >= SILENT_AFTER - 1 {
+                    suspicious = true;
+                    match path.link() {
+                        Link::Udp => self.follow_peer(shared, path.rail),
+                        Link::Shm => io.check_on(self.id),
+                        Link::Raw => {}
+                    }
+                }
                 self.probe(shared, io, index, now);
             }
         }
@@ -61,7 +69,9 @@ impl<B: Buffer> Session<B> {
 
     /// The peer has just reached us by `route`, so the way back has likely come up too.
     pub(super) fn try_way_back(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route) {
-        if let Some(index) = self.paths.iter().position(|path| path.route == *route && !path.up) {
+        if let Some(index) =
+            self.paths.iter().position(|path| (path.route == *route || path.route == route.loose()) && !path.up)
+        {
             let now = io.now();
             self.probe(shared, io, index, now);
         }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use emx_proto::{Candidate, Link, Route};
+use emx_proto::{Candidate, Link, Route, Source};
 use emx_wire::{Address, EndpointId, HostId, Locator, Mac, Port, Secret};
 use fastrand::Rng;
 
@@ -73,7 +73,7 @@ impl Network {
     pub(super) fn route(&self, to: usize, link: Link, rail: usize) -> Route {
         let (address, host) = (self.addresses.of(to), to / self.setup.per_host);
         match link {
-            Link::Udp => Route::Udp(SocketAddr::new(ip(&self.setup, rail, host), address.port())),
+            Link::Udp => Route::Udp(SocketAddr::new(ip(&self.setup, rail, host), address.port()), Source::ANY),
             Link::Raw => Route::Raw { interface: rail as u32 + 1, mac: mac(rail, host), port: address.id().raw_port() },
             Link::Shm => Route::Shm(address.id()),
         }
@@ -82,7 +82,7 @@ impl Network {
     /// The endpoint and the rail that a route leads to.
     pub(super) fn resolve(&self, route: &Route) -> Option<(usize, usize)> {
         let (to, rail) = match *route {
-            Route::Udp(socket) => {
+            Route::Udp(socket, _) => {
                 (socket.port().checked_sub(FIRST_PORT)?.into(), rail_of(&self.setup, Locator::Ip(socket.ip())))
             }
             Route::Raw { mac, port, .. } => (port as usize, rail_of(&self.setup, Locator::Mac(mac))),
