@@ -114,9 +114,6 @@ impl Io for Output {
 
     fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate> {
         let candidates = self.topology.candidates(peer, ports);
-        if Topology::is_routed(&candidates) {
-            self.topology.sources.expect_routed_peers();
-        }
         self.wants_raw |= candidates.iter().any(|candidate| candidate.route.link() == Link::Raw);
         self.has_remote |= candidates.iter().all(|candidate| candidate.route.link() != Link::Shm);
         candidates
@@ -124,6 +121,12 @@ impl Io for Output {
 
     fn may_yet_reach(&self, peer: &Address) -> bool {
         self.topology.may_yet_reach(peer)
+    }
+
+    fn note_caller(&mut self, route: &Route) {
+        if let Route::Udp(from, _) = route {
+            self.topology.note_caller(from.ip());
+        }
     }
 
     fn host_name(&self) -> String {

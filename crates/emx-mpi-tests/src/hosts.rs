@@ -31,7 +31,7 @@ impl Hosts {
     }
 
     /// A bounded command on host `a` or `b`, still to be given its program.
-    pub(crate) fn on(&self, host: &str) -> Command {
+    pub fn on(&self, host: &str) -> Command {
         let mut command = script();
         command.args(["on", &self.pair, host]);
         command

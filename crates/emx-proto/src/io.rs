@@ -131,6 +131,9 @@ pub trait Io {
         false
     }
 
+    /// A peer has said hello by `route`. Routes of later arrivals may be the more exact for it.
+    fn note_caller(&mut self, _route: &Route) {}
+
     /// This host's name, which peers give in their messages.
     fn host_name(&self) -> String {
         String::new()

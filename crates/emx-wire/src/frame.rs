@@ -318,7 +318,7 @@ impl<'a> Frames<'a> {
             }),
             PORTS => {
                 // A copy, so that the cursor can stay in registers for the common frames.
-                let mut rest = cursor.clone();
+                let mut rest = *cursor;
                 let frame = Frame::Ports(rest.u32()?, Ports::read(&mut rest)?);
                 *cursor = rest;
                 frame

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use emx_link::interfaces::Interface;
 use emx_link::raw;
-use emx_proto::{Candidate, Link, Route, Source};
+use emx_proto::{Candidate, Route, Source};
 use emx_wire::{Address, HostId, Locator, Mac, Port};
 
 use self::sources::Sources;
@@ -53,10 +53,11 @@ impl Topology {
         old != self.all
     }
 
-    /// Whether a peer with these candidates may send from beyond a gateway. One behind NAT may
-    /// list nothing that makes a candidate.
-    pub fn is_routed(candidates: &[Candidate]) -> bool {
-        candidates.iter().all(|candidate| candidate.rail == ROUTED || candidate.route.link() == Link::Raw)
+    /// A peer has called from `ip`.
+    pub fn note_caller(&mut self, ip: IpAddr) {
+        if !self.all.iter().any(|interface| is_on_link(interface, ip)) && !is_link_local(ip) {
+            self.sources.expect_routed_peers();
+        }
     }
 
     /// As [`emx_proto::Io::may_yet_reach`].

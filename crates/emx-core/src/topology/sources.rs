@@ -25,7 +25,7 @@ struct Entry {
 #[derive(Debug, Default)]
 pub(crate) struct Sources {
     entries: Vec<Entry>,
-    /// Whether a peer may be beyond a gateway.
+    /// Whether a peer has called from beyond a gateway.
     routed: bool,
     /// Whether replies need to know which address was asked.
     pub matter: bool,
@@ -53,7 +53,7 @@ impl Sources {
         self.review();
     }
 
-    pub fn expect_routed_peers(&mut self) {
+    pub(super) fn expect_routed_peers(&mut self) {
         self.routed = true;
         self.review();
     }

@@ -65,6 +65,7 @@ impl<B: Buffer> Session<B> {
             return;
         }
         let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
+        io.note_caller(route);
         let mut out = Writer::new(&mut shared.staging);
         Greeting { token: self.token, ports: io.ports(), host: io.host_name() }.welcome(&mut out, greeting.token);
         let len = out.position();
