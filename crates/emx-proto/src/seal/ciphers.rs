@@ -200,7 +200,7 @@ mod tests {
         emx_wire::begin(&mut out, Token(7), None);
         out.put(b"contents");
         emx_wire::seal(&mut out, Check::Sealed, 0);
-        ciphers.seal(&Route::Udp(([127, 0, 0, 1], port).into()), out.written(), &mut []).unwrap();
+        ciphers.seal(&Route::Udp(([127, 0, 0, 1], port).into(), crate::Source::ANY), out.written(), &mut []).unwrap();
         out.written().to_vec()
     }
 
