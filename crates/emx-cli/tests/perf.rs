@@ -229,3 +229,16 @@ fn the_help_lists_every_setting() {
     let help = success(Command::new(EMX).arg("--help"));
     assert!(emx_core::settings::names().all(|name| help.contains(name)), "{help}");
 }
+
+#[test]
+fn each_endpoint_prints_its_counters_when_asked() {
+    let output = perf(QUICK).env("EMX_LINKS", "udp").env("EMX_STATS", "on").output().unwrap();
+    let text = String::from_utf8(output.stderr).unwrap();
+    let lines: Vec<&str> = text.lines().filter_map(|line| line.strip_prefix("emx: stats ")).collect();
+    // Each end has one endpoint that polls, and then one that sleeps.
+    assert_eq!(lines.len(), 4, "{text}");
+    for line in lines {
+        let value = |name: &str| line.split(' ').find_map(|pair| pair.strip_prefix(name)?.parse::<u64>().ok()).unwrap();
+        assert!(value("udp_bytes_sent=") > 0 && value("shm_bytes_sent=") == 0, "{line}");
+    }
+}

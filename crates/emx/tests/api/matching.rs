@@ -159,6 +159,7 @@ fn a_synchronous_send_waits_for_its_receive(link: Link) {
 fn an_endpoint_can_send_to_itself(link: Link) {
     let endpoint = builder(link).open().unwrap();
     let itself = endpoint.add_peer(&endpoint.address()).unwrap();
+    assert_eq!(endpoint.link_to(itself).unwrap(), None);
     for len in [0, 8, 20_000, 4 * LARGE] {
         let (sent, mut buffer) = (bytes(4, len), vec![0; len]);
         endpoint
