@@ -50,7 +50,7 @@ impl fmt::Display for Link {
 pub enum Wait {
     /// Polls briefly, then sleeps.
     Auto,
-    /// Polls, which takes a whole core.
+    /// Polls and never yields, so it needs a core to itself.
     Spin,
     /// Sleeps in the kernel.
     Sleep,

@@ -72,8 +72,8 @@ so set `0` when you use a debugger.",
         allowed: "`spin`, `sleep` or `auto`",
         default: "auto",
         detail: "\
-`spin` polls, which gives the lowest latency and takes a whole core. `sleep` sleeps in the kernel, which
-adds a wake-up to each wait. `auto` polls briefly and then sleeps.",
+`spin` polls, which gives the lowest latency and needs a core to itself. `sleep` sleeps in the kernel, which
+adds a wake-up to each wait. `auto` polls briefly, yields if its core is shared, and then sleeps.",
         apply: |settings, text| values::wait(text).map(|wait| settings.wait = wait),
     },
     Setting {

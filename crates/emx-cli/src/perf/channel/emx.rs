@@ -21,6 +21,8 @@ pub struct Emx {
 /// With no `link`, emx chooses among those that the environment allows.
 pub fn open_endpoint(link: Option<Link>, waiting: Waiting, control: &Control) -> Result<Endpoint> {
     let wait = match waiting.wait {
+        // Only `Auto` yields.
+        Wait::Spin if waiting.shared_core => emx::Wait::Auto,
         Wait::Spin => emx::Wait::Spin,
         Wait::Sleep => emx::Wait::Sleep,
     };
