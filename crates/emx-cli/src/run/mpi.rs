@@ -86,12 +86,18 @@ pub fn check(launcher: Launcher, command: &Path, arguments: &[OsString]) -> Resu
     });
     // The program's own library counts. Python and scripts have none, so then the launcher's MPI does.
     let tool = match (linked, launcher) {
-        (Some((_, libraries)), _) if named(&libraries, &["libfabric."]).is_some() => return Ok(()),
         (Some((mpi, libraries)), _) => {
-            let tool = if named(&libraries, &["libopen-pal."]).is_some() { OPEN_MPI_TOOL } else { MPICH_TOOL };
+            let is_open_mpi = named(&libraries, &["libopen-pal."]).is_some();
+            let name = if is_open_mpi { OPEN_MPI_TOOL } else { MPICH_TOOL };
             // The library is in lib, or in a folder of it, and bin is beside lib.
-            let mpi = mpi.parent().map(real).unwrap_or(mpi);
-            mpi.ancestors().skip(1).take(2).map(|prefix| prefix.join("bin").join(tool)).find(|tool| tool.exists())
+            let folder = mpi.parent().map(real).unwrap_or(mpi);
+            let mut tools = folder.ancestors().skip(1).take(2).map(|prefix| prefix.join("bin").join(name));
+            let tool = tools.find(|tool| tool.exists());
+            // ompi_info takes half a second, and Open MPI never ignores its variables.
+            if (is_open_mpi || tool.is_none()) && named(&libraries, &["libfabric."]).is_some() {
+                return Ok(());
+            }
+            tool
         }
         (None, Launcher::Hydra) => Some(real(command).with_file_name(MPICH_TOOL)),
         (None, Launcher::OpenMpi) => Some(real(command).with_file_name(OPEN_MPI_TOOL)),
