@@ -15,7 +15,7 @@ mod world;
 
 pub use checker::Op;
 pub use memory::Layout;
-pub use network::Traffic;
+pub use network::{Tapped, Traffic};
 pub use sabotage::Sabotage;
 pub use setup::{Batches, Faults, GBIT, Merging, Rail, Setup, Shm};
 pub use world::{Filter, Message, World};

@@ -110,6 +110,7 @@ impl Io for Links<'_> {
         station.traffic.rail_bytes[rail] += len as u64;
         let doomed = station.lose_next > 0;
         station.lose_next -= usize::from(doomed);
+        network.tap(&flight);
         if doomed || (packets > 1 && network.rail(rail).batches == Batches::Dropped) {
             network.mishap("lost whole", &flight);
         } else {

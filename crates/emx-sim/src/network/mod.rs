@@ -5,6 +5,7 @@ mod inbox;
 mod links;
 mod loans;
 mod shaper;
+mod tap;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -20,6 +21,7 @@ use self::inbox::Inbox;
 pub(crate) use self::links::Links;
 use self::loans::{Loan, Loans};
 use self::shaper::Shaper;
+pub use self::tap::Tapped;
 use crate::{Faults, GBIT, Merging, Rail, Setup, chance, up_to, us};
 
 /// Ethernet's preamble, header, check and gap.
@@ -134,6 +136,8 @@ pub(crate) struct Network {
     pub mishaps: u64,
     /// Endpoints that have been given input, and by when each should look.
     pub roused: Vec<(usize, Time)>,
+    /// What has been sent since a test last looked, if it has.
+    pub tapped: Option<Vec<Tapped>>,
     loopback: Rail,
     /// By rail, then by host.
     interfaces: Vec<Vec<Interface>>,
@@ -157,6 +161,7 @@ impl Network {
             trace: false,
             mishaps: 0,
             roused: Vec::new(),
+            tapped: None,
             loopback: Rail { mtu: u16::MAX, delay: us(2), faults: setup.loopback, ..Rail::new(40 * GBIT) },
             interfaces: vec![vec![Interface::default(); setup.hosts]; rails],
             flights: Slab::new(),

@@ -1,6 +1,7 @@
 //! Engines on a network, run in virtual time.
 
 mod calls;
+mod tap;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};

@@ -6,7 +6,9 @@ mod paths;
 mod peers;
 mod recovery;
 mod scale;
+mod sealed;
 mod speed;
+mod strangers;
 
 use std::time::Duration;
 
