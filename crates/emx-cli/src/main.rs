@@ -1,5 +1,6 @@
 //! The emx command.
 
+mod keygen;
 mod perf;
 mod run;
 
@@ -21,12 +22,15 @@ enum Command {
     Run(run::Args),
     /// Measure latency, bandwidth and message rate, beside TCP
     Perf(perf::Args),
+    /// Make a key that authenticates and encrypts a job's traffic
+    Keygen(keygen::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Perf(args) => perf::run(args),
+        Command::Keygen(args) => keygen::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("emx: {error:#}");

@@ -191,3 +191,20 @@ fn hydra_and_srun_forward_even_when_told_to_hold_back() {
     assert!(ran.value("arguments").ends_with("-genv EMX_LINKS udp -genvnone app"));
     assert_eq!(site.run(&[("SLURM_EXPORT_ENV", "NONE")], "srun app").value("SLURM_EXPORT_ENV"), "ALL");
 }
+
+#[test]
+fn the_key_file_is_checked_here_and_named_by_its_full_path() {
+    let site = Site::new();
+    let (key, command) = (site.root.join("key"), "mpirun -n 2 ./app");
+    emx_core::key_file::create(&key).unwrap();
+    let here = std::env::current_dir().unwrap();
+    let relative = format!("{}{}", "../".repeat(here.components().count()), key.strip_prefix("/").unwrap().display());
+    let ran = site.run(&[("EMX_KEY_FILE", &relative)], command);
+    assert_eq!(ran.value("EMX_KEY_FILE"), here.join(&relative).to_str().unwrap());
+    assert!(ran.value("OMPI_MCA_mca_base_env_list").contains("EMX_KEY_FILE") || ran.stdout.contains("-x EMX_KEY_FILE"));
+
+    fs::set_permissions(&key, fs::Permissions::from_mode(0o644)).unwrap();
+    site.run(&[("EMX_KEY_FILE", &relative)], command).assert_refused(&["EMX_KEY_FILE", "chmod 600"]);
+    // The ranks' hosts may have a file that this one lacks.
+    assert_eq!(site.run(&[("EMX_KEY_FILE", "/elsewhere/key")], command).value("EMX_KEY_FILE"), "/elsewhere/key");
+}

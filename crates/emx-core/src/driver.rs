@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use emx_link::{interfaces, raw, shm, udp, wait};
-use emx_proto::{Config, Engine, Io, Time};
+use emx_proto::{Config, Engine, Io, Key, Time};
 use emx_wire::{Address, EndpointId, HostId, Secret};
 
 use crate::input::{ShmInput, UdpInput, read_raw};
@@ -82,7 +82,7 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub fn open(settings: &Settings) -> io::Result<Self> {
+    pub fn open(settings: &Settings, key: Option<Key>) -> io::Result<Self> {
         let (mut words, mut secret) = ([[0; 8]; 3], Secret([0; 12]));
         interfaces::random(words.as_flattened_mut())?;
         interfaces::random(&mut secret.0)?;
@@ -105,7 +105,7 @@ impl Driver {
             unexpected_max: settings.unexpected_max,
             seed,
             first_number: 0,
-            key: None,
+            key,
         };
         let (mut udp, mut output) = (udp_in.map(UdpInput::new), Output::new(topology, udp_out, outbox));
         if let Some(udp) = udp.as_mut().filter(|_| output.topology.sources.matter) {

@@ -7,8 +7,10 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use emx_link::wait::{self, Waker};
+use emx_proto::Key;
 
 use crate::driver::Driver;
+use crate::key_file::{self, KeyFileError};
 use crate::output::say;
 use crate::settings::Wait;
 use crate::sleep::Sleepers;
@@ -25,6 +27,9 @@ pub enum OpenError {
         /// The refusal.
         cause: io::Error,
     },
+    /// The key file is of no use.
+    #[error(transparent)]
+    Key(#[from] KeyFileError),
 }
 
 /// What is under the lock.
@@ -92,11 +97,13 @@ pub struct Endpoint<S: Send + 'static> {
 impl<S: Send + 'static> Endpoint<S> {
     /// Opens the links and starts the standby thread. It sends nothing.
     pub fn open(settings: &Settings, state: S) -> Result<Self, OpenError> {
-        Self::try_open(settings, state).map_err(|cause| OpenError::System { what: "open an endpoint".into(), cause })
+        let key = settings.key_file.as_deref().map(key_file::read).transpose()?;
+        Self::try_open(settings, key, state)
+            .map_err(|cause| OpenError::System { what: "open an endpoint".into(), cause })
     }
 
-    fn try_open(settings: &Settings, state: S) -> io::Result<Self> {
-        let driver = Driver::open(settings)?;
+    fn try_open(settings: &Settings, key: Option<Key>, state: S) -> io::Result<Self> {
+        let driver = Driver::open(settings, key)?;
         let address = driver.address;
         let hub = Arc::new(Hub {
             locked: Mutex::new(Locked { driver, sleepers: Sleepers::default(), state }),

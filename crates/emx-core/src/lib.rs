@@ -9,6 +9,7 @@ mod endpoint;
 mod exit;
 mod guard;
 mod input;
+pub mod key_file;
 mod memory;
 mod news;
 mod output;

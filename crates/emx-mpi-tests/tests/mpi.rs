@@ -25,6 +25,7 @@ on_both_mpis! {
     one_host_threads_and_an_early_finish,
     one_host_bad_setting,
     one_host_example,
+    one_host_with_a_key,
     two_hosts_point_to_point_and_collectives,
     two_hosts_floods_and_an_early_finish,
     two_hosts_mixed_sizes,
@@ -76,6 +77,23 @@ fn one_host_bad_setting(mpi: &Mpi) -> Option<()> {
     let ran = job.run(None);
     ran.check(!ran.succeeded, "the job fails");
     ran.check_told(&["EMX_LINKS", "pigeon", "udp"]);
+    Some(())
+}
+
+fn one_host_with_a_key(mpi: &Mpi) -> Option<()> {
+    let file: &str = format!("{}/key-{}-{:?}", env!("CARGO_TARGET_TMPDIR"), std::process::id(), mpi.kind).leak();
+    let ran = Ran::new(bounded(&built().emx).arg("keygen").arg(file));
+    ran.check(ran.succeeded, "a key is made");
+    let job = || mpi.job(2, "point_to_point").with("EMX_LINKS", "udp").with("EMX_KEY_FILE", file);
+    job().passes(None);
+
+    let mut job = job();
+    let second_lacks_it = r#"[ "${PMI_RANK:-$PMIX_RANK}" = 0 ] || unset EMX_KEY_FILE; exec "$0""#;
+    job.command.splice(..0, ["sh", "-c", second_lacks_it].map(Into::into));
+    let ran = job.run(None);
+    std::fs::remove_file(file).expect("it was made");
+    ran.check(!ran.succeeded, "the job fails");
+    ran.check_told(&["key, and this endpoint has", "EMX_KEY_FILE"]);
     Some(())
 }
 

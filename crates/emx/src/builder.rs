@@ -1,11 +1,13 @@
 //! Opening an endpoint with chosen settings.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::Duration;
 
-use emx_core::Settings;
+use emx_core::{OpenError, Settings};
 
 use crate::message::Serial;
 use crate::operation::Table;
@@ -75,7 +77,7 @@ pub enum Wait {
 #[must_use]
 pub struct Builder {
     /// As the variables' text, so that one parser decides what is allowed.
-    overrides: BTreeMap<&'static str, String>,
+    overrides: BTreeMap<&'static str, OsString>,
 }
 
 impl Builder {
@@ -120,6 +122,14 @@ impl Builder {
         self.set("EMX_UNEXPECTED_MAX", bytes)
     }
 
+    /// The file, made by `emx keygen`, with the key that authenticates and encrypts all that the endpoint puts on
+    /// the network (`EMX_KEY_FILE`). Its peers need the same key. The default is no key.
+    pub fn key_file(mut self, path: impl AsRef<Path>) -> Self {
+        // As a variable's value, an empty path or `none` would mean no key.
+        self.overrides.insert("EMX_KEY_FILE", Path::new(".").join(path).into());
+        self
+    }
+
     /// Whether the endpoint prints its counters on standard error when it closes (`EMX_STATS`).
     pub fn stats(self, print: bool) -> Self {
         self.set("EMX_STATS", print)
@@ -129,18 +139,19 @@ impl Builder {
     pub fn open(&self) -> Result<Endpoint> {
         let serial = Serial::next();
         let core = emx_core::Endpoint::open(&self.settings()?, Table::new(serial));
-        let core = core.map_err(|error| Error::text(ErrorKind::System, error.to_string()))?;
+        let kind = if matches!(core, Err(OpenError::Key(_))) { ErrorKind::Setting } else { ErrorKind::System };
+        let core = core.map_err(|error| Error::text(kind, error.to_string()))?;
         core.deliver_at_exit();
         Ok(Endpoint { core, serial })
     }
 
     fn settings(&self) -> Result<Settings> {
-        Settings::from_lookup(|name| self.overrides.get(name).map(Into::into).or_else(|| std::env::var_os(name)))
+        Settings::from_lookup(|name| self.overrides.get(name).cloned().or_else(|| std::env::var_os(name)))
             .map_err(|error| Error::text(ErrorKind::Setting, error.to_string()))
     }
 
     fn set(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.overrides.insert(name, value.to_string());
+        self.overrides.insert(name, value.to_string().into());
         self
     }
 }
@@ -160,6 +171,7 @@ mod tests {
             .peer_timeout(Some(Duration::from_millis(1500)))
             .wait(Wait::Sleep)
             .unexpected_max(3 << 20)
+            .key_file("/etc/Key")
             .stats(true);
         assert!(settings::names().all(|name| builder.overrides.contains_key(name)));
         let expected = Settings {
@@ -169,6 +181,7 @@ mod tests {
             peer_timeout: Some(Duration::from_millis(1500)),
             wait: settings::Wait::Sleep,
             unexpected_max: 3 << 20,
+            key_file: Some("/etc/Key".into()),
             stats: true,
         };
         assert_eq!(builder.settings().unwrap(), expected);
@@ -190,6 +203,8 @@ mod tests {
             (builder().interfaces("^"), "EMX_INTERFACES"),
             (builder().ports(0..=9), "EMX_PORTS"),
             (builder().unexpected_max(1000), "EMX_UNEXPECTED_MAX"),
+            (builder().key_file(""), "EMX_KEY_FILE"),
+            (builder().key_file("none"), "EMX_KEY_FILE"),
         ] {
             let error = builder.open().unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Setting);

@@ -40,6 +40,8 @@ impl Counters {
     /// | `dropped_corrupt` | packets that failed a check or made no sense |
     /// | `dropped_stray` | packets that were not emx's, or not from a peer |
     /// | `dropped_version` | packets of another wire version |
+    /// | `dropped_replayed` | sealed packets that had come before |
+    /// | `dropped_key` | hellos from a peer with another key, or with a key at one end only |
     pub fn get(&self, name: &str) -> Option<u64> {
         self.iter().find_map(|(own, value)| (own == name).then_some(value))
     }

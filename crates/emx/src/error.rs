@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An `EMX_*` variable, or a value given to the [`Builder`](crate::Builder), is not allowed.
+    /// An `EMX_*` variable, or a value given to the [`Builder`](crate::Builder), is not allowed, or the key file is of no use.
     Setting,
     /// Text or bytes are not an address.
     Address,
@@ -21,7 +21,7 @@ pub enum ErrorKind {
     Unreachable,
     /// The peer closed its endpoint.
     PeerClosed,
-    /// The peer runs a release of emx that this one cannot talk to.
+    /// The peer runs a release of emx that this one cannot talk to, or the two do not have the same key.
     Incompatible,
     /// This endpoint is closed.
     Closed,

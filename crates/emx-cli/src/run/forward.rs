@@ -20,7 +20,8 @@ pub fn to_remote_ranks(
     variables: &[Variable],
 ) -> Result<()> {
     let settings = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-    let settings = settings.filter(|(name, _)| name.starts_with("EMX_"));
+    let settings =
+        settings.filter(|(name, _)| name.starts_with("EMX_") && !variables.iter().any(|ours| ours.name == name));
     let own = assignments(arguments);
     // Open MPI would prefer our value to one that the user gives on the command line.
     let wanted: Vec<(String, OsString)> = (variables.iter())

@@ -7,7 +7,7 @@ mod variables;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
@@ -34,12 +34,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (name, arguments) = args.command.split_first().context("no command to run")?;
     // Every rank would report a bad setting. Once is enough, and before a queue is waited in.
-    emx_core::Settings::from_env()?;
+    let key_file = emx_core::Settings::from_env()?.key_file.as_deref().map(key_file_for_ranks).transpose()?;
     let path = mpi::find_program(name).with_context(|| format!("cannot run {name:?}: there is no such program"))?;
     let launcher = mpi::Launcher::at(&path);
     let provider = find_provider()?;
-    let variables = variables::for_job(provider.parent().unwrap_or(&provider));
+    let mut variables = variables::for_job(provider.parent().unwrap_or(&provider));
     variables::check(&variables, arguments)?;
+    variables.extend(key_file.map(variables::key_file));
     mpi::check(launcher, &path, arguments)?;
 
     let is_hydra = launcher == mpi::Launcher::Hydra;
@@ -48,6 +49,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     command.envs(variables.iter().map(|variable| (variable.name, &variable.value)));
     forward::to_remote_ranks(&mut command, launcher, arguments, &variables)?;
     Err(command.exec()).with_context(|| format!("cannot run {name:?}"))
+}
+
+/// Ranks may start in another folder, and their hosts may have a file that this one lacks.
+fn key_file_for_ranks(path: &Path) -> Result<PathBuf> {
+    if path.exists() {
+        emx_core::key_file::check(path)?;
+    }
+    std::path::absolute(path).context("cannot find the folder of EMX_KEY_FILE")
 }
 
 fn find_provider() -> Result<PathBuf> {

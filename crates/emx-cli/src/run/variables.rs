@@ -1,7 +1,7 @@
 //! The variables that put an MPI on emx, and what to do when the user has set them otherwise.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -51,6 +51,10 @@ pub fn for_job(provider_folder: &Path) -> Vec<Variable> {
         Variable { name, value: own.unwrap_or_else(|| value.into()), role }
     });
     fixed.chain([path]).collect()
+}
+
+pub fn key_file(path: PathBuf) -> Variable {
+    Variable { name: "EMX_KEY_FILE", value: path.into(), role: Role::Tunes }
 }
 
 /// The variables that the arguments set, in any of the ways of either launcher or of `env`.

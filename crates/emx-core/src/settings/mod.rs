@@ -8,6 +8,7 @@ mod values;
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub use interfaces::Interfaces;
@@ -55,6 +56,8 @@ pub struct Settings {
     pub ports: Option<RangeInclusive<u16>>,
     /// `EMX_UNEXPECTED_MAX`
     pub unexpected_max: usize,
+    /// `EMX_KEY_FILE`
+    pub key_file: Option<PathBuf>,
     /// `EMX_STATS`
     pub stats: bool,
 }
@@ -68,6 +71,7 @@ impl Default for Settings {
             interfaces: Interfaces::default(),
             ports: None,
             unexpected_max: 64 << 20,
+            key_file: None,
             stats: false,
         }
     }

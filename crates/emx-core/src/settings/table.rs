@@ -90,6 +90,20 @@ that it has reported sent.",
         },
     },
     Setting {
+        name: "EMX_KEY_FILE",
+        summary: "The key that authenticates and encrypts all network traffic",
+        allowed: "the path of a file that `emx keygen` made, or `none`",
+        default: "none",
+        detail: "\
+Every endpoint of a job needs the same key, and a peer with another key or with none gets an error. A file
+that is missing, malformed or open to other users fails the open. Letter case matters in the path.
+[Security](security.md) says what a key protects against.",
+        apply: |settings, text| {
+            settings.key_file = (!text.eq_ignore_ascii_case("none")).then(|| text.into());
+            Some(())
+        },
+    },
+    Setting {
         name: "EMX_STATS",
         summary: "Whether an endpoint prints its counters when it closes",
         allowed: "`on` or `off` (also `1`, `yes`, `true` and `0`, `no`, `false`)",

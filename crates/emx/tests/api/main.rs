@@ -2,6 +2,7 @@
 
 mod damage;
 mod ending;
+mod keys;
 mod matching;
 mod requests;
 #[path = "../support/mod.rs"]
