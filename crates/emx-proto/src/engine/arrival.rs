@@ -116,7 +116,11 @@ impl<B: Buffer> Engine<B> {
         frames: Frames<'_>,
     ) -> Option<Train> {
         let Some((session, _)) = self.peers.by_token(token) else {
-            self.turn_away(io, arrival.route, Quote(token.0));
+            // One datagram can hold ninety packets, and must not draw as many back.
+            match len >= arrival.segment.min(arrival.bytes.len()) {
+                true => self.turn_away(io, arrival.route, Quote(token.0)),
+                false => self.shared.counters.dropped_stray += 1,
+            }
             return None;
         };
         // The welcome was lost, or is late. The peer will send this again.

@@ -122,7 +122,7 @@ fn replayed_and_reflected_packets_are_dropped_and_draw_nothing() {
         }
         assert_eq!([0, 1].map(|endpoint| accepted(&world, endpoint)), before);
         assert!(world.counters(1).dropped_replayed >= SIZES.len() as u64);
-        assert!(world.tap().iter().all(|reply| reply.bytes.len() <= 16), "only a token of nobody's is answered");
+        assert_eq!(world.tap(), []);
         converse(&mut world);
         finish(world);
     }

@@ -7,6 +7,9 @@ use fastrand::Rng;
 
 use super::*;
 
+/// With IPv6. Each reply has its own.
+const UDP_HEADERS: usize = 48;
+
 /// A packet that passes the link's check.
 pub fn packet(version: u8, kind: u8, name: &[u8], body: &[u8], link: Link) -> Vec<u8> {
     let mut bytes = [0; 1500];
@@ -41,14 +44,17 @@ fn a_stranger_gets_nothing_delivered_nothing_kept_and_no_more_back() {
             let kind = [rng.u8(..6), rng.u8(0x20..0x23), rng.u8(..)][rng.usize(..3)];
             let (version, link) = (VERSION + rng.u8(..4) / 3, if rng.bool() { Link::Udp } else { Link::Raw });
             let mut bytes = packet(version, kind, &name.to_le_bytes(), body, link);
-            if rng.u8(..8) == 0 {
-                bytes.truncate(rng.usize(1..bytes.len()));
+            match rng.u8(..8) {
+                0 => bytes.truncate(rng.usize(1..bytes.len())),
+                1 => bytes = bytes.repeat(1400 / bytes.len()),
+                _ => {}
             }
             let len = bytes.len();
             world.inject(&Tapped { from: rng.usize(1..3), to: 0, link, rail: 0, segment: len, bytes });
-            world.run_for(us(2));
-            let replied: usize = world.tap().iter().filter(|it| it.from == 0).map(|it| it.bytes.len()).sum();
-            assert!(replied <= len, "{replied} bytes for {len} of kind {kind}");
+            world.run_for(us(30));
+            let replied: usize =
+                world.tap().iter().filter(|it| it.from == 0).map(|it| UDP_HEADERS + it.bytes.len()).sum();
+            assert!(replied <= UDP_HEADERS + len, "{replied} bytes for {len} of kind {kind}");
         }
         let after = world.counters(0);
         assert_eq!(

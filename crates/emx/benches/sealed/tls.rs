@@ -51,6 +51,7 @@ pub struct Identity(Arc<ClientConfig>, Arc<ServerConfig>);
 impl Identity {
     pub fn new() -> Self {
         let cipher_suites = vec![ring::cipher_suite::TLS13_AES_256_GCM_SHA384];
+        #[allow(deprecated, reason = "it lacks post-quantum key exchange, and has the cipher that emx uses")]
         let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
         let made = rcgen::generate_simple_self_signed([NAME.into()]).unwrap();
         let (certificate, key) =
