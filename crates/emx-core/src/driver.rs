@@ -9,7 +9,7 @@ use emx_link::{interfaces, raw, shm, udp, wait};
 use emx_proto::{Config, Engine, Io, Key, Time};
 use emx_wire::{Address, EndpointId, HostId, Secret};
 
-use crate::input::{ShmInput, UdpInput, read_raw};
+use crate::input::{ShmInput, UdpInput, capacity, read_raw};
 use crate::news::News;
 use crate::output::{Output, say};
 use crate::settings::Links;
@@ -48,7 +48,7 @@ enum Raw {
 /// What a thread needs to sleep until the driver has work.
 pub(crate) struct Alarm {
     /// They stay open for as long as the driver lives.
-    pub fds: [Option<RawFd>; 4],
+    pub fds: [Option<RawFd>; 5],
     pub at: Time,
     pub timeout: Option<Duration>,
 }
@@ -69,6 +69,8 @@ pub(crate) struct Driver {
     raw: Raw,
     shm: Option<ShmInput>,
     news: News,
+    /// Whether there is a descriptor that the last alarm lacks.
+    fds_changed: bool,
     busy_rounds: u32,
     /// Whether a packet has come since the clock was last read, and when one last had.
     fresh: bool,
@@ -111,7 +113,7 @@ impl Driver {
         if let Some(udp) = udp.as_mut().filter(|_| output.topology.sources.matter) {
             udp.socket.ask_destinations();
         }
-        output.udp_capacity = udp.as_ref().map_or(0, |udp| udp.capacity(false));
+        output.udp_capacity = udp.as_ref().map_or(0, |udp| capacity(&udp.socket, false));
         // Where a hello can come no other way, the ring cannot wait for one.
         output.wants_raw = raw && (!wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]));
         Ok(Self {
@@ -122,6 +124,7 @@ impl Driver {
             raw: Raw::Unwanted,
             shm: inbox.map(ShmInput::new),
             news: News::new(watch),
+            fds_changed: false,
             busy_rounds: 0,
             fresh: false,
             active_at: Time(0),
@@ -164,13 +167,13 @@ impl Driver {
         if std::mem::take(&mut self.fresh) || busy {
             self.active_at = now;
         }
-        let due = now - self.udp_used_at < UDP_BUSY
-            || now - self.udp_read_at > UDP_EVERY
-            || (output.has_remote && now - self.active_at > RINGS_IDLE);
+        let thorough = now - self.udp_read_at > UDP_EVERY;
+        let due =
+            thorough || now - self.udp_used_at < UDP_BUSY || (output.has_remote && now - self.active_at > RINGS_IDLE);
         self.dwells = spinning && !due && !output.has_remote;
         if due && let Some(udp) = &mut self.udp {
-            self.udp_read_at = now;
-            if udp.read(engine, output) {
+            self.udp_read_at = if thorough { now } else { self.udp_read_at };
+            if udp.read(thorough, engine, output) {
                 (busy, self.fresh, output.sent_udp) = (true, true, true);
             }
         }
@@ -199,6 +202,9 @@ impl Driver {
         }
         if let Some(udp) = self.udp.as_mut().filter(|_| self.output.topology.sources.matter) {
             udp.socket.ask_destinations();
+        }
+        if let (Some(input), Some(sender)) = (&mut self.udp, &mut self.output.udp) {
+            self.fds_changed |= udp::steer(&mut input.socket, sender);
         }
         let port = self.address.id().raw_port();
         self.raw = match std::mem::replace(&mut self.raw, Raw::Failed) {
@@ -245,14 +251,17 @@ impl Driver {
             Some(shm::Sleep::Yes) | None => {}
         }
         let ring = if let Raw::Open(ring) = &self.raw { Some(ring.as_fd()) } else { None };
-        let fds = [
-            self.udp.as_ref().map(|udp| udp.socket.as_fd()),
-            ring,
-            self.shm.as_ref().map(|shm| shm.inbox.as_fd()),
-            Some(self.news.as_fd()),
-        ];
+        let mut udp = self.udp.iter().flat_map(|udp| udp.socket.fds());
+        self.fds_changed = false;
+        let fds =
+            [udp.next(), udp.next(), ring, self.shm.as_ref().map(|shm| shm.inbox.as_fd()), Some(self.news.as_fd())];
         let timeout = (at != Time::NEVER).then(|| at - now);
         (at > now).then(|| Alarm { fds: fds.map(|fd| fd.map(|fd| fd.as_raw_fd())), at, timeout })
+    }
+
+    /// By when a thread that sleeps must be up.
+    pub fn deadline(&self) -> Time {
+        if self.fds_changed { Time(0) } else { self.engine.deadline() }
     }
 
     /// Makes the next round read what ended a sleep.

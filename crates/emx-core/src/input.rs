@@ -77,9 +77,14 @@ pub(crate) fn read_raw(ring: &mut raw::Receiver, engine: &mut Engine<Memory>, ou
     true
 }
 
-/// The UDP socket, and what its traffic has lately been like.
+/// The UDP link, and what its traffic has lately been like.
 pub(crate) struct UdpInput {
     pub socket: udp::Receiver,
+    traffic: Traffic,
+}
+
+#[derive(Default)]
+struct Traffic {
     /// Above zero while datagrams are large enough to be read in place.
     large: u8,
     /// Above zero while small ones come in crowds.
@@ -88,32 +93,39 @@ pub(crate) struct UdpInput {
 
 impl UdpInput {
     pub fn new(socket: udp::Receiver) -> Self {
-        Self { socket, large: 0, crowded: 0 }
+        Self { socket, traffic: Traffic::default() }
     }
 
-    /// How much may be in flight towards the socket. The kernel frees its buffer in quarters, and
-    /// charges a lone packet half as much again as its length.
-    pub fn capacity(&self, batched: bool) -> usize {
-        self.socket.buffer() / 100 * if batched { 70 } else { 45 }
+    /// Returns whether there was anything. `thorough`: as for [`udp::Receiver::take_turn`].
+    pub fn read(&mut self, thorough: bool, engine: &mut Engine<Memory>, output: &mut Output) -> bool {
+        self.socket.take_turn(thorough, |socket| self.traffic.read(socket, engine, output))
     }
+}
 
+/// How much may be in flight towards the socket. The kernel frees its buffer in quarters, and
+/// charges a lone packet half as much again as its length.
+pub(crate) fn capacity(socket: &udp::Receiver, batched: bool) -> usize {
+    socket.buffer() / 100 * if batched { 70 } else { 45 }
+}
+
+impl Traffic {
     /// Returns whether there was anything. It stops once a caller has something to see, since
     /// finding the socket empty would cost that caller a system call.
-    pub fn read(&mut self, engine: &mut Engine<Memory>, output: &mut Output) -> bool {
+    fn read(&mut self, socket: &mut udp::Receiver, engine: &mut Engine<Memory>, output: &mut Output) -> bool {
         let events = engine.events();
         for round in 0..BUDGET {
             let read = match (self.large, self.crowded) {
-                (0, 0) => self.read_one(engine, output),
-                (0, _) => self.read_many(engine, output),
-                _ => self.read_in_place(engine, output),
+                (0, 0) => Self::read_one(socket, engine, output),
+                (0, _) => self.read_many(socket, engine, output),
+                _ => Self::read_in_place(socket, engine, output),
             };
             let Some(len) = read else { return round > 0 };
             if len >= IN_PLACE_MIN {
-                (self.large, output.udp_capacity) = (INERTIA, self.capacity(true));
+                (self.large, output.udp_capacity) = (INERTIA, capacity(socket, true));
             } else if self.large > 0 {
                 self.large -= 1;
             } else if round > 0 && LONE_PACKET.contains(&len) {
-                (self.crowded, output.udp_capacity) = (INERTIA, self.capacity(false));
+                (self.crowded, output.udp_capacity) = (INERTIA, capacity(socket, false));
             }
             if engine.events() != events {
                 break;
@@ -126,29 +138,34 @@ impl UdpInput {
 
     /// Each way of reading returns the length of the longest datagram read.
     #[inline]
-    fn read_one(&mut self, engine: &mut Engine<Memory>, output: &mut Output) -> Option<usize> {
-        Some(hand_over(self.socket.read()?, engine, output))
+    fn read_one(socket: &mut udp::Receiver, engine: &mut Engine<Memory>, output: &mut Output) -> Option<usize> {
+        Some(hand_over(socket.read()?, engine, output))
     }
 
-    fn read_many(&mut self, engine: &mut Engine<Memory>, output: &mut Output) -> Option<usize> {
-        let count = self.socket.read_many();
-        let longest = (0..count).map(|at| hand_over(self.socket.nth(at), engine, output)).max()?;
+    fn read_many(
+        &mut self,
+        socket: &mut udp::Receiver,
+        engine: &mut Engine<Memory>,
+        output: &mut Output,
+    ) -> Option<usize> {
+        let count = socket.read_many();
+        let longest = (0..count).map(|at| hand_over(socket.nth(at), engine, output)).max()?;
         self.crowded = if count > 1 { INERTIA } else { self.crowded - 1 };
         Some(longest)
     }
 
-    fn read_in_place(&mut self, engine: &mut Engine<Memory>, output: &mut Output) -> Option<usize> {
+    fn read_in_place(socket: &mut udp::Receiver, engine: &mut Engine<Memory>, output: &mut Output) -> Option<usize> {
         let mut start = [0; PEEK];
-        let (peeked, len) = self.socket.peek(&mut start)?;
+        let (peeked, len) = socket.peek(&mut start)?;
         let udp::Datagram { bytes, segment, congested, .. } = peeked;
         let (start, mut taken) = (Arrival { route: &output.route_of(&peeked), bytes, segment, congested }, false);
         output.time_passes();
         let used = engine.handle_in_place(output, start, len, |skip, place| {
             taken = true;
-            self.socket.read_into(skip, place)
+            socket.read_into(skip, place)
         });
         if !taken
-            && let Some(datagram) = self.socket.read()
+            && let Some(datagram) = socket.read()
             && !used
         {
             hand_over(udp::Datagram { segment, congested, ..datagram }, engine, output);

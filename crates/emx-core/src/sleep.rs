@@ -96,7 +96,7 @@ impl<S> Hub<S> {
             self.followers.notify_all();
         }
         match sleepers.leader {
-            Some(until) if until != Time(0) && (news || driver.engine.deadline() < until) => {
+            Some(until) if until != Time(0) && (news || driver.deadline() < until) => {
                 sleepers.leader = Some(Time(0));
                 self.leader.wake();
             }
@@ -113,13 +113,14 @@ impl Alarm {
     pub(crate) fn sleep<S>(&self, _hub: &Hub<S>, waker: &Waker, longest: Option<Duration>) -> Woken {
         // SAFETY: a driver never closes a descriptor that it has put in an alarm before it is
         // dropped, and it is dropped with the hub, which is borrowed.
-        let [udp, raw, shm, news] =
+        let [udp, lane, raw, shm, news] =
             self.fds.map(|fd| fd.map_or(waker.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
-        let ready = wait::sleep(&[waker.as_fd(), udp, raw, shm, news], self.timeout.into_iter().chain(longest).min());
+        let ready =
+            wait::sleep(&[waker.as_fd(), udp, lane, raw, shm, news], self.timeout.into_iter().chain(longest).min());
         if ready.has(0) {
             waker.drain();
         }
-        Woken { doorbell: ready.has(3), news: ready.has(4) || ready.has_error(1) }
+        Woken { doorbell: ready.has(4), news: ready.has(5) || ready.has_error(1) || ready.has_error(2) }
     }
 }
 

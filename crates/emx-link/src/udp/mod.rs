@@ -5,6 +5,8 @@
 
 mod address;
 mod control;
+mod lane;
+mod lend;
 mod receive;
 mod send;
 
@@ -18,6 +20,7 @@ use libc::c_int;
 
 use self::address::Name;
 pub use self::control::Local;
+pub use self::lane::steer;
 pub use self::receive::{Datagram, Receiver};
 pub use self::send::{SendError, Sender};
 use crate::sys::{self, check, context};
@@ -31,6 +34,17 @@ const ECT_0: c_int = 2;
 /// address serves IPv4 too.
 pub fn open(ip: IpAddr, ports: Option<RangeInclusive<u16>>) -> io::Result<(Receiver, Sender)> {
     let v6 = ip.is_ipv6();
+    let fd = configured(v6)?;
+    // A kernel without GSO would ignore the request on each send, and send one huge packet.
+    let batches = set(fd.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT, 0);
+    let buffer = receive_buffer(fd.as_fd()).map_err(context("cannot read a UDP socket's buffer size"))?;
+    bind(&fd, ip, ports.unwrap_or(0..=0))?;
+    let socket = Arc::new(UdpSocket::from(fd));
+    let port = socket.local_addr()?.port();
+    Ok((Receiver::new(socket.clone(), port, buffer), Sender::new(socket, v6, batches)))
+}
+
+fn configured(v6: bool) -> io::Result<OwnedFd> {
     let family = if v6 { libc::AF_INET6 } else { libc::AF_INET };
     let fd = sys::socket(family, libc::SOCK_DGRAM, 0).map_err(context("cannot open a UDP socket"))?;
     let socket = fd.as_fd();
@@ -50,13 +64,7 @@ pub fn open(ip: IpAddr, ports: Option<RangeInclusive<u16>>) -> io::Result<(Recei
     for (forced, limited) in [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)] {
         let _ = set(socket, libc::SOL_SOCKET, forced, BUFFER) || set(socket, libc::SOL_SOCKET, limited, BUFFER);
     }
-    // A kernel without GSO would ignore the request on each send, and send one huge packet.
-    let batches = set(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0);
-    let buffer = receive_buffer(socket).map_err(context("cannot read a UDP socket's buffer size"))?;
-    bind(&fd, ip, ports.unwrap_or(0..=0))?;
-    let socket = Arc::new(UdpSocket::from(fd));
-    let port = socket.local_addr()?.port();
-    Ok((Receiver::new(socket.clone(), port, buffer), Sender::new(socket, v6, batches)))
+    Ok(fd)
 }
 
 /// Returns whether the kernel knows and allows the option. All of them can be done without.
@@ -99,7 +107,7 @@ mod tests {
     use super::*;
 
     fn wait(receiver: &Receiver) {
-        assert!(crate::wait::sleep(&[receiver.as_fd()], Some(Duration::from_secs(10))).any());
+        assert!(crate::wait::sleep(&receiver.fds().collect::<Vec<_>>(), Some(Duration::from_secs(10))).any());
     }
 
     #[test]
@@ -153,7 +161,39 @@ mod tests {
         receiver.read_errors(|to, start| reports.push((to, start.to_vec())));
         assert_eq!(reports, [(closed, b"anyone?".to_vec())]);
         assert!(receiver.read().is_none());
-        assert!(!crate::wait::sleep(&[receiver.as_fd()], Some(Duration::ZERO)).any());
+        assert!(!crate::wait::sleep(&receiver.fds().collect::<Vec<_>>(), Some(Duration::ZERO)).any());
+    }
+
+    #[test]
+    fn packets_keep_their_order_as_the_lane_comes_and_goes() {
+        let ip = IpAddr::from(Ipv4Addr::LOCALHOST);
+        let [(mut here, mut sender), (mut a, mut from_a), (b, _)] = [(); 3].map(|()| open(ip, None).unwrap());
+        let [to_here, to_a, to_b] = [&here, &a, &b].map(|end| SocketAddr::new(ip, end.port()));
+        let mut send_and_steer = |here: &mut Receiver, to| {
+            from_a.send(&to_here, None, b"before", &[], 6, false).unwrap();
+            (0..40).for_each(|_| sender.send(&to, None, b"x", &[], 1, false).unwrap());
+            let changed = steer(here, &mut sender);
+            from_a.send(&to_here, None, b"after", &[], 5, false).unwrap();
+            let mut got = Vec::new();
+            while got.len() < 2 {
+                assert!(crate::wait::sleep(&here.fds().collect::<Vec<_>>(), Some(Duration::from_secs(10))).any());
+                here.take_turn(true, |here| here.read().map(|datagram| got.push(datagram.bytes.to_vec())).is_some());
+            }
+            assert_eq!(got, [&b"before"[..], b"after"]);
+            // A lent train leaves by the lane, or by the corked socket, from the same port.
+            sender.send(&to_a, None, b"head", &[7; 50_000], 1400, true).unwrap();
+            let mut train = Vec::new();
+            while train.len() < 50_004 {
+                wait(&a);
+                let datagram = a.read().unwrap();
+                assert_eq!(datagram.from, to_here);
+                train.extend(datagram.bytes.iter().filter(|&&byte| byte != b'x'));
+            }
+            assert!(train[..4] == *b"head" && train[4..] == [7; 50_000]);
+            changed
+        };
+        assert!(send_and_steer(&mut here, to_a));
+        send_and_steer(&mut here, to_b);
     }
 
     #[test]

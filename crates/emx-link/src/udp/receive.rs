@@ -2,12 +2,13 @@
 
 use std::mem;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
 use libc::{c_int, c_long};
 
 use super::address::Name;
+use super::lane::Turns;
 
 /// How many datagrams [`Receiver::read_many`] takes.
 const MANY: usize = 32;
@@ -111,6 +112,10 @@ impl Details {
 /// The receiving half of the link.
 pub struct Receiver {
     socket: Arc<UdpSocket>,
+    lane: Option<Arc<UdpSocket>>,
+    turns: Turns,
+    /// The one of the two that is being read.
+    current: RawFd,
     port: u16,
     buffer: usize,
     destinations: bool,
@@ -120,7 +125,17 @@ pub struct Receiver {
 
 impl Receiver {
     pub(super) fn new(socket: Arc<UdpSocket>, port: u16, buffer: usize) -> Self {
-        Self { socket, port, buffer, destinations: false, slots: vec![0; SLOT].into(), details: Box::default() }
+        Self {
+            current: socket.as_raw_fd(),
+            socket,
+            lane: None,
+            turns: Turns::default(),
+            port,
+            buffer,
+            destinations: false,
+            slots: vec![0; SLOT].into(),
+            details: Box::default(),
+        }
     }
 
     /// The port that the link is bound to.
@@ -136,21 +151,58 @@ impl Receiver {
     /// Makes every way of reading tell each datagram's destination, which the cheapest call cannot.
     pub fn ask_destinations(&mut self) {
         if !mem::replace(&mut self.destinations, true) {
-            // An IPv6 socket tells IPv4 destinations by the same option.
-            let socket = self.socket.as_fd();
-            let _ = super::set(socket, libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, 1)
-                || super::set(socket, libc::SOL_IP, libc::IP_PKTINFO, 1);
+            self.fds().for_each(ask_destinations);
         }
+    }
+
+    /// The descriptors to sleep on. They stay open for as long as the link does.
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [Some(&self.socket), self.lane.as_ref().filter(|_| self.turns.open)].into_iter().flatten().map(AsFd::as_fd)
+    }
+
+    pub(super) fn enter_lane(&mut self, lane: Arc<UdpSocket>) {
+        if self.destinations {
+            ask_destinations(lane.as_fd());
+        }
+        self.lane = Some(lane);
+        self.turns.change(false, false);
+    }
+
+    /// `parked`: nothing more will come by the lane.
+    pub(super) fn leave_lane(&mut self, parked: bool) {
+        self.turns.change(true, parked);
+    }
+
+    /// Has `read`, which says whether it found anything, read the busy socket, and the other where
+    /// that is due. It is due now and then: the caller says when, by `thorough`.
+    #[inline]
+    pub fn take_turn(&mut self, thorough: bool, mut read: impl FnMut(&mut Self) -> bool) -> bool {
+        let main = self.socket.as_raw_fd();
+        let lane = self.lane.as_ref().map_or(main, |lane| lane.as_raw_fd());
+        let (first, other) = if self.turns.first() { (lane, main) } else { (main, lane) };
+        self.current = first;
+        let found = read(self);
+        if !self.turns.after_first(found, thorough) {
+            return found;
+        }
+        self.current = other;
+        let more = read(self);
+        if more {
+            self.turns.swap();
+        }
+        found || more
     }
 
     /// Empties the queue of ICMP errors, which keeps the descriptor ready. `refused` is given each
     /// address at which no socket was, with what was quoted of the packet sent there.
     pub fn read_errors(&mut self, mut refused: impl FnMut(SocketAddr, &[u8])) {
-        for _ in 0..ERRORS_AT_ONCE {
+        for fd in self.fds() {
             let mut start = [0; 32];
-            let Some(details) = Self::message(self.fd(), &mut start, libc::MSG_ERRQUEUE) else { return };
-            if details.is_refusal() {
-                refused(details.from.get(), &start[..details.len]);
+            for _ in 0..ERRORS_AT_ONCE {
+                let Some(details) = Self::message(fd.as_raw_fd().into(), &mut start, libc::MSG_ERRQUEUE) else { break };
+                if details.is_refusal() {
+                    refused(details.from.get(), &start[..details.len]);
+                }
             }
         }
     }
@@ -174,7 +226,7 @@ impl Receiver {
 
     #[inline]
     fn fd(&self) -> c_long {
-        self.socket.as_raw_fd().into()
+        self.current.into()
     }
 
     /// The next datagram, by the cheapest call, which tells neither its segments nor its marks.
@@ -249,8 +301,8 @@ impl Receiver {
     }
 }
 
-impl AsFd for Receiver {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
+/// An IPv6 socket tells IPv4 destinations by the same option.
+fn ask_destinations(socket: BorrowedFd<'_>) {
+    let _ = super::set(socket, libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, 1)
+        || super::set(socket, libc::SOL_IP, libc::IP_PKTINFO, 1);
 }

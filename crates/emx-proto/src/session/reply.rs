@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use crate::Time;
 
-/// A send this soon after a message is a reply.
-pub(super) const PROMPT: Duration = Duration::from_micros(10);
+/// A send this soon after a message is a reply, even with a lone ack sent in between.
+pub(super) const PROMPT: Duration = Duration::from_micros(25);
 /// So many replies in a row earn trust at first, and four times as many after each wrong guess.
 const TRUST_START: u32 = 8;
 

@@ -67,7 +67,7 @@ impl<B: Buffer> Session<B> {
         let link = if has_udp { Link::Udp } else { Link::Raw };
         let paths = || self.paths.iter().enumerate().filter(|(_, path)| path.up && path.link() == link);
         // Pieces of equal size keep both ends of the pipeline busy to the last.
-        let even = wanted.div_ceil(wanted.div_ceil(TRAIN_MAX));
+        let even = wanted.div_ceil(wanted.div_ceil(TRAIN_MAX)).next_multiple_of(4096).min(wanted);
         let count = paths().count();
         if count == 1 {
             return paths().next().map_or(Err(Time::NEVER), |(index, _)| self.room(index, even, usize::MAX, now));
@@ -127,7 +127,11 @@ impl<B: Buffer> Session<B> {
         if let Some(until) = paced.filter(|&until| until > now()) {
             return Err(until);
         }
-        let urgent = 3 * (path.unasked + len) > limit || path.rtt.min().is_none();
+        // An ack costs the receiver half of what a train does, so it is asked for only where the
+        // window would otherwise stop what is queued, or what may be sent next.
+        let fills =
+            path.in_flight + self.outbound.backlog > if self.outbound.backlog > len { limit } else { limit * 2 / 3 };
+        let urgent = (fills && 3 * (path.unasked + len) > limit) || path.rtt.min().is_none();
         Ok(Slot { path: index, len, urgent })
     }
 }
