@@ -110,6 +110,8 @@ pub struct Ack {
     pub marks: u8,
     /// Whether packets have been seen to overtake each other.
     pub reordered: bool,
+    /// Whether several peers share the window.
+    pub crowded: bool,
 }
 
 impl Ack {
@@ -118,10 +120,15 @@ impl Ack {
         10 + 8 * gaps
     }
 
-    /// Appends the frame. There are fewer than 128 gaps.
+    /// Appends the frame. There are fewer than 64 gaps.
     #[inline]
     pub fn write(&self, out: &mut Writer<'_>, gaps: impl ExactSizeIterator<Item = Gap>) {
-        out.put(&[ACK, self.path, self.marks, gaps.len() as u8 | u8::from(self.reordered) << 7]);
+        out.put(&[
+            ACK,
+            self.path,
+            self.marks,
+            gaps.len() as u8 | u8::from(self.crowded) << 6 | u8::from(self.reordered) << 7,
+        ]);
         out.put(&self.largest.to_le_bytes());
         out.put(&self.window.to_le_bytes());
         for gap in gaps {
@@ -296,8 +303,15 @@ impl<'a> Frames<'a> {
             }
             ACK => {
                 let [path, marks, gaps] = cursor.array()?;
-                let ack = Ack { path, marks, reordered: gaps >= 0x80, largest: cursor.u32()?, window: cursor.u16()? };
-                Frame::Ack(ack, Gaps(Cursor(cursor.bytes(8 * usize::from(gaps & 0x7f))?)))
+                let ack = Ack {
+                    path,
+                    marks,
+                    reordered: gaps & 0x80 != 0,
+                    crowded: gaps & 0x40 != 0,
+                    largest: cursor.u32()?,
+                    window: cursor.u16()?,
+                };
+                Frame::Ack(ack, Gaps(Cursor(cursor.bytes(8 * usize::from(gaps & 0x3f))?)))
             }
             ANNOUNCE => Frame::Announce(announce(first, cursor)?),
             BODY => {

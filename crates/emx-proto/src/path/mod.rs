@@ -3,6 +3,7 @@
 //! A path has a direction. Each end numbers its own paths and their packets, and the other end
 //! keeps a [`Tally`] for each.
 
+mod chance;
 mod congestion;
 mod mtu;
 mod rtt;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use emx_wire::{Ack, Gaps, Sequence, widen};
 
+use self::chance::Chance;
 use self::congestion::Congestion;
 use self::mtu::Mtu;
 pub(crate) use self::mtu::{BASE_PACKET, ETHERNET_PACKET, Shape};
@@ -83,6 +85,7 @@ pub(crate) struct Path {
     /// The latest packet sent or progress made.
     active: Time,
     marks: u8,
+    chance: Chance,
 }
 
 impl Path {
@@ -108,6 +111,7 @@ impl Path {
             probe: None,
             active: Time(0),
             marks: 0,
+            chance: Chance::default(),
         }
     }
 
@@ -194,6 +198,7 @@ impl Path {
         // Where packets overtake each other, a missing one gets time to turn up.
         let patience = if ack.reordered { self.rtt.smoothed() * 3 / 2 } else { Duration::ZERO };
         let (mut at, mut bytes, mut body) = (0, 0, 0);
+        let (mut acked, mut lost, mut last_lost) = (0, 0, None);
         while let Some(sent) = self.sent.get(at).filter(|sent| sent.number <= largest) {
             while gaps.next_if(|gap| gap.end <= sent.number).is_some() {}
             let missing = gaps.peek().is_some_and(|gap| gap.start <= sent.number);
@@ -204,16 +209,22 @@ impl Path {
             let Some(sent) = self.sent.remove(at) else { break };
             self.in_flight -= sent.cost;
             if missing {
-                self.lose(&sent, now);
+                (lost, last_lost) = (lost + 1, self.lose(&sent, now).then_some(sent.number));
             } else {
                 if sent.number == largest {
                     self.rtt.sample(now - sent.at, sent.urgent);
                 }
                 self.mtu.acked(sent.shape);
-                bytes += sent.cost;
+                (acked, bytes) = (acked + 1, bytes + sent.cost);
                 body += sent.piece.map_or(0, |piece| piece.len);
             }
             settle(sent, if missing { Fate::Lost } else { Fate::Acked });
+        }
+        self.chance.note(acked, lost);
+        if let Some(number) = last_lost
+            && !self.chance.explains(lost, self.congestion.window(), self.rtt.smoothed(), ack.crowded)
+        {
+            self.congestion.congested(number, self.next);
         }
         if ack.marks != self.marks {
             self.marks = ack.marks;
@@ -228,13 +239,14 @@ impl Path {
         news
     }
 
-    fn lose(&mut self, sent: &Sent, now: Time) {
+    /// Returns whether the loss may be congestion, which it is not where the packet was too large.
+    fn lose(&mut self, sent: &Sent, now: Time) -> bool {
         self.wary = WARY_BYTES;
-        if self.mtu.lost(sent.shape, sent.number, self.next, now) {
+        let too_large = self.mtu.lost(sent.shape, sent.number, self.next, now);
+        if too_large {
             self.congestion = Congestion::default();
-        } else {
-            self.congestion.congested(sent.number, self.next);
         }
+        !too_large
     }
 
     /// Gives the path up until a probe is answered, and returns what was in flight.

@@ -73,10 +73,11 @@ impl Tally {
 
     /// Appends the ack for the peer's path `path`.
     #[inline]
-    pub fn write(&self, out: &mut Writer<'_>, path: usize, window: u16) {
+    pub fn write(&self, out: &mut Writer<'_>, path: usize, window: u16, crowded: bool) {
         let largest = self.next.wrapping_sub(1) as u32;
         let gaps = self.gaps.iter().map(|gap| Gap { start: gap.start as u32, len: (gap.end - gap.start) as u32 });
-        Ack { path: path as u8, largest, window, marks: self.marks, reordered: self.reordered }.write(out, gaps);
+        Ack { path: path as u8, largest, window, marks: self.marks, reordered: self.reordered, crowded }
+            .write(out, gaps);
     }
 }
 

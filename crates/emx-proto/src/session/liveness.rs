@@ -118,6 +118,7 @@ impl<B: Buffer> Session<B> {
         {
             return self.give_up(shared, io, timeout, heard);
         }
+        self.choose_quick();
         if stalled {
             self.renew_credit(shared, io);
         }

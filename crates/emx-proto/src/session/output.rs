@@ -285,7 +285,7 @@ impl<B: Buffer> Session<B> {
         for (id, tally) in self.tallies.iter().enumerate() {
             if let Some(tally) = tally.as_ref().filter(|_| acks >> id & 1 != 0) {
                 let window = (io.capacity(tally.route.link()) >> 10) as u32 / crowd as u32;
-                tally.write(out, id, window.clamp(1, u16::MAX.into()) as u16);
+                tally.write(out, id, window.clamp(1, u16::MAX.into()) as u16, crowd > 1);
             }
         }
     }

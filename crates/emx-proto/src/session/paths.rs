@@ -11,6 +11,8 @@ const SILENT_AFTER: u32 = 3;
 /// A silent path is given up once others have been answering for this long. A peer that is merely
 /// away answers on none, so it costs no path.
 const GRACE: Duration = Duration::from_millis(20);
+/// Round trips that differ by less may differ only by when they were measured.
+const CLEARLY_NEARER: Duration = Duration::from_micros(50);
 
 impl<B: Buffer> Session<B> {
     /// When path `index` is next to be probed.
@@ -104,11 +106,27 @@ impl<B: Buffer> Session<B> {
         self.mark_dirty(shared);
     }
 
-    /// Small packets take the cheapest link, and on it the path that was found first.
+    /// Small packets take the cheapest link, on the first rail that no other clearly beats.
     pub(super) fn choose_quick(&mut self) {
         let rank = |link| [Link::Shm, Link::Raw, Link::Udp].iter().position(|&known| known == link);
-        let up = self.paths.iter().enumerate().filter(|(_, path)| path.up);
-        self.quick = up.min_by_key(|(_, path)| rank(path.link())).map(|(index, _)| index);
+        let up = || self.paths.iter().enumerate().filter(|(_, path)| path.up);
+        let measures = |rail| {
+            let paths = || up().map(|(_, path)| path).filter(move |path| path.rail == rail);
+            (
+                paths().filter_map(|path| path.rtt.min()).min(),
+                paths().filter_map(|path| path.speed.get()).reduce(f64::max),
+            )
+        };
+        let beaten = |rail| {
+            let (rtt, speed) = measures(rail);
+            up().map(|(_, other)| measures(other.rail)).any(|(other_rtt, other_speed)| {
+                let nearer = rtt.zip(other_rtt).is_some_and(|(own, other)| own > 2 * other + CLEARLY_NEARER);
+                let farther = rtt.zip(other_rtt).is_some_and(|(own, other)| other > 2 * own + CLEARLY_NEARER);
+                nearer || (!farther && speed.zip(other_speed).is_some_and(|(own, other)| other > 3.0 * own))
+            })
+        };
+        let best = up().min_by_key(|(_, path)| (path.link() != Link::Shm && beaten(path.rail), rank(path.link())));
+        self.quick = best.map(|(index, _)| index);
         self.direct = self.link() == Some(Link::Shm);
     }
 }
