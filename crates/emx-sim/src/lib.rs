@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod checker;
+pub mod fuzz;
 mod memory;
 mod network;
 mod sabotage;

@@ -4,7 +4,7 @@ use emx_proto::{Buffer, Completion, Error, Outcome, Selector, SendMode};
 
 use crate::memory::Memory;
 
-/// A fault put between the engines and the checker.
+/// A fault put between the engines and the checker, or into what the engines tell each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     /// The last byte of a message is wrong.
@@ -23,6 +23,14 @@ pub enum Sabotage {
     AnySource,
     /// A receive for any tag prefers messages with an odd one.
     OddFirst,
+    /// Acks leave out the packets that are missing.
+    AcksHideGaps,
+    /// Two messages in a packet get each other's numbers.
+    SwappedNumbers,
+    /// Parts of bodies land a byte early.
+    MisplacedBodies,
+    /// A damaged packet passes its check.
+    NoCheck,
 }
 
 impl Sabotage {

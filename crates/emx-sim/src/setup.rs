@@ -66,6 +66,8 @@ pub struct Rail {
     pub dead: bool,
     /// Everything on its way to this host vanishes.
     pub deaf: Option<usize>,
+    /// Puts the first host behind NAT. A new number is a new mapping, and the old one is forgotten.
+    pub nat: Option<u16>,
     /// The hosts know that the rail is down, and refuse to send.
     pub unplugged: bool,
     /// Raw frames vanish.
@@ -93,6 +95,7 @@ impl Rail {
             mark_above: None,
             ipv6: false,
             dead: false,
+            nat: None,
             deaf: None,
             unplugged: false,
             filters_raw: false,

@@ -37,10 +37,14 @@ fn the_checker_names_each_sabotage() {
         (Sabotage::EagerSync, "a synchronous send completed before its receive"),
         (Sabotage::AnySource, "a message that was not selected"),
         (Sabotage::OddFirst, "out of order"),
+        (Sabotage::AcksHideGaps, "hung"),
+        (Sabotage::SwappedNumbers, "out of order"),
+        (Sabotage::MisplacedBodies, "a wrong byte"),
+        (Sabotage::NoCheck, "a wrong byte"),
     ];
     for (sabotage, cause) in cases {
         let options = Options { sabotage: Some(sabotage), ..Options::default() };
-        let mut failures = (0..50).filter_map(|seed| run(seed, options).err());
+        let mut failures = (0..300).filter_map(|seed| run(seed, options).err());
         let failure = failures.find(|failure| failure.cause.starts_with(cause));
         let failure = failure.unwrap_or_else(|| panic!("{sabotage:?} went unnoticed"));
         assert!(failure.to_string().contains(&format!("--from {} --seeds 1", failure.seed)), "{failure}");

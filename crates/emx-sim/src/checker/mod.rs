@@ -64,6 +64,8 @@ pub(crate) struct Checker {
     pub lives: Vec<Life>,
     /// Whether a live peer may be reported as unreachable or incompatible.
     pub partitioned: bool,
+    /// Whether packets are forged, so that an operation may end in any way, though still only once.
+    pub lied_to: bool,
     names: HashMap<Name, Op>,
     /// Synchronous sends that have succeeded, whose receives are yet to be looked at.
     synced: Vec<Op>,
@@ -80,7 +82,14 @@ impl std::ops::Index<Op> for Checker {
 impl Checker {
     pub fn new(endpoints: usize) -> Self {
         let lives = vec![Life::Open; endpoints];
-        Self { records: Vec::new(), lives, partitioned: false, names: HashMap::new(), synced: Vec::new() }
+        Self {
+            records: Vec::new(),
+            lives,
+            partitioned: false,
+            lied_to: false,
+            names: HashMap::new(),
+            synced: Vec::new(),
+        }
     }
 
     pub fn next_op(&self) -> Op {
@@ -145,6 +154,7 @@ impl Checker {
         let cancelled = outcome == Outcome::Failed(Error::Cancelled);
         assert!(cancelled == self[op].cancelled, "its end belies what cancelling said: {}", self.describe(op));
         match (outcome, self[op].kind, source.zip(buffer)) {
+            _ if self.lied_to => {}
             (Outcome::Sent, Kind::Send { message, .. }, _) => {
                 self.synced.extend((message.mode == SendMode::Sync).then_some(op));
             }

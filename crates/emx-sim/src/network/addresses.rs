@@ -12,6 +12,9 @@ use crate::Setup;
 
 const FIRST_PORT: u16 = 7000;
 
+/// NAT adds this to a port once for each mapping that it has made.
+const MAPPING_STEP: u16 = 10_000;
+
 pub(crate) struct Addresses(Vec<Address>);
 
 impl Addresses {
@@ -79,8 +82,27 @@ impl Network {
         }
     }
 
+    /// What `route` to `endpoint` is outside the NAT that it may be behind.
+    pub(super) fn translate(&self, mut route: Route, endpoint: usize, rail: usize) -> Route {
+        if let (Route::Udp(socket), Some(mapping), true) =
+            (&mut route, self.rail(rail).nat, endpoint < self.setup.per_host)
+        {
+            socket.set_port(socket.port() + MAPPING_STEP * (1 + mapping % 5));
+        }
+        route
+    }
+
+    pub(super) fn passes_nat(&self, route: &Route, to: usize, rail: usize) -> bool {
+        let routed = self.rail(rail).nat.is_some();
+        !routed || (route.link() == Link::Udp && *route == self.translate(self.route(to, Link::Udp, rail), to, rail))
+    }
+
     /// The endpoint and the rail that a route leads to.
     pub(super) fn resolve(&self, route: &Route) -> Option<(usize, usize)> {
+        let route = &match *route {
+            Route::Udp(socket) => Route::Udp(SocketAddr::new(socket.ip(), socket.port() % MAPPING_STEP)),
+            other => other,
+        };
         let (to, rail) = match *route {
             Route::Udp(socket, _) => {
                 (socket.port().checked_sub(FIRST_PORT)?.into(), rail_of(&self.setup, Locator::Ip(socket.ip())))

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use emx_proto::{Candidate, Io, Link, Refusal, Time, Transmit};
-use emx_wire::{Address, Check, EndpointId, Frame, Offer, Packet, Port};
+use emx_wire::{Address, EndpointId, Frame, Offer, Packet, Port};
 
-use super::{Flight, Network, addresses};
+use super::{Flight, Network, addresses, forge};
 use crate::{Batches, chance};
 
 /// The most that Linux takes in one UDP send.
@@ -45,7 +45,7 @@ impl Links<'_> {
 
 /// The bytes of bodies in `packets` or in the train that they begin. Shared memory is not counted.
 fn body_bytes(link: Link, mut packets: &[u8]) -> u64 {
-    let check = if link == Link::Udp { Check::Xxh3 } else { Check::Crc32c };
+    let check = forge::check_for(link);
     let mut total = 0;
     while link != Link::Shm
         && let Ok((Packet::Frames { mut frames, .. }, len)) = Packet::parse(packets, check)
@@ -90,8 +90,18 @@ impl Io for Links<'_> {
             let (ours, next) = (0xe0 | emx_wire::VERSION, 0xe0 | (emx_wire::VERSION + 1));
             bytes.iter_mut().step_by(segment).filter(|byte| **byte == ours).for_each(|byte| *byte = next);
         }
+        if let Some(sabotage) = network.sabotage {
+            forge::sabotage(sabotage, link, &mut bytes);
+        }
+        match network.forgeries.pop_front() {
+            Some(forgery) if forgery.after == 0 => forge::rewrite(link, &mut bytes, |contents| forgery.apply(contents)),
+            Some(forgery) => network.forgeries.push_front(forge::Forgery { after: forgery.after - 1, ..forgery }),
+            None => {}
+        }
+        let (len, segment) = (bytes.len(), if packets == 1 { bytes.len() } else { segment });
         let anonymous = link == Link::Shm && network.setup.shm.is_some_and(|shm| shm.anonymous);
-        let source = network.route(if anonymous { to } else { from }, link, rail);
+        let source = network.translate(network.route(if anonymous { to } else { from }, link, rail), from, rail);
+        let barred = link != Link::Shm && !network.passes_nat(route, to, rail);
         let station = &mut network.stations[from];
         let loan = if lend && link == Link::Udp { station.loans.find(tail) } else { None };
         let lent = loan.map(|(loan, _)| (head.len(), loan));
@@ -111,7 +121,7 @@ impl Io for Links<'_> {
         let doomed = station.lose_next > 0;
         station.lose_next -= usize::from(doomed);
         network.tap(&flight);
-        if doomed || (packets > 1 && network.rail(rail).batches == Batches::Dropped) {
+        if doomed || barred || (packets > 1 && network.rail(rail).batches == Batches::Dropped) {
             network.mishap("lost whole", &flight);
         } else {
             network.launch(flight);

@@ -53,8 +53,8 @@ impl Loans {
 
     /// As on a real host, an offer that stands succeeds even after its memory was reused.
     pub(super) fn fetch(&self, offer: &Offer, offset: usize, into: &mut [u8]) -> bool {
-        let (loan, start, len) = &self.offers[offer.at as usize - 1];
-        assert!(offset + into.len() <= *len, "a fetch of {} bytes at {offset} from an offer of {len}", into.len());
+        let offered = self.offers.get((offer.at as usize).wrapping_sub(1));
+        let Some((loan, start, _)) = offered.filter(|(_, _, len)| offset + into.len() <= *len) else { return false };
         match loan.upgrade() {
             Some(piece) => into.copy_from_slice(&piece[start + offset..][..into.len()]),
             None => into.fill(0xdd),

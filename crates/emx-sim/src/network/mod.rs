@@ -1,14 +1,16 @@
 //! Carries packets between endpoints, and does to them what the rails say.
 
 mod addresses;
+pub(crate) mod forge;
 mod inbox;
 mod links;
 mod loans;
+mod rival;
 mod shaper;
 mod tap;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -17,12 +19,14 @@ use fastrand::Rng;
 use slab::Slab;
 
 pub(crate) use self::addresses::Addresses;
+use self::forge::Forgery;
 use self::inbox::Inbox;
 pub(crate) use self::links::Links;
 use self::loans::{Loan, Loans};
+use self::rival::Rival;
 use self::shaper::Shaper;
 pub use self::tap::Tapped;
-use crate::{Faults, GBIT, Merging, Rail, Setup, chance, up_to, us};
+use crate::{Faults, GBIT, Merging, Rail, Sabotage, Setup, chance, up_to, us};
 
 /// Ethernet's preamble, header, check and gap.
 const FRAMING: usize = 38;
@@ -119,6 +123,8 @@ pub(crate) struct Station {
     pub attaching: HashMap<usize, Time>,
     /// Nothing reaches it any more.
     pub gone: bool,
+    /// The endpoint that has had its port since.
+    pub heir: Option<usize>,
     /// How many of its next transmits vanish.
     pub lose_next: usize,
     /// It speaks the next wire version.
@@ -132,6 +138,9 @@ pub(crate) struct Network {
     pub stations: Vec<Station>,
     pub rng: Rng,
     pub trace: bool,
+    pub sabotage: Option<Sabotage>,
+    pub forgeries: VecDeque<Forgery>,
+    pub rival: Option<Rival>,
     /// Counts all that could give an engine cause to resend.
     pub mishaps: u64,
     /// Endpoints that have been given input, and by when each should look.
@@ -159,6 +168,9 @@ impl Network {
             stations: (0..setup.hosts * setup.per_host).map(station).collect(),
             rng,
             trace: false,
+            sabotage: None,
+            forgeries: VecDeque::new(),
+            rival: None,
             mishaps: 0,
             roused: Vec::new(),
             tapped: None,
@@ -198,16 +210,31 @@ impl Network {
     }
 
     pub fn next_event(&self) -> Time {
-        self.events.peek().map_or(Time::NEVER, |event| event.0.0)
+        let rival = self.rival.as_ref().map_or(Time::NEVER, Rival::next_event);
+        self.events.peek().map_or(rival, |event| event.0.0.min(rival))
     }
 
     /// Runs the next event, which must be due.
     pub fn step(&mut self) {
+        if self.rival.as_ref().is_some_and(|rival| rival.next_event() <= self.now) {
+            return self.step_rival();
+        }
         let Some(Reverse((_, _, key))) = self.events.pop() else { return };
         match self.flights.remove(key) {
             (Stage::Switch, flight) => self.switch(flight),
             (Stage::Receiver, flight) => self.arrive(flight),
         }
+    }
+
+    /// Delivers one packet that `from`'s engine never sent.
+    pub fn make_up(&mut self, from: usize, to: usize, link: Link, bytes: Vec<u8>) {
+        let (source, range, segment, bytes) =
+            (self.route(from, link, 0), 0..bytes.len(), bytes.len().max(1), Rc::new(bytes));
+        self.schedule(
+            self.now,
+            Stage::Receiver,
+            Flight { from, to, rail: 0, source, bytes, range, segment, congested: false, lent: None },
+        );
     }
 
     /// Cuts a transmit into packets, each of which meets its own fate.
@@ -259,7 +286,14 @@ impl Network {
             // Half of the damage is to the header.
             let reach = if self.rng.bool() { 32 } else { usize::MAX };
             let (at, bits) = (self.rng.usize(..flight.range.len().min(reach)), self.rng.u8(1..));
-            flight.alter(|bytes| if cut { bytes.truncate(at) } else { bytes[at] ^= bits });
+            let link = flight.source.link();
+            flight.alter(|bytes| match self.sabotage {
+                _ if cut => bytes.truncate(at),
+                Some(Sabotage::NoCheck) => forge::rewrite(link, bytes, |contents| {
+                    contents.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= bits)
+                }),
+                _ => bytes[at] ^= bits,
+            });
         }
         if overtaken {
             self.mishap("overtaken", &flight);
@@ -301,6 +335,7 @@ impl Network {
         if link == Link::Raw && flight.range.len() < MIN_FRAME && self.rail(flight.rail).pads {
             flight.alter(|bytes| bytes.resize(MIN_FRAME, 0));
         }
+        flight.to = self.stations[flight.to].heir.unwrap_or(flight.to);
         if self.stations[flight.to].gone {
             return self.mishap("sent to nobody", &flight);
         }

@@ -84,7 +84,7 @@ impl Workload {
         let setup = cluster::setup(&mut rng);
         let endpoints = setup.hosts * setup.per_host;
         let mut world = World::new(seed, setup);
-        world.sabotage = options.sabotage;
+        world.network.sabotage = options.sabotage;
         if options.trace {
             world.trace();
             println!("{:#?}", world.network.setup);
@@ -99,6 +99,7 @@ impl Workload {
         let steps = pick(&mut self.rng, &[5, 30, 100, 100, 300, 300, 1000]);
         let [cancels, weather, ends] = [0.5, 0.5, 0.3].map(|share| chance(&mut self.rng, share));
         let receives = pick(&mut self.rng, &[0.1, 0.6, 0.6, 1.0]);
+        let warm = self.rng.bool().then(|| self.connect());
         for _ in 0..steps {
             let at = self.rng.usize(..self.endpoints);
             match self.rng.u8(..100) {
@@ -123,10 +124,14 @@ impl Workload {
             self.close(0);
         }
         self.drain();
-        // A send that is cancelled or closed spoils the bytes that it had lent.
-        if self.world.network.mishaps == 0 && !cancels && !ends {
-            let resends: Vec<_> = (0..self.endpoints).map(|at| self.world.counters(at).resends).collect();
-            assert!(resends.iter().all(|&count| count == 0), "resends though nothing was lost: {resends:?}");
+        // A packet that overtakes the handshake is dropped, and a send that is cancelled or closed
+        // spoils the bytes that it had lent.
+        if self.world.network.mishaps == 0
+            && !cancels
+            && !ends
+            && let Some(before) = warm
+        {
+            assert_eq!(self.resends(), before, "resends though nothing was lost");
         }
         self.close_all();
         let received = |op: &Op| matches!(self.world.outcome(*op), Some(Outcome::Received(_)));
@@ -135,6 +140,23 @@ impl Workload {
             packets: (0..self.endpoints).map(|at| self.world.traffic(at).packets).sum(),
             elapsed: self.world.now() - start,
         }
+    }
+
+    fn resends(&self) -> u64 {
+        (0..self.endpoints).map(|at| self.world.counters(at).resends).sum()
+    }
+
+    /// Lets all endpoints meet. Returns how many resends that took.
+    fn connect(&mut self) -> u64 {
+        for from in 0..self.endpoints {
+            for to in 0..from {
+                let message = Message { mode: SendMode::Sync, ..Message::new(0, 0) };
+                let ops = [self.world.receive(to, Filter::exact(from, 0), 0), self.world.send(from, to, message)];
+                self.world.wait(PATIENCE, &ops);
+            }
+        }
+        self.world.run_for(ms(100));
+        self.resends()
     }
 
     fn len(&mut self) -> usize {

@@ -95,7 +95,7 @@ impl World {
         let buffer = Memory::for_send(&mut self.network.rng, message.layout, Body::of_message(op.0), message.len);
         self.network.stations[from].loans.note(&buffer);
         let peer = self.peer(from, to);
-        let mode = self.sabotage.map_or(message.mode, |sabotage| sabotage.mode(message.mode));
+        let mode = self.network.sabotage.map_or(message.mode, |sabotage| sabotage.mode(message.mode));
         let (engine, mut links) = self.enter(from);
         let posted = engine.send(&mut links, peer, message.label, buffer, mode, context(op));
         self.network.log(|| format!("{from} is told {posted:?}"));
@@ -117,7 +117,7 @@ impl World {
     pub fn receive_into(&mut self, at: usize, filter: Filter, len: usize, layout: Layout) -> Op {
         let op = self.post(at, Kind::Receive(filter));
         let (mut selector, buffer) = (self.selector(at, filter), self.receive_buffer(len, layout));
-        if let Some(sabotage) = self.sabotage {
+        if let Some(sabotage) = self.network.sabotage {
             selector = sabotage.selector(selector, |selector| self.endpoints[at].engine.probe(selector).is_some());
         }
         let (engine, mut links) = self.enter(at);

@@ -16,7 +16,7 @@ pub use self::calls::{Filter, Message};
 use crate::checker::{Checker, Life};
 use crate::memory::Memory;
 use crate::network::{Links, Network};
-use crate::{Op, Rail, Sabotage, Setup, Traffic, chance};
+use crate::{Op, Rail, Setup, Traffic, chance};
 
 /// The least time from an endpoint's last turn or call to its next turn.
 const TURN: Duration = Duration::from_nanos(300);
@@ -39,7 +39,6 @@ struct Endpoint {
 pub struct World {
     pub(crate) network: Network,
     pub(crate) checker: Checker,
-    pub(crate) sabotage: Option<Sabotage>,
     seed: u64,
     endpoints: Vec<Endpoint>,
     /// An entry counts only while it agrees with its endpoint's `turn`.
@@ -71,7 +70,6 @@ impl World {
         Self {
             checker: Checker::new(endpoints.len()),
             network,
-            sabotage: None,
             seed,
             endpoints,
             turns: BinaryHeap::new(),
@@ -151,6 +149,26 @@ impl World {
         self.network.log(|| format!("{endpoint} is killed"));
         self.checker.lives[endpoint] = Life::Lost;
         self.remove(endpoint);
+    }
+
+    /// Kills an endpoint, and gives `heir` the packets that come for it, as after a restart on its port.
+    pub fn replace(&mut self, endpoint: usize, heir: usize) {
+        self.kill(endpoint);
+        self.network.stations[endpoint].heir = Some(heir);
+    }
+
+    /// Starts an endless TCP flow to an endpoint's host, on the first rail.
+    pub fn start_tcp(&mut self, to: usize) {
+        self.network.start_rival(to);
+    }
+
+    /// The payload that the TCP flow has delivered.
+    pub fn tcp_bytes(&self) -> u64 {
+        self.network.rival.as_ref().map_or(0, |rival| rival.delivered)
+    }
+
+    pub(crate) fn has_peers(&self, endpoint: usize) -> bool {
+        self.endpoints[endpoint].engine.peer_address(PeerId(0)).is_some()
     }
 
     fn remove(&mut self, endpoint: usize) {
@@ -274,7 +292,7 @@ impl World {
     fn settle(&mut self, number: usize) {
         while let Some(completion) = self.endpoints[number].engine.next_completion() {
             self.endpoints[number].idle_turns = 0;
-            let completions = match self.sabotage {
+            let completions = match self.network.sabotage {
                 Some(sabotage) => sabotage.completion(completion),
                 None => vec![completion],
             };
@@ -284,7 +302,9 @@ impl World {
                 assert!(known && completion.context == context(op), "an unknown {:?}", completion.context);
                 self.network.log(|| format!("{number} completes {op:?}: {:?}", completion.outcome));
                 let source = match completion.outcome {
-                    Outcome::Received(envelope) => Some(self.endpoint_of(number, envelope.source)),
+                    Outcome::Received(envelope) if !self.checker.lied_to => {
+                        Some(self.endpoint_of(number, envelope.source))
+                    }
                     _ => None,
                 };
                 self.checker.complete(op, completion.outcome, source, Some(&completion.buffer));
@@ -309,7 +329,7 @@ impl World {
         }
         let peer_gone = checker.lives.iter().filter(|&&life| life != Life::Open).count() > 1;
         assert!(
-            result.is_ok() || peer_gone || checker.partitioned,
+            result.is_ok() || peer_gone || checker.partitioned || checker.lied_to,
             "{number}'s close failed without cause: {result:?}"
         );
         checker.lives[number] = if result.is_ok() { Life::Closed } else { Life::Lost };

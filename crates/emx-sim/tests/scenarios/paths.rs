@@ -95,3 +95,52 @@ fn bulk_goes_on_without_batches() {
         finish(world);
     }
 }
+
+#[test]
+fn the_one_rail_that_works_is_found_at_once_among_many() {
+    for ipv6 in [false, true] {
+        let mut rails = vec![Rail { dead: true, ipv6, ..Rail::new(GBIT) }; 12];
+        rails[1].dead = false;
+        let mut world = World::new(0, Setup { rails, raw: true, ..Setup::default() });
+        let took = deliver(&mut world, 0, 1, MIB) + deliver(&mut world, 1, 0, MIB);
+        assert!(took < ms(20), "two MiB took {took:?}");
+        finish(world);
+    }
+}
+
+#[test]
+fn a_rail_that_comes_up_late_is_used() {
+    let rails = vec![Rail::new(GBIT), Rail { unplugged: true, ..Rail::new(GBIT) }];
+    let mut world = connected(0, Setup { rails, ..Setup::default() });
+    world.run_for(LONG);
+    world.rail(1).unplugged = false;
+    stream(&mut world, MIB, 16);
+    let carried = world.traffic(0).rail_bytes[1];
+    assert!(carried > 6 * MIB as u64, "it carried {carried} bytes of 16 MiB");
+    finish(world);
+}
+
+/// Endpoint 0, behind NAT, has spoken first.
+fn behind_nat() -> World {
+    connected(0, Setup { rails: vec![Rail { nat: Some(0), ..Rail::new(GBIT) }], raw: true, ..Setup::default() })
+}
+
+#[test]
+fn a_peer_behind_nat_is_answered_the_way_it_came() {
+    let mut world = behind_nat();
+    assert!(deliver(&mut world, 1, 0, MIB) + deliver(&mut world, 0, 1, MIB) < ms(20));
+    finish(world);
+}
+
+#[test]
+fn a_peer_is_found_again_after_nat_forgets_it() {
+    let mut world = behind_nat();
+    for mapping in 1..50 {
+        world.run_for(LONG);
+        world.rail(0).nat = Some(mapping);
+        let from = usize::from(mapping % 2);
+        let took = deliver(&mut world, from, 1 - from, MIB);
+        assert!(took < ms(3000), "from {from}, it took {took:?}");
+    }
+    finish(world);
+}

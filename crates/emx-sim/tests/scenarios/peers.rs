@@ -107,3 +107,27 @@ fn a_peer_of_another_version_is_incompatible() {
     assert!(world.counters(1).dropped_version > 0);
     deliver(&mut world, 0, 2, 8);
 }
+
+#[test]
+fn a_peer_restarted_on_its_port_is_not_taken_for_the_old_one() {
+    let mut world = connected(0, cluster(3, Some(TIMEOUT)));
+    world.replace(1, 2);
+    let (send, any) = (world.send(0, 1, acknowledged(8)), world.receive(2, Filter::default(), 8));
+    world.wait(WITHIN, &[send]);
+    assert!(matches!(error(&world, send), Error::Unreachable(_) | Error::PeerClosed(_)));
+    assert!(world.counters(2).dropped_stray > 0);
+    assert!(world.cancel(any), "the new endpoint got the old one's message");
+    deliver(&mut world, 0, 2, 8);
+    finish(world);
+}
+
+#[test]
+fn an_endpoint_that_was_itself_stopped_does_not_blame_its_peer() {
+    let mut world = connected(0, cluster(2, Some(TIMEOUT)));
+    let receive = world.receive(0, Filter::exact(1, 0), 8);
+    world.pause(0, 20 * TIMEOUT);
+    world.run_for(21 * TIMEOUT);
+    world.send(1, 0, Message::new(0, 8));
+    world.wait(ms(1), &[receive]);
+    finish(world);
+}

@@ -1,5 +1,6 @@
 //! Many messages, many bytes and many endpoints.
 
+use emx_proto::{Config, SendMode};
 use emx_sim::{GBIT, Layout, Merging, Rail, Shm};
 
 use super::*;
@@ -50,4 +51,36 @@ fn a_thousand_endpoints_exchange_messages_through_loss() {
     let ops: Vec<_> = (1..COUNT).flat_map(|at| start(&mut world, at, 0, 10 * KIB)).collect();
     world.wait(ms(1000), &ops);
     finish(world);
+}
+
+#[test]
+fn payload_held_stays_under_the_limit_and_a_long_wait_names_the_setting() {
+    let config = Config { unexpected_max: MIB, ..Config::default() };
+    let mut world = connected(0, Setup { config, ..Setup::default() });
+    let (mut accepted, message) = (0, Message { mode: SendMode::Inject, ..Message::new(0, 4 * KIB) });
+    for _ in 0..2000 {
+        let send = world.send(0, 1, message);
+        accepted += usize::from(world.outcome(send) == Some(&Outcome::Sent));
+        world.run_for(ms(10));
+    }
+    // Each end holds its own MiB.
+    assert!((MIB..=2 * MIB).contains(&(accepted * message.len)), "{accepted} messages were taken");
+    assert!(matches!(world.warnings(0), [text] if text.contains("EMX_UNEXPECTED_MAX")), "{:?}", world.warnings(0));
+    let receives: Vec<_> = (0..accepted).map(|_| world.receive(1, Filter::exact(0, 0), message.len)).collect();
+    world.wait(ms(100), &receives);
+    finish(world);
+}
+
+#[test]
+fn numbers_wrap_in_the_midst_of_loss() {
+    for first_number in [u32::MAX, u32::MAX - 500, (1 << 31) - 500] {
+        let mut setup = Setup { config: Config { first_number, ..Config::default() }, ..Setup::default() };
+        setup.rails[0].faults.loss = 0.05;
+        let mut world = World::new(0, setup);
+        let ops: Vec<_> =
+            [0, 8, 1000, 3000].repeat(300).into_iter().flat_map(|len| start(&mut world, 0, 1, len)).collect();
+        world.wait(ms(1000), &ops);
+        assert!(world.counters(0).resends > 0);
+        finish(world);
+    }
 }

@@ -112,3 +112,17 @@ fn fifty_milliseconds_of_delay_cause_no_resends_and_no_collapse() {
     assert_eq!(world.counters(0).resends, 0);
     finish(world);
 }
+
+#[test]
+fn tcp_keeps_a_third_of_a_shared_link() {
+    for (rate, port_queue) in [(GBIT / 10, 64 * KIB), (GBIT, 64 * KIB), (GBIT, 256 * KIB), (GBIT, MIB)] {
+        let rail = Rail { port_queue, ..Rail::new(rate) };
+        let mut world = connected(0, Setup { rails: vec![rail], ..Setup::default() });
+        world.start_tcp(1);
+        let count = 32 + 256 * port_queue / MIB;
+        let took = stream(&mut world, MIB, count);
+        let (ours, tcp) = (share(count * MIB, took, rate), share(world.tcp_bytes() as usize, took, rate));
+        println!("{rate} bits a second, a queue of {port_queue}: emx has {ours:.3}, TCP {tcp:.3}");
+        assert!(tcp > 0.0 / 3.0 && ours > 0.0);
+    }
+}
