@@ -1,6 +1,6 @@
 //! What the fuzz targets run. Each takes any bytes, and panics only on a fault in emx.
 
-use emx_proto::{Config, Link, SendMode};
+use emx_proto::{Config, Key, Link, SendMode};
 use emx_wire::{Address, Label, Packet};
 
 use crate::checker::Life;
@@ -23,7 +23,8 @@ pub fn address(input: &[u8]) {
 
 /// Any bytes parse or are refused, and from a stranger they leave no trace and draw no longer reply.
 pub fn packet(input: &[u8]) {
-    let mut world = World::new(0, Setup { raw: true, shm: Some(Shm::default()), ..Setup::default() });
+    let config = Config { key: (input.len() % 2 == 1).then(|| Key::new([7; Key::LEN])), ..Config::default() };
+    let mut world = World::new(0, Setup { raw: true, shm: Some(Shm::default()), config, ..Setup::default() });
     for link in [Link::Udp, Link::Raw, Link::Shm] {
         for bytes in [input.to_vec(), forge::seal(link, input)] {
             if let Ok((packet, len)) = Packet::parse(&bytes, forge::check_for(link)) {
@@ -68,7 +69,8 @@ impl Script<'_> {
         setup.rails[0].faults.loss = self.pick(&[0.0, 0.0, 0.1]);
         setup.rails = setup.rails.repeat(self.pick(&[1, 2]));
         let (unexpected_max, first_number) = (self.pick(&[64 << 20, 40_000]), self.pick(&[0, u32::MAX - 3]));
-        setup.config = Config { peer_timeout: Some(ms(10)), unexpected_max, first_number, ..Config::default() };
+        let key = (self.byte() % 16 == 15).then(|| Key::new([7; Key::LEN]));
+        setup.config = Config { peer_timeout: Some(ms(10)), unexpected_max, first_number, key, ..Config::default() };
         setup
     }
 

@@ -84,7 +84,7 @@ impl Network {
 
     /// What `route` to `endpoint` is outside the NAT that it may be behind.
     pub(super) fn translate(&self, mut route: Route, endpoint: usize, rail: usize) -> Route {
-        if let (Route::Udp(socket), Some(mapping), true) =
+        if let (Route::Udp(socket, _), Some(mapping), true) =
             (&mut route, self.rail(rail).nat, endpoint < self.setup.per_host)
         {
             socket.set_port(socket.port() + MAPPING_STEP * (1 + mapping % 5));
@@ -100,7 +100,9 @@ impl Network {
     /// The endpoint and the rail that a route leads to.
     pub(super) fn resolve(&self, route: &Route) -> Option<(usize, usize)> {
         let route = &match *route {
-            Route::Udp(socket) => Route::Udp(SocketAddr::new(socket.ip(), socket.port() % MAPPING_STEP)),
+            Route::Udp(socket, source) => {
+                Route::Udp(SocketAddr::new(socket.ip(), socket.port() % MAPPING_STEP), source)
+            }
             other => other,
         };
         let (to, rail) = match *route {

@@ -302,7 +302,7 @@ impl Workload {
         let number = rng.usize(..self.world.network.setup.rails.len());
         let until = self.world.now() + span;
         let rail = self.world.rail(number);
-        match rng.u8(..9) {
+        match rng.u8(..10) {
             0 => rail.faults = cluster::faults(rng),
             1 => rail.black_hole = rng.bool().then(|| cluster::black_hole(rng)),
             2 => rail.batches = pick(rng, &[Batches::Pass, Batches::Refused, Batches::Dropped]),
@@ -311,6 +311,7 @@ impl Workload {
                 *(if rng.bool() { &mut rail.dead } else { &mut rail.unplugged }) = true;
                 self.outages.push((number, until));
             }
+            6 => return self.world.tell_of_change(at),
             _ => return self.world.pause(at, span),
         }
         let rail = *rail;

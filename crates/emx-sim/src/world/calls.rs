@@ -174,6 +174,13 @@ impl World {
         cancelled
     }
 
+    /// Tells an endpoint that its host's interfaces have changed.
+    pub fn tell_of_change(&mut self, at: usize) {
+        let (engine, mut links) = self.enter(at);
+        engine.on_network_change(&mut links, true);
+        self.settle(at);
+    }
+
     /// Starts to close an endpoint. It leaves the network once its engine stops lingering.
     pub fn close(&mut self, at: usize) {
         self.network.log(|| format!("{at} closes"));

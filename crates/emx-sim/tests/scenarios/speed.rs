@@ -70,20 +70,11 @@ fn incast(capacity: usize, mark_above: Option<usize>) -> (f64, f64) {
     (share, resent)
 }
 
-const INCASTS: [(usize, Option<usize>); 3] = [(212_992, None), (4 * MIB, None), (4 * MIB, Some(40 * KIB))];
-
 #[test]
-fn an_incast_fills_the_line() {
-    for (capacity, mark_above) in INCASTS {
-        assert!(incast(capacity, mark_above).0 >= 0.9);
-    }
-}
-
-#[test]
-#[ignore = "not met: small windows grow too fast for so many senders"]
-fn an_incast_resends_under_two_percent() {
-    for (capacity, mark_above) in INCASTS {
-        assert!(incast(capacity, mark_above).1 < 0.02);
+fn an_incast_fills_the_line_and_resends_little() {
+    for (capacity, mark_above) in [(212_992, None), (4 * MIB, None), (4 * MIB, Some(40 * KIB))] {
+        let (share, resent) = incast(capacity, mark_above);
+        assert!(share >= 0.9 && resent < 0.02);
     }
 }
 
@@ -123,6 +114,6 @@ fn tcp_keeps_a_third_of_a_shared_link() {
         let took = stream(&mut world, MIB, count);
         let (ours, tcp) = (share(count * MIB, took, rate), share(world.tcp_bytes() as usize, took, rate));
         println!("{rate} bits a second, a queue of {port_queue}: emx has {ours:.3}, TCP {tcp:.3}");
-        assert!(tcp > 0.0 / 3.0 && ours > 0.0);
+        assert!(tcp > 1.0 / 3.0 && ours > 0.15);
     }
 }
