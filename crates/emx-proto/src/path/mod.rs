@@ -193,12 +193,13 @@ impl Path {
                 self.rtt.sample(now - at, true);
             }
         }
+        self.congestion.observe(ack.window, self.rtt.is_queued());
         let ranges = gaps.map(|gap| (widen(gap.start, largest), u64::from(gap.len)));
         let mut gaps = ranges.map(|(start, len)| start..start.saturating_add(len)).peekable();
         // Where packets overtake each other, a missing one gets time to turn up.
         let patience = if ack.reordered { self.rtt.smoothed() * 3 / 2 } else { Duration::ZERO };
         let (mut at, mut bytes, mut body) = (0, 0, 0);
-        let (mut acked, mut lost, mut last_lost) = (0, 0, None);
+        let (mut acked, mut lost, mut lost_bytes, mut last_lost) = (0, 0, 0, None);
         while let Some(sent) = self.sent.get(at).filter(|sent| sent.number <= largest) {
             while gaps.next_if(|gap| gap.end <= sent.number).is_some() {}
             let missing = gaps.peek().is_some_and(|gap| gap.start <= sent.number);
@@ -209,7 +210,8 @@ impl Path {
             let Some(sent) = self.sent.remove(at) else { break };
             self.in_flight -= sent.cost;
             if missing {
-                (lost, last_lost) = (lost + 1, self.lose(&sent, now).then_some(sent.number));
+                (lost, lost_bytes) = (lost + 1, lost_bytes + sent.cost);
+                last_lost = self.lose(&sent, now).then_some(sent.number);
             } else {
                 if sent.number == largest {
                     self.rtt.sample(now - sent.at, sent.urgent);
@@ -224,7 +226,7 @@ impl Path {
         if let Some(number) = last_lost
             && !self.chance.explains(lost, self.congestion.window(), self.rtt.smoothed(), ack.crowded)
         {
-            self.congestion.congested(number, self.next);
+            self.congestion.lost(number, self.next, lost_bytes);
         }
         if ack.marks != self.marks {
             self.marks = ack.marks;

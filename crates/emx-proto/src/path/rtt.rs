@@ -38,6 +38,12 @@ impl Rtt {
         self.min = Some(self.min.map_or(sample, |min| min.min(sample)));
     }
 
+    /// Whether most of the round trip is spent waiting in queues.
+    #[inline]
+    pub fn is_queued(&self) -> bool {
+        self.min.is_some_and(|min| self.smoothed > 2 * min)
+    }
+
     /// How long silence lasts before it draws the first probe.
     #[inline]
     pub fn probe_after(&self) -> Duration {
