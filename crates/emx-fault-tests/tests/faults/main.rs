@@ -1,0 +1,13 @@
+//! The faults of docs/faults.md, between two network namespaces. They need root.
+//!
+//! A test is a script. It breaks the network, and gives orders to ranks: processes on the two
+//! hosts, each with an endpoint of the public API. Bounds are generous, so that a loaded machine
+//! meets them; `--nocapture` shows what was measured.
+
+mod addresses;
+mod filters;
+mod limits;
+mod network;
+mod peers;
+mod processes;
+mod rank;
