@@ -27,7 +27,7 @@ fn batches_that_are_dropped_or_refused_are_done_without() {
     network.filter("b", "eth0", "meta length > 1600 drop");
     prompt("stall when batches vanish", network.stream("", 200_000).0.stall());
     network.filter("b", "eth0", "");
-    // Kernels before 6.11 refuse a batch for an interface that makes no checksums.
+    // Older kernels refuse a batch for an interface that makes no checksums.
     network.run("a", "ethtool -K eth0 tx off");
     prompt("stall without offloads", network.stream("", 200_000).0.stall());
     network.run(

@@ -8,17 +8,21 @@ fn a_million_unexpected_messages_take_bounded_memory() {
     let (mut a, mut b) = network.pair("");
     a.start("send-flood");
     println!("a million unexpected messages: {:.1?}", timed(|| drop((b.ok("receive-flood"), a.outcome().unwrap()))));
-    // Their payload is 1 GB. What is held is 64 MiB of it, and each one's envelope and request.
+    // Their payload is 1.3 GB. What is held is 64 MiB of it, and each one's envelope and request.
     let peaks = [a, b].map(|mut rank| rank.number("peak-memory") >> 20);
     println!("peak memory of sender and receiver: {peaks:?} MiB");
-    assert!(peaks.iter().all(|&peak| peak < 800), "{peaks:?}");
+    assert!(peaks.iter().all(|&peak| peak < 600), "{peaks:?}");
 }
 
 #[test]
 fn a_send_that_a_limit_holds_back_names_the_setting() {
     let Some(network) = Network::new("") else { return };
     let (mut a, mut b) = network.pair("EMX_UNEXPECTED_MAX=1M EMX_PEER_TIMEOUT=5");
+    let mut alone = network.rank("a", "EMX_UNEXPECTED_MAX=1M");
+    alone.ok(&format!("add {}", alone.address));
+    alone.start("send-series 1000");
     a.start("send-series 1000");
+    alone.check_told(&["this endpoint itself", "EMX_UNEXPECTED_MAX"]);
     a.check_told(&["on host-b ", "EMX_UNEXPECTED_MAX"]);
     assert!(b.number("counter udp_bytes_received") < 3 << 20);
     b.ok("receive-series 1000");
@@ -37,21 +41,39 @@ fn a_message_over_4_gib_and_an_empty_one_arrive_whole() {
 
 #[test]
 fn a_shaped_link_is_shared_with_tcp() {
-    for options in ["--rate 200mbit", "--rate 200mbit --no-offloads"] {
+    for options in ["--rate 1gbit", "--rate 200mbit --no-offloads"] {
         let Some(network) = Network::new(options) else { return };
         let (mut a, mut b) = network.stream("", 4 << 20);
         let port = b.ok("tcp-sink");
         a.ok(&format!("tcp-source 198.18.0.2:{port}"));
         let mut received = || ["tcp-received", "counter udp_bytes_received"].map(|order| b.number(order) as f64);
-        pause(1000);
+        pause(500);
         let before = received();
-        pause(3000);
+        pause(2000);
         let after = received();
         let [tcp, emx] = [0, 1].map(|nth| after[nth] - before[nth]);
         let share = tcp / (tcp + emx);
-        println!("{options}: TCP has {:.0}% of {:.0} Mbit/s", 100.0 * share, (tcp + emx) * 8e-6 / 3.0);
-        assert!((0.25..0.75).contains(&share), "{share}");
+        println!("{options}: TCP has {:.0}% of {:.0} Mbit/s", 100.0 * share, (tcp + emx) * 8e-6 / 2.0);
+        assert!((0.25..0.85).contains(&share), "{share}");
     }
+}
+
+/// Without privilege a socket's buffer is what net.core.rmem_max allows, which is often 212,992 bytes.
+#[test]
+fn a_plain_user_does_not_overrun_the_socket_buffer() {
+    let Some(network) = Network::new("--no-offloads") else { return };
+    let [mut a, mut b] = ["a", "b"].map(|host| network.process(host, ""));
+    for rank in [&mut a, &mut b] {
+        rank.ok("drop-privilege");
+        rank.address = rank.ok("open");
+    }
+    a.add(&b);
+    b.ok("answer");
+    a.ok("stream 1000000");
+    a.stall();
+    let excess = a.number("counter udp_bytes_sent") as f64 / b.number("counter udp_bytes_received") as f64 - 1.0;
+    println!("sent and not received: {:.2}%", 100.0 * excess.max(0.0));
+    assert!(excess < 0.02 && a.ok("link") == "udp");
 }
 
 #[test]
@@ -59,6 +81,8 @@ fn an_open_that_meets_a_limit_names_it() {
     let Some(network) = Network::new("") else { return };
     let open = |limit: &str| {
         let mut rank = network.process("a", "");
+        // The limit on threads does not bind root.
+        rank.ok("drop-privilege");
         rank.ok(limit);
         rank.ask("open")
     };

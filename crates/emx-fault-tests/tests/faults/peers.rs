@@ -33,7 +33,7 @@ fn a_killed_peer_fails_its_operations_at_once_and_no_others() {
 }
 
 #[test]
-fn a_receive_from_a_killed_peer_fails_but_one_from_any_source_waits() {
+fn a_receive_from_a_dead_peer_fails_but_one_from_any_source_waits() {
     let Some(network) = Network::new("") else { return };
     for (host, settings) in [("b", "EMX_LINKS=udp"), ("a", "")] {
         let (mut a, mut victim) = (network.rank("a", settings), network.rank(host, settings));
@@ -41,7 +41,6 @@ fn a_receive_from_a_killed_peer_fails_but_one_from_any_source_waits() {
         victim.add(&a);
         talk(&mut a, &mut victim);
         victim.ok("send-series 40");
-        // Once this is acknowledged, so is the series.
         a.ok("receive-series 4");
         victim.start("exit");
         assert!(victim.ended());

@@ -4,6 +4,7 @@
 //! sake of thread cancellation.
 
 mod address;
+mod backlog;
 mod control;
 mod lane;
 mod lend;

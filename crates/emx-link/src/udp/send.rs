@@ -4,11 +4,13 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{mem, ptr};
 
 use libc::{c_int, c_long};
 
 use super::address::Name;
+use super::backlog::Backlog;
 use super::control::{Control, Local};
 use super::lane::Lane;
 use super::lend::Lender;
@@ -22,7 +24,7 @@ const LANE_LEND_MIN: usize = 20 << 10;
 /// Why nothing was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendError {
-    /// The socket's buffer is full.
+    /// The socket's buffer is full, or has enough batches in it.
     Full,
     /// The packets are above the route's MTU.
     TooLarge,
@@ -43,11 +45,12 @@ pub struct Sender {
     pub(super) lane: Lane,
     batches: bool,
     lender: Lender,
+    backlog: Backlog,
 }
 
 impl Sender {
     pub(super) fn new(socket: Arc<UdpSocket>, v6: bool, batches: bool) -> Self {
-        Self { socket, v6, batches, lane: Lane::default(), lender: Lender::new() }
+        Self { socket, v6, batches, lane: Lane::default(), lender: Lender::new(), backlog: Backlog::new() }
     }
 
     /// Sends `head` and then `tail`, as packets of `segment` bytes.
@@ -64,6 +67,12 @@ impl Sender {
         segment: usize,
         lend: bool,
     ) -> Result<(), SendError> {
+        let (len, sockets) = (head.len() + tail.len(), [Some(&*self.socket), self.lane.socket()]);
+        if len > segment
+            && !self.backlog.admits(to.ip(), len, || sockets.into_iter().flatten().map(queued).sum(), Instant::now)
+        {
+            return Err(SendError::Full);
+        }
         if self.lane.vote(from.is_none().then_some(to)) {
             match self.send_by_lane(head, tail, segment, lend).map(|sent| sent.map_err(|error| error.raw_os_error())) {
                 Some(Ok(()) | Err(Some(libc::ENOBUFS))) => return Ok(()),
@@ -178,6 +187,14 @@ fn message(
     let fd = c_long::from(socket.as_raw_fd());
     // SAFETY: all that the message points to outlives the call, which only reads it.
     check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, c_long::from(flags)) }).map(drop)
+}
+
+/// The bytes of the socket's packets that have yet to leave the host.
+fn queued(socket: &UdpSocket) -> usize {
+    let mut bytes: c_int = 0;
+    // SAFETY: the request, which sockets know as SIOCOUTQ, writes one integer.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes as usize
 }
 
 #[cold]

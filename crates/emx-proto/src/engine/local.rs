@@ -3,25 +3,34 @@
 use slab::Slab;
 
 use crate::memory::{charge, gather};
-use crate::session::Send;
+use crate::session::{STARVED_WARNING, Send};
 use crate::shared::{Held, Receive, Shared};
-use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Outcome, PeerId, Posted, SendMode};
+use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, Outcome, PeerId, Posted, SendMode, Time};
 
 pub(super) struct Local<B> {
     /// The endpoint's id as its own peer, once it has been added.
     pub peer: Option<PeerId>,
     /// Sends that wait for their receive. `None` once cancelled.
     waiting: Slab<Option<Send<B>>>,
+    /// The key of a small one, which waits only for want of room, and when the user is to be told.
+    cramped: Option<(usize, Time)>,
+    warned: bool,
 }
 
 impl<B> Default for Local<B> {
     fn default() -> Self {
-        Self { peer: None, waiting: Slab::new() }
+        Self { peer: None, waiting: Slab::new(), cramped: None, warned: false }
     }
 }
 
 impl<B: Buffer> Local<B> {
-    pub fn send(&mut self, shared: &mut Shared<B>, source: PeerId, send: Send<B>) -> Result<Posted, Error> {
+    pub fn send(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        source: PeerId,
+        send: Send<B>,
+    ) -> Result<Posted, Error> {
         let len = send.buffer.size();
         let envelope = Envelope { source, label: send.label, len: len as u64 };
         if let Some((_, receive)) = shared.receives.take(&envelope) {
@@ -36,11 +45,32 @@ impl<B: Buffer> Local<B> {
         if send.mode == SendMode::Inject {
             return Err(Error::Busy);
         }
+        if send.is_eager() && self.cramped.is_none() && !self.warned {
+            let at = io.now() + STARVED_WARNING;
+            self.cramped = Some((self.waiting.vacant_key(), at));
+            shared.timers.arm(source, at);
+        }
         shared.queue_unexpected(envelope, Held::Local(self.waiting.insert(Some(send))));
         Ok(Posted::Pending)
     }
 
+    /// Tells the user, once, of a send that the limit has held back for long.
+    pub fn wake(&mut self, shared: &mut Shared<B>, io: &mut impl Io, peer: PeerId) {
+        match self.cramped {
+            Some((_, at)) if io.now() < at => shared.timers.arm(peer, at),
+            Some((key, _)) if self.waiting[key].is_some() => {
+                self.warned = true;
+                io.warn(
+                    "a send to this endpoint itself is waiting for its receive, because no more unexpected messages \
+                     may be held; raise EMX_UNEXPECTED_MAX if none will be posted",
+                );
+            }
+            _ => self.cramped = None,
+        }
+    }
+
     pub fn attach(&mut self, shared: &mut Shared<B>, key: usize, receive: Receive<B>, envelope: Envelope) {
+        self.cramped.take_if(|&mut (cramped, _)| cramped == key);
         let Some(send) = self.waiting.remove(key) else { return shared.fail(receive, Error::Withdrawn) };
         shared.deliver(receive, envelope, |offset, out| gather(&send.buffer, offset, out));
         shared.complete(send.context, send.buffer, Outcome::Sent);

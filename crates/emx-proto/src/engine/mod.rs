@@ -143,6 +143,8 @@ impl<B: Buffer> Engine<B> {
         while let Some(peer) = self.shared.timers.pop(now) {
             if let Some(session) = self.peers.session_mut(peer) {
                 session.wake(&mut self.shared, io, now);
+            } else {
+                self.local.wake(&mut self.shared, io, peer);
             }
         }
         self.flush(io);

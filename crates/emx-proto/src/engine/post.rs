@@ -37,7 +37,7 @@ impl<B: Buffer> Engine<B> {
         } else if send.buffer.size() > EAGER_MAX && send.mode == SendMode::Inject {
             Err(Error::Invalid("an injected message has at most 32 KiB"))
         } else if self.local.peer == Some(peer) {
-            self.local.send(&mut self.shared, peer, send)
+            self.local.send(&mut self.shared, io, peer, send)
         } else {
             self.peers.connected(&mut self.shared, io, peer)?.send(&mut self.shared, io, send)
         }

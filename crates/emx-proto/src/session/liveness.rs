@@ -8,8 +8,9 @@ use super::Session;
 use crate::shared::Shared;
 use crate::{Buffer, Error, Io, Time};
 
-/// A silent peer that is waited for is asked for a sign of life at least this often.
-const TICK_MAX: Duration = Duration::from_secs(1);
+/// A silent peer that is waited for is asked for a sign of life at least this often. Only a
+/// packet makes its host say that it is gone.
+const TICK_MAX: Duration = Duration::from_millis(250);
 /// How long a close waits for a peer where the timeout is otherwise endless.
 const LINGER_MAX: Duration = Duration::from_secs(30);
 

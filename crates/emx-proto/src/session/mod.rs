@@ -30,7 +30,7 @@ use self::inbound::Inbound;
 pub(crate) use self::input::TrainHead;
 use self::liveness::Liveness;
 use self::outbound::Outbound;
-pub(crate) use self::outbound::{Piece, Send};
+pub(crate) use self::outbound::{Piece, STARVED_WARNING, Send};
 pub(crate) use self::output::transmit_one;
 use self::routes::Contact;
 use self::vacancy::Vacancy;

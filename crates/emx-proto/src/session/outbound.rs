@@ -22,7 +22,7 @@ const BRIEF_MAX: usize = 16 << 10;
 /// With so many bundles unsent, new messages wait in the caller's buffers.
 const BACKLOG_MAX: usize = 64;
 /// After this long without room to copy a message, the user is told which setting to raise.
-const STARVED_WARNING: Duration = Duration::from_secs(5);
+pub(crate) const STARVED_WARNING: Duration = Duration::from_secs(5);
 
 /// A send as the caller posted it.
 #[derive(Debug)]

@@ -5,7 +5,6 @@ use emx::{Endpoint, Peer};
 use super::{Outcome, TAG, done, pattern, system, verify};
 
 const FLOOD: u64 = 1_000_000;
-const FLOOD_LEN: usize = 1024;
 /// The huge message has this many pieces, one more than 4 GiB has.
 const PIECES: usize = 4097;
 const PIECE: usize = 1 << 20;
@@ -27,19 +26,23 @@ pub fn receive_series(endpoint: &Endpoint, peer: Peer, count: usize) -> Outcome 
     done(())
 }
 
+fn flood_len(tag: u64) -> usize {
+    if tag % 25 == 1 { 32 << 10 } else { 8 }
+}
+
 pub fn send_flood(endpoint: &Endpoint, peer: Peer) -> Outcome {
-    let sends: Vec<_> = (0..=FLOOD).map(|tag| endpoint.post_send(peer, tag, pattern(FLOOD_LEN))).collect();
+    let sends: Vec<_> = (0..=FLOOD).map(|tag| endpoint.post_send(peer, tag, pattern(flood_len(tag)))).collect();
     done(sends.into_iter().try_for_each(|send| send.wait().0.map(drop))?)
 }
 
 /// Takes the last message first.
 pub fn receive_flood(endpoint: &Endpoint, peer: Peer) -> Outcome {
-    endpoint.receive((peer, FLOOD), &mut [0; FLOOD_LEN])?;
+    endpoint.receive((peer, FLOOD), &mut [0; 8])?;
     for first in (0..FLOOD).step_by(1000) {
         let receives: Vec<_> =
-            (first..first + 1000).map(|tag| endpoint.post_receive(tag, vec![0; FLOOD_LEN])).collect();
+            (first..first + 1000).map(|tag| endpoint.post_receive(tag, vec![0; flood_len(tag)])).collect();
         for (result, buffer) in receives.into_iter().map(|receive| receive.wait()) {
-            verify(&buffer[..result?.len()], FLOOD_LEN)?;
+            verify(&buffer[..result?.len()], buffer.len())?;
         }
     }
     done(())

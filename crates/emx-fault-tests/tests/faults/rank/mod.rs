@@ -60,6 +60,7 @@ impl Rank {
             "peak-memory" => system::status("VmHWM").map(|bytes| bytes.to_string()),
             "spare-descriptors" => system::spare_descriptors(number),
             "spare-memory" => system::spare_memory(number),
+            "drop-privilege" => system::drop_privilege(),
             "spare-no-thread" => system::spare_no_thread(),
             "alarms" => system::alarms(),
             "fork" => system::fork(self.endpoint.ok_or("no endpoint")?),

@@ -43,10 +43,12 @@ pub fn spare_memory(spare: usize) -> Outcome {
     done(set_limit(libc::RLIMIT_AS, status("VmSize")? + spare as u64)?)
 }
 
-/// The limit does not bind root.
-pub fn spare_no_thread() -> Outcome {
+pub fn drop_privilege() -> Outcome {
     // SAFETY: the call takes no pointers.
-    check(unsafe { libc::setuid(54_321) })?;
+    done(check(unsafe { libc::setuid(54_321) })?)
+}
+
+pub fn spare_no_thread() -> Outcome {
     done(set_limit(libc::RLIMIT_NPROC, 1)?)
 }
 
