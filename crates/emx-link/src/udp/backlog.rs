@@ -6,11 +6,10 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-/// About what a TCP flow queues on a slow link.
-const LIMIT_MIN: usize = 192 << 10;
+/// A TCP flow was measured to queue two batches, and what it sends in about this time.
+const LIMIT_MIN: usize = 128 << 10;
+const SPAN: Duration = Duration::from_millis(4);
 const LIMIT_MAX: usize = 8 << 20;
-/// The limit is doubled or halved until the link takes about so long to send that much.
-const DRAIN: std::ops::Range<Duration> = Duration::from_millis(1)..Duration::from_millis(3);
 /// What has not moved for this long is waiting for a neighbour or a link that is dead.
 const STUCK_AFTER: Duration = Duration::from_millis(30);
 /// The kernel counts a socket's queue, not an interface's. So that a slow interface never holds a
@@ -86,11 +85,11 @@ impl Backlog {
         // Between two moments at which the queue is full, what was sent is what has left.
         match self.measured_from {
             Some(_) if self.sent < self.limit => return,
-            Some(from) => match (now - from).mul_f64(self.limit as f64 / self.sent as f64) {
-                drain if drain < DRAIN.start => self.limit = (self.limit * 2).min(LIMIT_MAX),
-                drain if drain > DRAIN.end => self.limit = (self.limit / 2).max(LIMIT_MIN),
-                _ => {}
-            },
+            Some(from) => {
+                let share = (self.sent as f64 * SPAN.as_secs_f64() / (now - from).as_secs_f64()).min(LIMIT_MAX as f64);
+                // A pause in the traffic makes the link look slow.
+                self.limit = (LIMIT_MIN + share as usize).max(self.limit / 2);
+            }
             None => {}
         }
         (self.measured_from, self.sent) = (Some(now), 0);
@@ -123,7 +122,7 @@ mod tests {
     #[test]
     fn a_slow_link_gets_a_short_queue_and_a_fast_one_is_kept_busy() {
         let (slow, fast) = (run(2500, 0), run(1_250_000, 0));
-        assert!(slow.0 == 1.0 && slow.1 < LIMIT_MIN + 60_000, "{slow:?}");
+        assert!(slow.0 == 1.0 && slow.1 < 300_000, "{slow:?}");
         assert!(fast.0 > 0.99, "{fast:?}");
     }
 
