@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 /// A TCP flow was measured to queue two batches, and what it sends in about this time.
 const LIMIT_MIN: usize = 128 << 10;
-const SPAN: Duration = Duration::from_millis(4);
+const SPAN: Duration = Duration::from_millis(2);
 const LIMIT_MAX: usize = 8 << 20;
 /// What has not moved for this long is waiting for a neighbour or a link that is dead.
 const STUCK_AFTER: Duration = Duration::from_millis(30);
