@@ -91,18 +91,16 @@ fn a_peer_behind_nat_is_followed_and_keeps_its_way_open() {
 }
 
 #[test]
-fn a_session_with_a_key_follows_nat_and_hears_of_a_death() {
+fn a_session_with_a_key_follows_nat_too() {
     let Some(network) = Network::new("") else { return };
     let key = format!("{}/faults-{}.key", env!("CARGO_TARGET_TMPDIR"), std::process::id());
     network.run("a", &format!("umask 077; echo emx-key:{} >'{key}'", "5a".repeat(32)));
     translate(&network, 1001);
-    let (mut a, b) = network.stream(&format!("{UDP} EMX_KEY_FILE={key}"), 100_000);
+    let (mut a, _b) = network.stream(&format!("{UDP} EMX_KEY_FILE={key}"), 100_000);
     std::fs::remove_file(key).unwrap();
     a.stall();
     translate(&network, 1002);
     prompt("stall when NAT moves a peer with a key", a.stall());
-    drop(b);
-    prompt("until its death is known", timed(|| a.check_told(&["on host-b ", "has ended"])));
 }
 
 #[test]

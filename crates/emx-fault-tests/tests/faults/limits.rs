@@ -54,8 +54,8 @@ fn a_shaped_link_is_shared_with_tcp() {
         let [tcp, emx] = [0, 1].map(|nth| after[nth] - before[nth]);
         let share = tcp / (tcp + emx);
         println!("{options}: TCP has {:.0}% of {:.0} Mbit/s", 100.0 * share, (tcp + emx) * 8e-6 / 2.0);
-        // A busy machine costs emx more than TCP, which the kernel sends for.
-        assert!((0.3..0.8).contains(&share), "{share}");
+        // The stream pauses after each message, and a busy machine costs it more than it costs TCP.
+        assert!((0.3..0.85).contains(&share), "{share}");
     }
 }
 

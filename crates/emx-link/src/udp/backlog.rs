@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-/// A TCP flow was measured to queue two batches, and what it sends in about this time.
+/// A TCP flow was measured to queue two batches, and what it sends in a few milliseconds.
 const LIMIT_MIN: usize = 128 << 10;
 const SPAN: Duration = Duration::from_millis(2);
 const LIMIT_MAX: usize = 8 << 20;
