@@ -7,9 +7,13 @@ use crate::{EndpointId, Packet, Token, VERSION, marker};
 const HELLO: u8 = 0x20;
 const WELCOME: u8 = 0x21;
 const MISMATCH: u8 = 0x22;
-/// Added to the kind of a packet of frames: it is sealed, and it ends in the tag of its train.
+/// Added to the kind of a packet of frames: it is sealed, its contents end in the tag of its train,
+/// and they end in padding, whose last byte is its length.
 const SEALED: u8 = 0x80;
 const HAS_TRAIN: u8 = 0x40;
+const PADDED: u8 = 0x20;
+/// What the cipher takes at a time.
+const BLOCK: usize = 16;
 
 /// What authenticates sealed bytes, or a [`Keyed`] packet.
 pub type Tag = [u8; 16];
@@ -88,11 +92,29 @@ impl<'a> Sealed<'a> {
     /// Reads the decrypted contents: the packet, and the tag of its train.
     #[inline]
     pub fn read<'b>(&self, opened: &'b [u8]) -> Option<(Packet<'b>, Option<Tag>)> {
+        let padding = if self.header[1] & PADDED == 0 { 0 } else { usize::from(*opened.last()?) };
+        let opened = &opened[..opened.len().checked_sub(padding)?];
         let (frames, tag) = match self.has_train() {
             true => opened.split_last_chunk().map(|(frames, &tag)| (frames, Some(tag)))?,
             false => (opened, None),
         };
-        Some((Packet::contents(self.header[1] & !(SEALED | HAS_TRAIN), self.token().0, Cursor(frames))?, tag))
+        let kind = self.header[1] & !(SEALED | HAS_TRAIN | PADDED);
+        Some((Packet::contents(kind, self.token().0, Cursor(frames))?, tag))
+    }
+
+    /// Pads the packet of `len` bytes at the start of `bytes`, which is not sealed yet and has no
+    /// train, and returns its new length. A partial block costs more time than several whole ones.
+    #[inline]
+    pub fn pad(bytes: &mut [u8], len: usize) -> usize {
+        let end = len - Self::TRAILER;
+        let padding = (end - HEADER).next_multiple_of(BLOCK) - (end - HEADER);
+        if padding > 0 {
+            // What is too much lands in the trailer, which is yet to be written.
+            bytes[end..][..BLOCK].fill(padding as u8);
+            bytes[1] |= PADDED;
+            bytes[2..4].copy_from_slice(&((len + padding) as u16).to_le_bytes());
+        }
+        len + padding
     }
 
     /// Seals the first of `packets`, which was ended with [`crate::Check::Sealed`], and returns

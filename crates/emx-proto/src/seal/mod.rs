@@ -10,7 +10,7 @@ mod key;
 mod noise;
 mod replay;
 
-use emx_wire::{Check, EndpointId, Mismatch};
+use emx_wire::{Check, EndpointId, Mismatch, Sealed};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::ciphers::{Ciphers, TrainSeal};
@@ -18,8 +18,12 @@ pub(crate) use self::greeting::mismatch_text;
 pub use self::key::Key;
 pub(crate) use self::noise::is_proven;
 use self::noise::{Entropy, Noise};
+use crate::path::BASE_PACKET;
 use crate::shared::Shared;
 use crate::{Config, Io, Link, PeerId, Refusal, Route, Time, Transmit};
+
+/// A lone packet up to this size still fits every path once it is padded.
+const PADDED_MAX: usize = BASE_PACKET - 16;
 
 /// How far an endpoint has come with one peer.
 enum Stage {
@@ -106,10 +110,14 @@ impl<B> Shared<B> {
         let Some(Stage::Met { ciphers, .. }) = self.seal.stages.get_mut(&peer) else {
             return Err(Refusal::Unreachable);
         };
+        let (len, segment) = match train.is_empty() && len <= segment.min(PADDED_MAX) {
+            true => (Sealed::pad(&mut self.staging, len), BASE_PACKET),
+            false => (len, segment),
+        };
         let head = &mut self.staging[..len + train.len()];
         let (packets, copy) = head.split_at_mut(len);
         copy.copy_from_slice(train);
         ciphers.seal(route, packets, copy).ok_or(Refusal::Unreachable)?;
-        io.transmit(Transmit { route, head, tail: &[], segment, lend: false })
+        io.transmit(Transmit { route, head, tail: &[], segment: segment.min(head.len()), lend: false })
     }
 }

@@ -15,10 +15,10 @@ use std::{env, fs, thread};
 
 use emx::{Address, Endpoint, Link, Peer, Wait};
 
-const ROUNDS: usize = 31;
-const PINGS: usize = 2000;
+const ROUNDS: usize = 61;
+const PINGS: usize = 500;
 const MESSAGE: usize = 1 << 20;
-const MESSAGES: usize = 32;
+const MESSAGES: usize = 16;
 const IN_FLIGHT: usize = 4;
 
 /// One end of a contender. The end that `leads` sends first.
@@ -109,8 +109,11 @@ fn run(leads: bool, mut connect: impl FnMut() -> TcpStream, apart: bool, key: &P
         }
     }
     assert!(buffers.iter().flatten().all(|&byte| byte == 1));
-    if let Some((_, Contender::Emx(endpoint, peer))) = contenders.get(4) {
-        assert_eq!(endpoint.link_to(*peer).unwrap(), Some(Link::Raw));
+    for (name, contender) in &contenders {
+        if let Contender::Emx(endpoint, _) = contender {
+            let raw_bytes = endpoint.counters().sent_on(Link::Raw) as usize;
+            assert_eq!(raw_bytes > ROUNDS * PINGS * 8, name.contains("raw"), "the pings of {name} took another link");
+        }
     }
     figures
 }
