@@ -183,7 +183,7 @@ mod tests {
             assert_eq!(got, [&b"before"[..], b"after"]);
             // A lent train leaves by the lane, or by the corked socket, from the same port.
             sender.send(&to_a, None, b"head", &[7; 50_000], 1400, true).unwrap();
-            let mut train = Vec::new();
+            let mut train: Vec<u8> = Vec::new();
             while train.len() < 50_004 {
                 wait(&a);
                 let datagram = a.read().unwrap();
