@@ -97,6 +97,12 @@ impl Io for Output {
         *self.now.get_or_insert_with(|| Time(self.clock.now()))
     }
 
+    #[inline]
+    fn later(&mut self) -> Time {
+        self.time_passes();
+        self.now()
+    }
+
     #[inline(always)]
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
         let Route::Shm(peer) = transmit.route else { return self.transmit_on_network(transmit) };

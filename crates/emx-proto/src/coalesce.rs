@@ -36,7 +36,7 @@ pub(crate) struct Run {
 
 impl Coalescer {
     /// Whether the message just posted should wait. The first of a run never does, and costs no
-    /// look at the clock. After `false`, send all that is held and call [`Coalescer::sent`].
+    /// look at the clock. After `false`, send all that is held and call [`Coalescer::restart`].
     #[inline]
     pub fn holds(&mut self, run: &mut Run, now: impl FnOnce() -> Time) -> bool {
         if run.round != self.round || run.len == 0 {
@@ -52,16 +52,16 @@ impl Coalescer {
         true
     }
 
-    /// Notes when a send returned, so that its system call does not count as a pause.
+    /// Notes when a send returned, so that its own work does not count as a pause.
     #[inline]
     pub fn sent(&mut self, now: Time) {
         self.last_send = now;
     }
 
-    /// Whether something has been held for as long as it may be.
+    /// As [`Coalescer::sent`], for a send that has put packets on a link.
     #[inline]
-    pub fn is_overdue(&self, now: Time) -> bool {
-        self.held_since.is_some_and(|since| now - since > HOLD_MAX)
+    pub fn restart(&mut self, now: Time) {
+        (self.last_send, self.held_since) = (now, self.held_since.map(|_| now));
     }
 
     /// Notes that all that is held is about to leave.
@@ -96,7 +96,7 @@ mod tests {
             *now += 100;
             match coalescer.holds(&mut run, || Time(*now)) {
                 true => held += 1,
-                false => coalescer.sent(Time(*now)),
+                false => coalescer.restart(Time(*now)),
             }
         }
         *now += pause;

@@ -116,6 +116,11 @@ pub trait Io {
     /// The time, which never goes back.
     fn now(&mut self) -> Time;
 
+    /// As [`Io::now`], after work that may have taken microseconds.
+    fn later(&mut self) -> Time {
+        self.now()
+    }
+
     /// Sends.
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal>;
 

@@ -35,6 +35,8 @@ pub(crate) enum Held {
     Transfer(emx_wire::MessageNumber),
     /// In the buffer of a send to this endpoint itself, under this key.
     Local(usize),
+    /// It is a pack, whose messages have envelopes of their own.
+    Nothing,
 }
 
 /// Counts the peers that have sent bodies lately, among which a link's capacity is shared.
@@ -177,7 +179,7 @@ impl<B: Buffer> Shared<B> {
         match &held {
             Held::Tiny(bytes) => self.deliver(receive, envelope, reader(bytes)),
             Held::Whole(block) => self.deliver(receive, envelope, reader(block)),
-            Held::Transfer(_) | Held::Local(_) => self.fail(receive, Error::Withdrawn),
+            Held::Transfer(_) | Held::Local(_) | Held::Nothing => self.fail(receive, Error::Withdrawn),
         }
         self.release(held);
     }

@@ -58,6 +58,8 @@ pub struct Announce {
     pub first: u32,
     /// Whether the sender waits for a [`Frame::Pull`].
     pub pull: bool,
+    /// Whether the body is a run of [`Frame::Inline`]s, and the envelope itself matches nothing.
+    pub packed: bool,
     /// Another way to get the body.
     pub offer: Option<Offer>,
 }
@@ -193,7 +195,7 @@ impl Frame<'_> {
         put_label(out, ANNOUNCE, &announce.label);
         put_words(out, [announce.number.0, announce.len]);
         out.put(&announce.first.to_le_bytes());
-        out.put(&[u8::from(announce.pull) | u8::from(announce.offer.is_some()) << 1]);
+        out.put(&[u8::from(announce.pull) | u8::from(announce.offer.is_some()) << 1 | u8::from(announce.packed) << 2]);
         if let Some(offer) = announce.offer {
             put_words(out, [offer.at, offer.pass_at, offer.pass]);
         }
@@ -285,6 +287,11 @@ fn put_label(out: &mut Writer<'_>, kind: u8, label: &Label) {
 pub struct Frames<'a>(pub(crate) Cursor<'a>);
 
 impl<'a> Frames<'a> {
+    /// The frames in a pack's body.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(Cursor(bytes))
+    }
+
     /// Whether all have been read.
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -362,5 +369,5 @@ fn announce(first_byte: u8, cursor: &mut Cursor<'_>) -> Option<Announce> {
         0 => None,
         _ => Some(Offer { at: cursor.u64()?, pass_at: cursor.u64()?, pass: cursor.u64()? }),
     };
-    Some(Announce { number, label, len, first, pull: flags & 1 != 0, offer })
+    Some(Announce { number, label, len, first, pull: flags & 1 != 0, packed: flags & 4 != 0, offer })
 }

@@ -99,11 +99,8 @@ impl<B: Buffer> Engine<B> {
         };
         let sound = whole
             && match &train.scratch {
-                Some(scratch) => session.on_body(shared, head.place, &scratch[..head.len]).is_ok(),
-                None => {
-                    session.landed(shared, head.place, head.len);
-                    true
-                }
+                Some(scratch) => session.on_body(shared, io, head.place, &scratch[..head.len]).is_ok(),
+                None => session.landed(shared, io, head.place, head.len).is_ok(),
             }
             && train
                 .sequence

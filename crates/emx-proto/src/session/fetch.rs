@@ -52,7 +52,8 @@ impl<B: Buffer> Session<B> {
             self.fetcher.offered.pop_front();
             if live && let Some((place, len)) = self.fetch(io, number) {
                 shared.counters.shm_bytes_received += len as u64;
-                self.landed(shared, place, len);
+                // Only a pack can make no sense.
+                let _ = self.landed(shared, io, place, len);
                 self.fetcher.fed = false;
                 break;
             }

@@ -27,8 +27,9 @@ pub(super) struct Transfer<B> {
 
 #[derive(Debug)]
 pub(super) struct Head {
-    first: usize,
+    pub first: usize,
     pull: bool,
+    pub packed: bool,
     pub offer: Option<Offer>,
 }
 
@@ -174,29 +175,30 @@ impl<B: Buffer> Session<B> {
         io: &mut impl Io,
         announce: Announce,
     ) -> Result<(), Nonsense> {
-        let Announce { number, label, len, pull, offer, .. } = announce;
+        let Announce { number, label, len, pull, packed, offer, .. } = announce;
         if !self.inbound.is_new(number)? {
             return Ok(());
         }
         let first = announce.first as usize;
         let sound = first <= FIRST_MAX && (first as u64 == len || (pull && (first as u64) < len));
-        if !sound || !self.inbound.grant.spend(&mut shared.pool, charge(first)) {
+        if !sound || (packed && (pull || first == 0)) || !self.inbound.grant.spend(&mut shared.pool, charge(first)) {
             return Err(Nonsense);
         }
         shared.pool.held += charge(first);
         let transfer = self.inbound.transfer(number)?.ok_or(Nonsense)?;
-        transfer.head = Some(Head { first, pull, offer });
+        transfer.head = Some(Head { first, pull, packed, offer });
         if let Target::Stash(stash) = &transfer.target {
             self.inbound.headless -= stash.len();
         }
         let envelope = Envelope { source: self.peer, label, len };
+        let held = if packed { Held::Nothing } else { Held::Transfer(number) };
         if number == self.inbound.next {
-            self.next_in_order(shared, io, envelope, Held::Transfer(number));
+            self.next_in_order(shared, io, envelope, held);
         } else {
-            self.inbound.early.insert(number, (envelope, Held::Transfer(number)));
+            self.inbound.early.insert(number, (envelope, held));
         }
         self.after_envelope(shared, io);
-        Ok(())
+        if packed { self.unpack(shared, io, number) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -208,6 +210,9 @@ impl<B: Buffer> Session<B> {
 
     fn next_in_order(&mut self, shared: &mut Shared<B>, io: &mut impl Io, envelope: Envelope, held: Held) {
         self.inbound.next.0 += 1;
+        if matches!(held, Held::Nothing) {
+            return;
+        }
         match (self.take_receive(shared, &envelope), held) {
             (Some(receive), Held::Transfer(number)) => self.attach(shared, io, number, receive, envelope),
             (Some(receive), held) => shared.deliver_held(receive, envelope, held),
@@ -308,7 +313,13 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Takes bytes that have passed their check.
-    pub fn on_body(&mut self, shared: &mut Shared<B>, place: Place, payload: &[u8]) -> Result<(), Nonsense> {
+    pub fn on_body(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        place: Place,
+        payload: &[u8],
+    ) -> Result<(), Nonsense> {
         if !self.is_open() || payload.is_empty() {
             return Ok(());
         }
@@ -318,19 +329,20 @@ impl<B: Buffer> Session<B> {
             Target::Stash(stash) => stash[range.start as usize..range.end as usize].copy_from_slice(payload),
             Target::Receive(receive, _) => scatter(&mut receive.buffer, range.start as usize, payload),
         }
-        self.landed(shared, place, payload.len());
-        Ok(())
+        self.landed(shared, io, place, payload.len())
     }
 
     /// The place where `len` bytes may be written before they are checked: in one piece, within
     /// their own message, and where no checked byte is yet. A stash moves when a receive matches,
-    /// so it serves only bytes that come `at_once`.
+    /// so unless it is a pack's it serves only bytes that come `at_once`.
     pub fn landing(&mut self, shared: &mut Shared<B>, place: Place, len: usize, at_once: bool) -> Option<&mut [u8]> {
         let range = range_of(place, len).ok().filter(|_| self.is_open() && len > 0)?;
         let transfer = self.inbound.prepare(shared, place.number, &range).ok()??;
         match &mut transfer.target {
             _ if transfer.received.overlaps(&range) => None,
-            Target::Stash(stash) if at_once => Some(&mut stash[range.start as usize..range.end as usize]),
+            Target::Stash(stash) if at_once || transfer.head.as_ref().is_some_and(|head| head.packed) => {
+                Some(&mut stash[range.start as usize..range.end as usize])
+            }
             Target::Receive(receive, _) if range.end <= receive.buffer.size() as u64 => {
                 receive.buffer.span_mut(range.start as usize).get_mut(..len)
             }
@@ -339,12 +351,21 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Books bytes that are in their place and have passed their check.
-    pub fn landed(&mut self, shared: &mut Shared<B>, place: Place, len: usize) {
+    pub fn landed(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        place: Place,
+        len: usize,
+    ) -> Result<(), Nonsense> {
         (self.inbound.had_body, self.fetcher.fed) = (true, true);
-        if let Some(transfer) = self.inbound.transfers.get_mut(&place.number) {
-            transfer.received.insert(place.offset..place.offset + len as u64);
-            self.settle_receive(shared, place.number);
+        let Some(transfer) = self.inbound.transfers.get_mut(&place.number) else { return Ok(()) };
+        transfer.received.insert(place.offset..place.offset + len as u64);
+        if matches!(transfer.target, Target::Stash(_)) {
+            return self.unpack(shared, io, place.number);
         }
+        self.settle_receive(shared, place.number);
+        Ok(())
     }
 
     pub(super) fn on_withdraw(&mut self, shared: &mut Shared<B>, number: MessageNumber) -> Result<(), Nonsense> {
@@ -373,7 +394,9 @@ impl<B: Buffer> Session<B> {
         for (_, held) in std::mem::take(&mut inbound.early).into_values() {
             shared.release(held);
         }
-        for (_, transfer) in inbound.transfers.extract_if(|&number, _| number >= inbound.next) {
+        for (_, transfer) in inbound.transfers.extract_if(|&number, transfer| {
+            number >= inbound.next || transfer.head.as_ref().is_some_and(|head| head.packed)
+        }) {
             shared.pool.held -= transfer.head.map_or(0, |head| charge(head.first));
         }
         inbound.transfers.shrink_to_fit();

@@ -66,7 +66,7 @@ impl<B: Buffer> Session<B> {
             Frame::Closed => self.on_closed(shared, io),
             _ if !self.is_open() => {}
             Frame::Announce(announce) => self.on_announce(shared, io, announce)?,
-            Frame::Body(place, payload) => self.on_body(shared, place, payload)?,
+            Frame::Body(place, payload) => self.on_body(shared, io, place, payload)?,
             Frame::Pull(number, end) => self.on_pull(shared, number, end),
             Frame::Withdraw(number) => self.on_withdraw(shared, number)?,
             Frame::Taken(number) => self.on_taken(shared, number),

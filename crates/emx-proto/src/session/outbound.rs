@@ -1,4 +1,4 @@
-//! Sends: from the caller's buffer to frames, and on to their completion.
+//! Sends: from the caller's buffer to numbered frames, as credit allows.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,8 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::Session;
 use super::bundle::{self, Bundle, Contents, INLINE_MAX, Weight};
+use super::pack::Pack;
+use super::sending::{Payload, Piece, Transfer, copy};
 use crate::coalesce::Run;
-use crate::memory::{Block, charge, gather};
+use crate::memory::{charge, gather};
 use crate::shared::Shared;
 use crate::{Buffer, Context, EAGER_MAX, Error, Io, Outcome, Posted, Route, SendMode, Time, Transmit};
 
@@ -41,62 +43,12 @@ impl<B: Buffer> Send<B> {
     }
 }
 
-/// A stretch of a body.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Piece {
-    pub number: MessageNumber,
-    pub offset: usize,
-    pub len: usize,
-}
-
-#[derive(Debug)]
-pub(super) enum Payload<B> {
-    /// The caller's own, until the send completes.
-    Lent(B, Context),
-    /// The caller's own, for the length of the call: the first send needs no copy, and the copy
-    /// for a resend is made while the packet is on its way.
-    Passing(B),
-    Copied(Block),
-}
-
-impl<B: Buffer> Payload<B> {
-    #[inline]
-    pub fn span(&self, offset: usize) -> &[u8] {
-        match self {
-            Self::Lent(buffer, _) | Self::Passing(buffer) => buffer.span(offset),
-            Self::Copied(block) => &block[offset..],
-        }
-    }
-
-    #[inline]
-    pub fn read(&self, offset: usize, out: &mut [u8]) {
-        match self {
-            Self::Lent(buffer, _) | Self::Passing(buffer) => gather(buffer, offset, out),
-            Self::Copied(block) => out.copy_from_slice(&block[offset..][..out.len()]),
-        }
-    }
-}
-
-/// A message whose body travels apart from its envelope.
-#[derive(Debug)]
-pub(super) struct Transfer<B> {
-    pub payload: Payload<B>,
-    len: usize,
-    /// How much of the body is to be sent, as far as is known.
-    pub end: usize,
-    /// The bytes of that which are not acknowledged, and one more for the envelope.
-    unacked: usize,
-    pub awaits_pull: bool,
-    /// The peer may be reading the buffer, so only its word ends the transfer.
-    offered: bool,
-}
-
 pub(super) struct Outbound<B> {
-    next: MessageNumber,
+    pub next: MessageNumber,
     credit: Credit,
     spent: u64,
     /// Sends that have no number yet, for want of credit or of a session.
-    waiting: VecDeque<Send<B>>,
+    pub waiting: VecDeque<Send<B>>,
     pub transfers: FxHashMap<MessageNumber, Transfer<B>>,
     pub bundles: VecDeque<Bundle>,
     /// Resends and first chunks, which go ahead of pulled bodies.
@@ -105,6 +57,7 @@ pub(super) struct Outbound<B> {
     /// The bytes in those two queues.
     pub backlog: usize,
     run: Run,
+    pub pack: Option<Pack>,
     /// Since when injects have been refused for want of room. `NEVER` once the user was told.
     starved: Option<Time>,
     /// The latest small message that stayed in its caller's buffer for want of room.
@@ -126,6 +79,7 @@ impl<B> Outbound<B> {
             pulled: VecDeque::new(),
             backlog: 0,
             run: Run::default(),
+            pack: None,
             starved: None,
             cramped: None,
             held: None,
@@ -133,7 +87,7 @@ impl<B> Outbound<B> {
     }
 
     #[inline]
-    fn credit_left(&self) -> usize {
+    pub fn credit_left(&self) -> usize {
         (self.credit.bytes - self.spent) as usize
     }
 
@@ -147,7 +101,16 @@ impl<B> Outbound<B> {
     }
 
     #[inline]
-    fn take_number(&mut self, charge: usize) -> MessageNumber {
+    pub fn numbers_left(&self) -> u64 {
+        self.credit.messages.0.saturating_sub(self.next.0)
+    }
+
+    pub fn refund(&mut self, charge: usize) {
+        self.spent -= charge as u64;
+    }
+
+    #[inline]
+    pub fn take_number(&mut self, charge: usize) -> MessageNumber {
         self.spent += charge as u64;
         self.next.0 += 1;
         MessageNumber(self.next.0 - 1)
@@ -155,7 +118,7 @@ impl<B> Outbound<B> {
 
     /// Whether any send is unfinished.
     pub fn is_busy(&self) -> bool {
-        !(self.waiting.is_empty() && self.transfers.is_empty() && self.bundles.is_empty())
+        !(self.waiting.is_empty() && self.transfers.is_empty() && self.bundles.is_empty() && self.pack.is_none())
     }
 }
 
@@ -166,11 +129,32 @@ impl<B: Buffer> Session<B> {
         self.replies.sending(|| io.now());
         let (len, outbound) = (send.buffer.size(), &self.outbound);
         let admitted = outbound.waiting.is_empty() && outbound.admits(len);
-        if admitted && self.is_inline(&send) {
-            self.send_inline(shared, io, &send);
+        if !admitted || !send.is_eager() || charge(len) > outbound.credit_left() {
+            self.close_pack(shared);
+            return self.send_apart(shared, io, send, admitted);
+        }
+        let holds = shared.coalescer.holds(&mut self.outbound.run, || io.now());
+        if holds && self.pack(shared, io, &send) {
+            self.mark_dirty(shared);
+            if len > INLINE_MAX {
+                shared.coalescer.sent(io.later());
+            }
             return Ok(Posted::Done);
         }
-        self.send_apart(shared, io, send, admitted)
+        self.close_pack(shared);
+        if holds && len <= INLINE_MAX {
+            self.hold_inline(shared, io, &send);
+            return Ok(Posted::Done);
+        }
+        let posted = if len <= INLINE_MAX {
+            self.bundle_inline(shared, &send);
+            self.pump(shared, io);
+            Ok(Posted::Done)
+        } else {
+            self.send_apart(shared, io, send, true)
+        };
+        shared.coalescer.restart(io.later());
+        posted
     }
 
     #[inline]
@@ -180,23 +164,12 @@ impl<B: Buffer> Session<B> {
     }
 
     #[inline]
-    fn send_inline(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: &Send<B>) {
-        let number = self.outbound.take_number(charge(send.buffer.size()));
-        self.bundle_inline(shared, number, send);
-        let alone = self.outbound.bundles.len() == 1;
-        if !shared.coalescer.holds(&mut self.outbound.run, || io.now()) {
-            self.pump(shared, io);
-            let now = io.now();
-            shared.coalescer.sent(now);
-            if shared.coalescer.is_overdue(now) {
-                shared.coalescer.release(|| now);
-            }
-            return;
-        }
+    fn hold_inline(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: &Send<B>) {
+        self.bundle_inline(shared, send);
         self.mark_dirty(shared);
-        if !alone {
+        if self.outbound.bundles.len() > 1 {
             self.send_full_bundles(shared, io);
-            shared.coalescer.sent(io.now());
+            shared.coalescer.restart(io.now());
         }
     }
 
@@ -224,8 +197,9 @@ impl<B: Buffer> Session<B> {
     }
 
     #[inline]
-    fn bundle_inline(&mut self, shared: &mut Shared<B>, number: MessageNumber, send: &Send<B>) {
+    fn bundle_inline(&mut self, shared: &mut Shared<B>, send: &Send<B>) {
         let len = send.buffer.size();
+        let number = self.outbound.take_number(charge(len));
         self.append(shared, Frame::INLINE_OVERHEAD + len, Weight::Reported, |out| {
             Frame::put_inline(out, number, &send.label, len);
             gather(&send.buffer, 0, out.reserve(len));
@@ -233,7 +207,7 @@ impl<B: Buffer> Session<B> {
     }
 
     #[inline]
-    fn append(
+    pub(super) fn append(
         &mut self,
         shared: &mut Shared<B>,
         most: usize,
@@ -352,17 +326,8 @@ impl<B: Buffer> Session<B> {
         let first = if charge(first) <= left { first } else { left.checked_ilog2().map_or(0, |bits| 1 << bits) };
         let number = self.outbound.take_number(charge(first));
         let pull = first < len || mode == SendMode::Sync;
-        let announce = Announce { number, label, len: len as u64, first: first as u32, pull, offer };
-        let bundle = self.append(shared, Frame::CONTROL_MAX, Weight::Vital, |out| Frame::put_announce(out, &announce));
-        bundle.announces.push(number);
-        bundle.awaited |= !pull && len == 0;
-        let transfer =
-            Transfer { payload, len, end: first, unacked: first + 1, awaits_pull: pull, offered: offer.is_some() };
-        self.outbound.transfers.insert(number, transfer);
-        if first > 0 {
-            self.outbound.pressing.push_back(Piece { number, offset: 0, len: first });
-            self.outbound.backlog += first;
-        }
+        let announce = Announce { number, label, len: len as u64, first: first as u32, pull, packed: false, offer };
+        self.queue_transfer(shared, &announce, payload);
         number
     }
 
@@ -373,8 +338,7 @@ impl<B: Buffer> Session<B> {
             let Some(send) = self.outbound.waiting.pop_front() else { return };
             let len = send.buffer.size();
             if self.is_inline(&send) {
-                let number = self.outbound.take_number(charge(len));
-                self.bundle_inline(shared, number, &send);
+                self.bundle_inline(shared, &send);
             } else if self.may_copy(shared, &send) {
                 let payload = copy(shared, len, |out| gather(&send.buffer, 0, out));
                 self.announce(shared, io, send.label, send.mode, len, payload);
@@ -393,134 +357,6 @@ impl<B: Buffer> Session<B> {
         if credit.serial > self.outbound.credit.serial && credit.bytes >= self.outbound.spent {
             self.outbound.credit = credit;
             self.mark_dirty(shared);
-        }
-    }
-
-    pub(super) fn on_pull(&mut self, shared: &mut Shared<B>, number: MessageNumber, end: u64) {
-        let Some(transfer) = self.outbound.transfers.get_mut(&number).filter(|transfer| transfer.awaits_pull) else {
-            return;
-        };
-        let more = (end.min(transfer.len as u64) as usize).saturating_sub(transfer.end);
-        if more > 0 {
-            self.outbound.pulled.push_back(Piece { number, offset: transfer.end, len: more });
-        }
-        (transfer.awaits_pull, transfer.end, transfer.unacked) = (false, transfer.end + more, transfer.unacked + more);
-        self.outbound.backlog += more;
-        self.outbound.settle(shared, number, 0);
-        self.mark_dirty(shared);
-    }
-
-    pub(super) fn on_taken(&mut self, shared: &mut Shared<B>, number: MessageNumber) {
-        if let Some(transfer) = self.outbound.transfers.remove(&number) {
-            finish(shared, transfer, Outcome::Sent);
-            self.mark_dirty(shared);
-        }
-    }
-
-    /// Ends the pending sends that `chosen` picks by their context. Returns whether there were any.
-    pub fn cancel_sends(
-        &mut self,
-        shared: &mut Shared<B>,
-        io: &mut impl Io,
-        error: &Error,
-        chosen: impl Fn(Context) -> bool,
-    ) -> bool {
-        let before = shared.completions.len();
-        for send in std::mem::take(&mut self.outbound.waiting) {
-            match chosen(send.context) {
-                true => shared.complete(send.context, send.buffer, Outcome::Failed(error.clone())),
-                false => self.outbound.waiting.push_back(send),
-            }
-        }
-        let lent = |_: &_, transfer: &mut Transfer<B>| matches!(transfer.payload, Payload::Lent(_, context) if chosen(context));
-        let mut cancelled: Vec<_> = self.outbound.transfers.extract_if(lent).collect();
-        cancelled.sort_by_key(|&(number, _)| number);
-        if cancelled.iter().any(|(_, transfer)| transfer.offered) {
-            io.revoke();
-        }
-        for (number, transfer) in cancelled {
-            finish(shared, transfer, Outcome::Failed(error.clone()));
-            self.control(shared, Weight::Light, |out| Frame::put_withdraw(out, number));
-        }
-        self.mark_dirty(shared);
-        shared.completions.len() > before
-    }
-
-    /// The worst that it would mean to stop sending now.
-    pub(super) fn undelivered(&self) -> Weight {
-        let in_flight = self.paths.iter().flat_map(|path| path.bundles());
-        let bundles = self.outbound.bundles.iter().chain(in_flight).map(|bundle| bundle.weight);
-        let copies = self.outbound.transfers.values().any(|transfer| matches!(transfer.payload, Payload::Copied(_)));
-        if copies { Weight::Reported } else { bundles.max().unwrap_or(Weight::Light) }
-    }
-
-    /// Frees all that is kept for sending. Pending sends have been cancelled.
-    pub(super) fn shed_outbound(&mut self, shared: &mut Shared<B>) {
-        let next = self.outbound.next;
-        for transfer in std::mem::replace(&mut self.outbound, Outbound::new(next)).transfers.into_values() {
-            finish(shared, transfer, Outcome::Sent);
-        }
-    }
-}
-
-impl<B: Buffer> Outbound<B> {
-    /// Books what the peer is known to have.
-    #[inline]
-    pub fn delivered(&mut self, shared: &mut Shared<B>, bundle: Option<Bundle>, piece: Option<Piece>) {
-        if let Some(bundle) = bundle {
-            for &number in &bundle.announces {
-                self.settle(shared, number, 1);
-            }
-            bundle::recycle(&mut shared.spare_bundles, bundle);
-        }
-        if let Some(piece) = piece {
-            self.settle(shared, piece.number, piece.len);
-        }
-    }
-
-    /// Queues what a lost packet carried.
-    pub fn resend(&mut self, shared: &mut Shared<B>, bundle: Option<Bundle>, piece: Option<Piece>) {
-        shared.counters.resends += 1;
-        if let Some(bundle) = bundle {
-            self.bundles.push_front(bundle);
-        }
-        let Some(piece) = piece else { return };
-        self.backlog += piece.len;
-        match self.pressing.front_mut() {
-            Some(next) if next.number == piece.number && next.offset + next.len == piece.offset => {
-                next.len += piece.len
-            }
-            _ => self.pressing.push_front(piece),
-        }
-    }
-
-    fn settle(&mut self, shared: &mut Shared<B>, number: MessageNumber, acked: usize) {
-        let Some(transfer) = self.transfers.get_mut(&number) else { return };
-        transfer.unacked -= acked;
-        if transfer.unacked == 0
-            && !transfer.awaits_pull
-            && !transfer.offered
-            && let Some(transfer) = self.transfers.remove(&number)
-        {
-            finish(shared, transfer, Outcome::Sent);
-        }
-    }
-}
-
-fn copy<B>(shared: &mut Shared<B>, len: usize, fill: impl FnOnce(&mut [u8])) -> Payload<B> {
-    let mut block = shared.blocks.take(len);
-    fill(&mut block[..len]);
-    shared.copied += charge(len);
-    Payload::Copied(block)
-}
-
-fn finish<B: Buffer>(shared: &mut Shared<B>, transfer: Transfer<B>, outcome: Outcome) {
-    match transfer.payload {
-        Payload::Lent(buffer, context) => shared.complete(context, buffer, outcome),
-        Payload::Passing(_) => {}
-        Payload::Copied(block) => {
-            shared.copied -= charge(transfer.len);
-            shared.blocks.give(block);
         }
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use emx_wire::{Check, Frame, Place, Sequence, Writer};
 
-use super::outbound::{Payload, Piece};
 use super::schedule::Slot;
+use super::sending::{Payload, Piece};
 use super::{Session, check_for};
 use crate::path::{BASE_PACKET, Owed, PACKET_COST, Path, Sent, Shape};
 use crate::shared::{BATCH_MAX, Shared};
@@ -45,6 +45,7 @@ impl<B: Buffer> Session<B> {
     pub fn pump(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
         self.resume_at = Time::NEVER;
         if self.is_open() {
+            self.close_pack(shared);
             loop {
                 self.admit(shared, io);
                 match self.send_next(shared, io) {
@@ -136,7 +137,7 @@ impl<B: Buffer> Session<B> {
         let payload =
             piece.filter(|_| batch.train).map(|piece| (&self.outbound.transfers[&piece.number].payload, piece.offset));
         let tail = payload.map_or(&[][..], |(payload, offset)| &payload.span(offset)[..batch.body]);
-        let lend = matches!(payload, Some((Payload::Lent(..), _)));
+        let lend = matches!(payload, Some((Payload::Lent(..) | Payload::Copied(_), _)));
         let total = batch.len + tail.len();
         let segment = if self.direct { total } else { path.mtu.shape().packet.min(total) };
         let shape = Shape { packet: segment, batched: total > segment };
