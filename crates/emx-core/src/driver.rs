@@ -9,6 +9,7 @@ use emx_link::{interfaces, raw, shm, udp, wait};
 use emx_proto::{Config, Engine, Io, Key, Time};
 use emx_wire::{Address, EndpointId, HostId, Secret};
 
+use crate::forks::Generation;
 use crate::input::{ShmInput, UdpInput, capacity, read_raw};
 use crate::news::News;
 use crate::output::{Output, say};
@@ -113,6 +114,7 @@ impl Driver {
         if let Some(udp) = udp.as_mut().filter(|_| output.topology.sources.matter) {
             udp.socket.ask_destinations();
         }
+        output.key_holder = config.key.is_some().then(Generation::current).transpose()?;
         output.udp_capacity = udp.as_ref().map_or(0, |udp| capacity(&udp.socket, false));
         // Where a hello can come no other way, the ring cannot wait for one.
         output.wants_raw = raw && (!wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]));

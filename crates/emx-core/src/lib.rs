@@ -7,6 +7,7 @@
 mod driver;
 mod endpoint;
 mod exit;
+mod forks;
 mod guard;
 mod input;
 pub mod key_file;

@@ -7,6 +7,7 @@ use emx_link::{interfaces, raw, shm, udp};
 use emx_proto::{Candidate, Io, Link, Refusal, Route, Source, Time, Transmit};
 use emx_wire::{Address, EndpointId, Offer, Port};
 
+use crate::forks::Generation;
 use crate::topology::Topology;
 
 pub(crate) struct Output {
@@ -23,6 +24,8 @@ pub(crate) struct Output {
     pub has_remote: bool,
     /// Whether anything was sent on UDP since the flag was cleared.
     pub sent_udp: bool,
+    /// The process that has the key, if there is one.
+    pub key_holder: Option<Generation>,
     clock: Clock,
     /// The last reading, until something slow has happened.
     now: Option<Time>,
@@ -41,6 +44,7 @@ impl Output {
             wants_raw: false,
             has_remote: false,
             sent_udp: false,
+            key_holder: None,
             clock: Clock::new(),
             now: None,
             host_name: interfaces::host_name(),
@@ -171,6 +175,10 @@ impl Io for Output {
         if let Some(outbox) = &mut self.shm {
             outbox.forget(peer.0);
         }
+    }
+
+    fn is_forked(&self) -> bool {
+        self.key_holder.is_some_and(|holder| !holder.is_current())
     }
 
     fn warn(&mut self, text: &str) {

@@ -167,6 +167,12 @@ pub trait Io {
     /// Frees what is kept for reaching `peer`, whose session is over.
     fn forget(&mut self, _peer: EndpointId) {}
 
+    /// Whether the engine is a copy, made by `fork`, of one with a key. It would repeat the
+    /// original's nonces, so it seals nothing.
+    fn is_forked(&self) -> bool {
+        false
+    }
+
     /// Tells the user of a fault that may reach no caller, such as a lost peer.
     fn warn(&mut self, _text: &str) {}
 }

@@ -55,7 +55,7 @@ impl<B> Shared<B> {
     /// Sends again the hello or the welcome that is kept for `peer`.
     fn repeat(&mut self, io: &mut impl Io, peer: PeerId, route: &Route) {
         if let Some(Stage::Greeting { hello: kept, .. } | Stage::Met { welcome: Some(kept), .. }) =
-            self.seal.stages.get(&peer)
+            self.seal.stages.get(&peer).filter(|_| !io.is_forked())
         {
             self.staging[..kept.len()].copy_from_slice(kept);
             self.send_staged(io, route, kept.len());

@@ -107,7 +107,7 @@ impl<B> Shared<B> {
         (len, train): (usize, &[u8]),
         segment: usize,
     ) -> Result<(), Refusal> {
-        let Some(Stage::Met { ciphers, .. }) = self.seal.stages.get_mut(&peer) else {
+        let Some(Stage::Met { ciphers, .. }) = self.seal.stages.get_mut(&peer).filter(|_| !io.is_forked()) else {
             return Err(Refusal::Unreachable);
         };
         let (len, segment) = match train.is_empty() && len <= segment.min(PADDED_MAX) {

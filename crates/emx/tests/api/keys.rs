@@ -105,3 +105,23 @@ fn a_relay_reads_nothing_and_changes_nothing() {
     assert!(!seen.windows(12).any(|at| at == &TEXT[..12] || secrets.iter().any(|secret| secret == at)));
     assert!(count(&server, "dropped_corrupt") >= 40 && count(&server, "dropped_replayed") >= 40);
 }
+
+/// Its packet would have the nonce of the parent's next one.
+#[test]
+fn a_forked_child_seals_nothing() {
+    let (a, b) = pair_from(&KeyFile::new().builder(Link::Udp));
+    talk(&a, &b);
+    // SAFETY: the child leaves by `_exit`, or by the alarm if another thread held the endpoint's lock.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(2);
+            std::mem::forget(a.post_send(a.peer, 1, "child"));
+            a.progress();
+            libc::_exit(0);
+        }
+        assert!(child > 0 && libc::waitpid(child, &mut 0, 0) == child);
+    }
+    assert_eq!(kind(b.within(SHORT).probe(Selector::any())), ErrorKind::TimedOut);
+    talk(&a, &b);
+}
