@@ -1,6 +1,8 @@
 //! Random applications on random clusters, in bad weather.
 
 mod cluster;
+mod ending;
+mod weather;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,8 +13,8 @@ use emx_wire::{Label, Space};
 use fastrand::Rng;
 
 use self::cluster::PEER_TIMEOUT;
-use crate::checker::{Kind, Life};
-use crate::{Batches, Filter, Layout, Message, Op, Sabotage, World, chance, ms, pick, up_to, us};
+use crate::checker::Kind;
+use crate::{Filter, Layout, Message, Op, Sabotage, World, chance, ms, pick, up_to, us};
 
 /// How long anything may take once the outages are over.
 const PATIENCE: Duration = Duration::from_secs(4 * PEER_TIMEOUT.as_secs());
@@ -293,110 +295,5 @@ impl Workload {
     fn close(&mut self, at: usize) {
         while self.receive_claimed(at) {}
         self.world.close(at);
-    }
-
-    fn weather(&mut self, at: usize) {
-        let rng = &mut self.rng;
-        let longest = pick(rng, &[us(200), ms(5), ms(200), ms(2000)]);
-        let (span, udp) = (up_to(rng, longest), self.world.network.setup.udp);
-        let number = rng.usize(..self.world.network.setup.rails.len());
-        let until = self.world.now() + span;
-        let rail = self.world.rail(number);
-        match rng.u8(..10) {
-            0 => rail.faults = cluster::faults(rng),
-            1 => rail.black_hole = rng.bool().then(|| cluster::black_hole(rng)),
-            2 => rail.batches = pick(rng, &[Batches::Pass, Batches::Refused, Batches::Dropped]),
-            3 => rail.filters_raw = udp && rng.bool(),
-            4..6 => {
-                *(if rng.bool() { &mut rail.dead } else { &mut rail.unplugged }) = true;
-                self.outages.push((number, until));
-            }
-            6 => return self.world.tell_of_change(at),
-            _ => return self.world.pause(at, span),
-        }
-        let rail = *rail;
-        self.world.network.log(|| format!("rail {number} is now {rail:?}"));
-    }
-
-    /// Ends the outages that are due.
-    fn mend(&mut self) {
-        let now = self.world.now();
-        for (number, _) in self.outages.extract_if(.., |&mut (_, until)| until <= now) {
-            self.world.network.log(|| format!("rail {number} returns"));
-            let rail = self.world.rail(number);
-            (rail.dead, rail.unplugged) = (false, false);
-        }
-    }
-
-    /// Receives every message that is owed, and cancels the receives left over.
-    fn drain(&mut self) {
-        let open = |world: &World, at: usize| world.checker.lives[at] == Life::Open;
-        while !self.outages.is_empty() || (0..self.endpoints).any(|at| open(&self.world, at) && !self.world.awake(at)) {
-            self.world.run_for(ms(1));
-            self.mend();
-        }
-        let live: Vec<_> = (0..self.endpoints).filter(|&at| open(&self.world, at)).collect();
-        for &at in &live {
-            while self.receive_claimed(at) {}
-        }
-
-        // A receive may take another message than the one that it was posted for, so go round.
-        let ops: Vec<_> = self.world.checker.ops().collect();
-        for round in 0.. {
-            let owed: Vec<_> = ops.iter().copied().filter(|&op| self.world.checker.owed(op)).collect();
-            if owed.is_empty() {
-                break;
-            }
-            let mut receives = Vec::new();
-            for &op in &owed {
-                if let Kind::Send { to, message } = self.world.checker[op].kind {
-                    receives.push(self.receive(to, self.world.checker[op].endpoint, message));
-                }
-            }
-            // Each receive that is pending selects its message, so one or the other must move.
-            let mut next = 0;
-            self.world.run_until(PATIENCE, |world| {
-                while next < owed.len() && !(world.checker.owed(owed[next]) && world.checker.pending(receives[next])) {
-                    next += 1;
-                }
-                next == owed.len()
-            });
-            if let Some(&op) = owed.get(next) {
-                panic!("hung for {PATIENCE:?}: {}", self.world.checker.describe(op));
-            }
-            if round == 100 {
-                // A sender that still lingers may yet take back its promise.
-                let closing = |world: &mut World| world.checker.lives.contains(&Life::Closing);
-                self.world.run_until(PATIENCE, |world| !closing(world));
-            }
-            assert!(round < 200, "never arrived: {}", self.world.checker.describe(owed[0]));
-        }
-
-        // What names an endpoint that has gone must end by itself.
-        for op in self.world.checker.ops() {
-            let record = &self.world.checker[op];
-            if let Kind::Receive(filter) = record.kind
-                && self.world.checker.pending(op)
-                && open(&self.world, record.endpoint)
-                && filter.source.is_none_or(|source| open(&self.world, source))
-            {
-                self.world.cancel(op);
-            }
-        }
-        let ops: Vec<_> = self.world.checker.ops().collect();
-        self.world.wait(PATIENCE, &ops);
-        self.world.finish();
-    }
-
-    fn close_all(&mut self) {
-        for at in 0..self.endpoints {
-            if self.world.awake(at) {
-                self.world.close(at);
-            }
-            let gap = up_to(&mut self.rng, self.pace);
-            self.world.run_for(gap);
-        }
-        let closed = self.world.run_until(PATIENCE, |world| !world.checker.lives.contains(&Life::Closing));
-        assert!(closed, "a close hung for {PATIENCE:?}: {:?}", self.world.checker.lives);
     }
 }

@@ -106,7 +106,14 @@ fn fifty_milliseconds_of_delay_cause_no_resends_and_no_collapse() {
 
 #[test]
 fn tcp_keeps_a_third_of_a_shared_link() {
-    for (rate, port_queue) in [(GBIT / 10, 64 * KIB), (GBIT, 64 * KIB), (GBIT, 256 * KIB), (GBIT, MIB)] {
+    for (rate, port_queue) in [
+        (GBIT / 10, 64 * KIB),
+        (GBIT, 64 * KIB),
+        (GBIT, 256 * KIB),
+        (GBIT, MIB),
+        (10 * GBIT, 64 * KIB),
+        (10 * GBIT, 256 * KIB),
+    ] {
         let rail = Rail { port_queue, ..Rail::new(rate) };
         let mut world = connected(0, Setup { rails: vec![rail], ..Setup::default() });
         world.start_tcp(1);
