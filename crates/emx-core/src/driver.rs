@@ -177,6 +177,11 @@ impl Driver {
             self.udp_read_at = if thorough { now } else { self.udp_read_at };
             if udp.read(thorough, engine, output) {
                 (busy, self.fresh, output.sent_udp) = (true, true, true);
+                // The caller has something to see, and the timers can wait for a later round.
+                if !thorough {
+                    engine.flush(output);
+                    return None;
+                }
             }
         }
         engine.poll(output);

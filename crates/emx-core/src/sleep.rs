@@ -20,7 +20,7 @@ use crate::{Endpoint, Guard};
 /// sooner keep each other asleep.
 const SPIN: Duration = Duration::from_micros(100);
 /// A thread that has found nothing for this long yields once, to learn whether its core is shared.
-const YIELD_EVERY: Duration = Duration::from_micros(20);
+const YIELD_EVERY: Duration = Duration::from_micros(80);
 /// After a yield that ran another thread, so many more are made on trust,
 const TRUSTED_YIELDS: u32 = 16;
 /// and the core then counts as shared until so many in a row have come straight back.

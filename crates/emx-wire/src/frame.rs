@@ -90,6 +90,17 @@ pub struct Gap {
 #[derive(Clone, Debug)]
 pub struct Gaps<'a>(Cursor<'a>);
 
+impl Gaps<'_> {
+    /// No packet is missing.
+    pub const NONE: Self = Self(Cursor(&[]));
+
+    /// Whether none is left.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.0.is_empty()
+    }
+}
+
 impl Iterator for Gaps<'_> {
     type Item = Gap;
 

@@ -10,7 +10,7 @@ use super::{PATHS_MAX, Phase, Session};
 use crate::memory::reader;
 use crate::path::{Fate, Owed, Tally};
 use crate::shared::Shared;
-use crate::{Buffer, Io, Link, Route};
+use crate::{Buffer, Io, Link, Route, Time};
 
 /// An ack that nobody asked for goes alone once its path has been quiet for this long: enough for
 /// a reply to be made, and well short of the sender's first probe.
@@ -45,7 +45,14 @@ impl<B: Buffer> Session<B> {
                 Frame::Inline(number, label, payload) => {
                     self.on_inline(shared, io, (number, label, payload.len()), reader(payload))?;
                 }
-                Frame::Ack(ack, gaps) if self.is_open() => self.on_ack(shared, io, ack, gaps)?,
+                Frame::Ack(ack, gaps) if self.is_open() => {
+                    self.read_late_ack(shared);
+                    if !frames.is_empty() && gaps.is_empty() && self.is_routine(shared, &ack) {
+                        self.late_ack = Some((ack, io.now()));
+                    } else {
+                        self.on_ack(shared, ack, gaps, io.now())?;
+                    }
+                }
                 Frame::Train(place, len, hash) => return Ok(Some(TrainHead { place, len: len.into(), hash })),
                 frame => self.on_rare_frame(shared, io, route, frame)?,
             }
@@ -131,9 +138,25 @@ impl<B: Buffer> Session<B> {
         Ok(())
     }
 
+    /// Whether nothing waits for `ack`. One that rides on a message can then be read after the reply
+    /// to that message has left, or else when the path's probe would be due.
     #[inline]
-    fn on_ack(&mut self, shared: &mut Shared<B>, io: &mut impl Io, ack: Ack, gaps: Gaps<'_>) -> Result<(), Nonsense> {
-        let (index, now) = (usize::from(ack.path), io.now());
+    fn is_routine(&self, shared: &Shared<B>, ack: &Ack) -> bool {
+        let sound = self.paths.get(usize::from(ack.path)).is_some_and(|path| path.up && path.unanswered == 0);
+        sound && !shared.closing && self.outbound.awaits_nothing()
+    }
+
+    #[inline]
+    pub(super) fn read_late_ack(&mut self, shared: &mut Shared<B>) {
+        if let Some((ack, at)) = self.late_ack.take() {
+            // Its path was found when it came.
+            let _ = self.on_ack(shared, ack, Gaps::NONE, at);
+        }
+    }
+
+    #[inline(never)]
+    fn on_ack(&mut self, shared: &mut Shared<B>, ack: Ack, gaps: Gaps<'_>, now: Time) -> Result<(), Nonsense> {
+        let index = usize::from(ack.path);
         let path = self.paths.get_mut(index).ok_or(Nonsense)?;
         let (outbound, progressed) = (&mut self.outbound, &mut self.liveness.progressed);
         let news = path.acknowledge(ack, gaps, now, |sent, fate| match fate {

@@ -82,6 +82,8 @@ pub(crate) struct Session<B> {
     direct: bool,
     /// By the peer's numbers for its paths.
     tallies: Vec<Option<Tally>>,
+    /// An ack that has yet to be read, and when it came.
+    late_ack: Option<(emx_wire::Ack, Time)>,
     /// When owed acks stop waiting for a ride.
     ack_at: Time,
     /// How much the peer lets be in flight, on UDP and on raw frames.
@@ -118,6 +120,7 @@ impl<B: Buffer> Session<B> {
             quick: None,
             direct: false,
             tallies: Vec::new(),
+            late_ack: None,
             ack_at: Time::NEVER,
             windows: [schedule::WINDOW_UNTOLD; 2],
             resume_at: Time::NEVER,
@@ -160,6 +163,7 @@ impl<B: Buffer> Session<B> {
     /// Runs whatever is due.
     pub fn wake(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
         self.judge_vacancy(shared, io, now);
+        self.read_late_ack(shared);
         self.tick(shared, io, now);
         match self.phase {
             Phase::Connecting { next, .. } if next <= now => self.hello(shared, io, now),

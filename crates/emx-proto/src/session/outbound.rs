@@ -116,6 +116,14 @@ impl<B> Outbound<B> {
         MessageNumber(self.next.0 - 1)
     }
 
+    /// Whether all has been sent, and reported sent. With several transfers it is not worth finding out.
+    #[inline]
+    pub fn awaits_nothing(&self) -> bool {
+        let reported = |transfer: &Transfer<B>| matches!(transfer.payload, Payload::Copied(_));
+        let sent = self.backlog == 0 && self.bundles.is_empty() && self.waiting.is_empty();
+        sent && (self.transfers.is_empty() || (self.transfers.len() == 1 && self.transfers.values().all(reported)))
+    }
+
     /// Whether any send is unfinished.
     pub fn is_busy(&self) -> bool {
         !(self.waiting.is_empty() && self.transfers.is_empty() && self.bundles.is_empty() && self.pack.is_none())

@@ -50,6 +50,7 @@ impl<B: Buffer> Session<B> {
                 self.admit(shared, io);
                 match self.send_next(shared, io) {
                     Ok(true) => self.refusals = 0,
+                    Ok(false) if self.late_ack.is_some() => self.read_late_ack(shared),
                     Ok(false) => break,
                     Err(Full) => {
                         self.resume_at = io.now() + RETRY_START * (1 << self.refusals.min(RETRY_DOUBLINGS));

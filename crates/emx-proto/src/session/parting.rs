@@ -83,6 +83,7 @@ impl<B: Buffer> Session<B> {
         if self.check().is_err() {
             return;
         }
+        self.read_late_ack(shared);
         self.close_pack(shared);
         if self.undelivered() == Weight::Reported {
             shared.undelivered.get_or_insert_with(|| error.clone());

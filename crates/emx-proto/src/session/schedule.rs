@@ -8,7 +8,7 @@ use crate::{Buffer, Link, Time};
 
 /// What may be in flight until the peer has said: a train fits the smallest socket buffer.
 pub(super) const WINDOW_UNTOLD: usize = 64 << 10;
-/// Fifteen pages. With its header, and however it is aligned, a train then fits the seventeen
+/// Fifteen pages. With its header, and however it is aligned, a train then fits the smostteen
 /// fragments of a kernel packet.
 const TRAIN_MAX: usize = 60 << 10;
 /// What one slot of a shared-memory queue takes.
@@ -66,17 +66,16 @@ impl<B: Buffer> Session<B> {
         let has_udp = self.paths.iter().any(|path| path.up && path.link() == Link::Udp);
         let link = if has_udp { Link::Udp } else { Link::Raw };
         let paths = || self.paths.iter().enumerate().filter(|(_, path)| path.up && path.link() == link);
-        // Pieces of equal size keep both ends of the pipeline busy to the last.
-        let even = wanted.div_ceil(wanted.div_ceil(TRAIN_MAX)).next_multiple_of(4096).min(wanted);
+        let most = wanted.min(TRAIN_MAX);
         let count = paths().count();
         if count == 1 {
-            return paths().next().map_or(Err(Time::NEVER), |(index, _)| self.room(index, even, usize::MAX, now));
+            return paths().next().map_or(Err(Time::NEVER), |(index, _)| self.room(index, most, usize::MAX, now));
         }
 
         // The path that would deliver the piece first takes it. Another may only where that
         // cannot delay the end of all that is queued, so a slow path never does harm.
         let (now, backlog) = (now(), self.outbound.backlog);
-        let len = even.min((backlog / count).max(STRIPE_MIN));
+        let len = most.min((backlog / count).max(STRIPE_MIN));
         let fastest = paths().filter_map(|(_, path)| path.speed.get()).reduce(f64::max).unwrap_or(1.0);
         let speed = |path: &Path| path.speed.get().unwrap_or(fastest);
         let (queued, total) =
