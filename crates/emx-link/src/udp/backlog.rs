@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 const LIMIT_MIN: usize = 128 << 10;
 const SPAN: Duration = Duration::from_millis(2);
 const LIMIT_MAX: usize = 8 << 20;
+const TRUST_MAX: usize = 1 << 20;
 /// What has not moved for this long is waiting for a neighbour or a link that is dead.
 const STUCK_AFTER: Duration = Duration::from_millis(30);
 /// The kernel counts a socket's queue, not an interface's. So that a slow interface never holds a
@@ -21,6 +22,8 @@ pub(super) struct Backlog {
     limit: usize,
     /// How much may be sent before the kernel is asked again.
     allowance: usize,
+    /// That grows while the queue is always found empty, since asking costs as much as a tenth of a train.
+    trust: usize,
     /// The part of the queue that does not count, since it does not move.
     stuck: usize,
     /// When the queue was full, and how much has been sent since.
@@ -37,6 +40,7 @@ impl Backlog {
         Self {
             limit: LIMIT_MIN,
             allowance: LIMIT_MIN,
+            trust: 0,
             stuck: 0,
             measured_from: None,
             sent: 0,
@@ -66,7 +70,8 @@ impl Backlog {
         if self.allowance == 0 {
             let queued = queued();
             self.stuck = self.stuck.min(queued);
-            self.allowance = self.limit.saturating_sub(queued - self.stuck);
+            self.trust = if queued == 0 { (2 * self.trust + LIMIT_MIN).min(TRUST_MAX) } else { 0 };
+            self.allowance = self.limit.saturating_sub(queued - self.stuck).max(self.trust);
             if self.allowance == 0 && self.mixed_at.is_none_or(|at| now() - at > MIXED_FOR) {
                 self.on_full(queued, now());
                 return false;
