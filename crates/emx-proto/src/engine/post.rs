@@ -76,8 +76,10 @@ impl<B: Buffer> Engine<B> {
             (Held::Local(key), _) => self.local.attach(&mut self.shared, key, receive, envelope),
             (Held::Transfer(number), Some(session)) => {
                 session.attach(&mut self.shared, io, number, receive, envelope);
-                // The pull leaves now: the caller may go on to compute.
-                if session.dirty {
+                // The caller may go on to compute, so only the pulls of a flood of small messages wait.
+                if session.dirty && envelope.len <= EAGER_MAX as u64 {
+                    session.pump_or_hold(&mut self.shared, io);
+                } else if session.dirty {
                     session.pump(&mut self.shared, io);
                 }
             }

@@ -137,12 +137,13 @@ impl<B: Buffer> Session<B> {
         self.replies.sending(|| io.now());
         let (len, outbound) = (send.buffer.size(), &self.outbound);
         let admitted = outbound.waiting.is_empty() && outbound.admits(len);
-        if !admitted || !send.is_eager() || charge(len) > outbound.credit_left() {
+        let credited = charge(len) <= outbound.credit_left();
+        if !admitted || !send.is_eager() {
             self.close_pack(shared);
-            return self.send_apart(shared, io, send, admitted);
+            return self.send_apart(shared, io, send, admitted, false);
         }
         let holds = shared.coalescer.holds(&mut self.outbound.run, || io.now());
-        if holds && self.pack(shared, io, &send) {
+        if holds && credited && self.pack(shared, io, &send) {
             self.mark_dirty(shared);
             if len > INLINE_MAX {
                 shared.coalescer.sent(io.later());
@@ -150,16 +151,21 @@ impl<B: Buffer> Session<B> {
             return Ok(Posted::Done);
         }
         self.close_pack(shared);
-        if holds && len <= INLINE_MAX {
-            self.hold_inline(shared, io, &send);
+        let inline = credited && len <= INLINE_MAX;
+        if holds && inline {
+            self.bundle_inline(shared, &send);
+            self.hold(shared, io);
             return Ok(Posted::Done);
         }
-        let posted = if len <= INLINE_MAX {
+        if holds && !credited {
+            return self.send_apart(shared, io, send, true, true);
+        }
+        let posted = if inline {
             self.bundle_inline(shared, &send);
             self.pump(shared, io);
             Ok(Posted::Done)
         } else {
-            self.send_apart(shared, io, send, true)
+            self.send_apart(shared, io, send, true, false)
         };
         shared.coalescer.restart(io.later());
         posted
@@ -171,9 +177,17 @@ impl<B: Buffer> Session<B> {
         len <= INLINE_MAX && send.is_eager() && charge(len) <= self.outbound.credit_left()
     }
 
+    /// Sends what is queued, unless it is part of a run and the next may share its packet.
+    pub fn pump_or_hold(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        if shared.coalescer.holds(&mut self.outbound.run, || io.now()) {
+            return self.hold(shared, io);
+        }
+        self.pump(shared, io);
+        shared.coalescer.restart(io.later());
+    }
+
     #[inline]
-    fn hold_inline(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: &Send<B>) {
-        self.bundle_inline(shared, send);
+    fn hold(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
         self.mark_dirty(shared);
         if self.outbound.bundles.len() > 1 {
             self.send_full_bundles(shared, io);
@@ -237,6 +251,7 @@ impl<B: Buffer> Session<B> {
         io: &mut impl Io,
         send: Send<B>,
         admitted: bool,
+        holds: bool,
     ) -> Result<Posted, Error> {
         self.check()?;
         let copies = admitted && self.may_copy(shared, &send);
@@ -255,7 +270,11 @@ impl<B: Buffer> Session<B> {
         }
         let lent = |buffer| if copies { Payload::Passing(buffer) } else { Payload::Lent(buffer, send.context) };
         let number = self.announce(shared, io, send.label, send.mode, send.buffer.size(), lent(send.buffer));
-        self.pump(shared, io);
+        if holds {
+            self.hold(shared, io)
+        } else {
+            self.pump(shared, io)
+        }
         if !copies {
             return Ok(Posted::Pending);
         }

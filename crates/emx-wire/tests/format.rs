@@ -1,0 +1,104 @@
+//! The bytes of version 1, as docs/wire-protocol.md gives them. Peers of other releases rely on them.
+
+use emx_wire::*;
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn written(write: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
+    let mut bytes = [0; 200];
+    let mut out = Writer::new(&mut bytes);
+    write(&mut out);
+    out.written().to_vec()
+}
+
+fn address() -> Address {
+    let locators = [Locator::Ip([192, 0, 2, 1].into()), Locator::Mac(Mac([2, 0, 0, 0, 0, 9]))];
+    Address::new(EndpointId(0x0807_0605_0403_0201), Secret([0xaa; 12]), HostId(0xbb), 7000, &locators)
+}
+
+fn packet(check: Check) -> Vec<u8> {
+    written(|out| {
+        begin(out, Token(0x11), Some(Sequence { path: 2, number: 3, reach: 1, urgent: true }));
+        Frame::put_inline(out, MessageNumber(4), &Label { tag: 5, ..Label::default() }, 2);
+        out.put(b"hi");
+        seal(out, check, 0);
+    })
+}
+
+#[test]
+fn an_address_has_its_fields_in_place() {
+    let start = "e1 0102030405060708 aaaaaaaaaaaaaaaaaaaaaaaa bb000000 581b 0d c0000201 020000000009";
+    assert!(hex(address().as_bytes()).starts_with(&start.replace(' ', "")));
+    assert_eq!(format!(" {}\r\n", address()).to_uppercase().parse(), Ok(address()));
+}
+
+#[test]
+fn an_address_that_is_changed_or_cut_is_refused() {
+    for at in 0..Address::LEN {
+        let mut bytes = *address().as_bytes();
+        bytes[at] ^= 0x10;
+        assert_eq!(Address::from_bytes(&bytes), Err(AddressError::Damaged), "byte {at}");
+        assert_eq!(Address::from_bytes(&bytes[..at]), Err(AddressError::Length(at)));
+    }
+    assert_eq!(Address::from_bytes(&[0xe2; 64]), Err(AddressError::Version(2)));
+    assert_eq!("emx:é".parse::<Address>(), Err(AddressError::Text));
+}
+
+#[test]
+fn a_packet_has_its_fields_in_place_and_ends_in_its_links_check() {
+    let start = "e1 05 2800 1100000000000000 02 03000000 0100 02 0500000000000000 04000000 0200 6869".replace(' ', "");
+    let [raw, udp] = [Check::Crc32c, Check::Xxh3].map(packet);
+    assert_eq!((hex(&raw[..36]), hex(&udp[..36])), (start.clone(), start));
+    let step = |crc: u32, _| crc >> 1 ^ (0x82f6_3b78 * (crc & 1));
+    let crc32c = !raw[..36].iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step));
+    assert_eq!(raw[36..], crc32c.to_le_bytes());
+    assert_eq!(udp[36..], train_hash(&udp[..36]).to_le_bytes()[..4]);
+    assert_eq!(train_hash(b""), 0x2d06_8005_38d3_94c2);
+}
+
+#[test]
+fn a_packet_with_a_flipped_bit_or_a_missing_end_is_refused() {
+    for check in [Check::Crc32c, Check::Xxh3] {
+        let whole = packet(check);
+        assert_eq!(Packet::parse(&whole, check).unwrap().1, whole.len());
+        for bit in 0..8 * whole.len() {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(Packet::parse(&bytes, check).is_err(), "bit {bit}");
+            assert_eq!(Packet::parse(&whole[..bit / 8], check).unwrap_err(), Damage::Cut);
+        }
+    }
+}
+
+#[test]
+fn frames_have_their_fields_in_place() {
+    let (number, place) = (MessageNumber(1), Place { number: MessageNumber(1), offset: 2 });
+    let label = Label { space: Space::Untagged, tag: 2, data: Some(3) };
+    let announce = Announce { number, label, len: 4, first: 4, pull: false, packed: true, offer: None };
+    let ack = Ack { path: 1, largest: 9, window: 2, marks: 3, reordered: true, crowded: false };
+    let credit = Credit { serial: 1, bytes: 2, messages: MessageNumber(3), tight: true };
+    // A dot stands for the seven high bytes of a word.
+    let frames = [
+        (
+            written(|out| ack.write(out, [Gap { start: 5, len: 2 }].into_iter())),
+            "01 01 03 81 09000000 0200 05000000 02000000",
+        ),
+        (written(|out| Frame::put_announce(out, &announce)), "c3 02. 03. 01. 04. 04000000 04"),
+        (written(|out| Frame::put_body(out, place, 0)), "04 01. 02. 0000"),
+        (written(|out| Frame::put_train(out, place, 3, 4)), "05 01. 02. 0300 04."),
+        (written(|out| Frame::put_pull(out, number, 2)), "06 01. 02."),
+        (written(|out| Frame::put_withdraw(out, number)), "07 01."),
+        (written(|out| Frame::put_credit(out, &credit)), "08 01 01. 02. 03."),
+        (written(Frame::put_close), "09"),
+        (written(Frame::put_closed), "0a"),
+        (written(|out| Frame::put_taken(out, number)), "0b 01."),
+    ];
+    for (bytes, expected) in frames {
+        assert_eq!(hex(&bytes), expected.replace('.', &"0".repeat(14)).replace(' ', ""));
+        let mut frames = Frames::new(&bytes);
+        assert!(frames.read().is_some() && frames.is_empty(), "{expected}");
+        assert!(Frames::new(&bytes[..bytes.len() - 1]).read().is_none(), "{expected}");
+    }
+}
