@@ -23,7 +23,7 @@ const UDP_BUSY: Duration = Duration::from_millis(1);
 /// or once nothing has come for longer than a round trip by raw frames,
 const RINGS_IDLE: Duration = Duration::from_micros(10);
 /// and otherwise this often.
-const UDP_EVERY: Duration = Duration::from_micros(30);
+const UDP_EVERY: Duration = Duration::from_micros(60);
 /// How often to look for new peers on this host, and for the raw ring.
 const CHORES_EVERY: Duration = Duration::from_micros(250);
 /// While the rings keep delivering, the clock and all that hangs on it get one round in so many.
