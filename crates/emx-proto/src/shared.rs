@@ -83,6 +83,8 @@ pub(crate) struct Shared<B> {
     pub owing: Vec<PeerId>,
     pub coalescer: Coalescer,
     pub crowd: Crowd,
+    /// When a link was last found full.
+    pub full_at: Option<Time>,
     pub pool: Pool,
     /// The bytes held for sends that have been reported complete.
     pub copied: usize,
@@ -117,6 +119,7 @@ impl<B: Buffer> Shared<B> {
             owing: Vec::new(),
             coalescer: Coalescer::default(),
             crowd: Crowd::default(),
+            full_at: None,
             copied: 0,
             blocks: Blocks::default(),
             spare_bundles: Vec::new(),

@@ -20,6 +20,11 @@ fn the_second_half_of_the_quick_set_passes() {
 }
 
 #[test]
+fn a_path_whose_probes_wait_in_a_full_queue_is_not_given_up() {
+    passes(24_582..24_583);
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..20 {
         assert_eq!(run(seed, Options::default()).unwrap(), run(seed, Options::default()).unwrap(), "seed {seed}");

@@ -55,6 +55,7 @@ impl<B: Buffer> Session<B> {
                     Err(Full) => {
                         self.resume_at = io.now() + RETRY_START * (1 << self.refusals.min(RETRY_DOUBLINGS));
                         self.refusals = self.refusals.saturating_add(1);
+                        shared.full_at = if self.direct { shared.full_at } else { Some(io.now()) };
                         self.mark_dirty(shared);
                         break;
                     }
@@ -331,13 +332,17 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Each lone ack goes back the way its packets came, so it depends on no other path. One that
-    /// a link refuses is as good as lost: the peer's probe draws another.
+    /// a link refuses stays owed and rides on whatever leaves next, or the peer would give that path up.
     fn send_acks(&mut self, shared: &mut Shared<B>, io: &mut impl Io, least: Owed) {
         for id in 0..self.tallies.len() {
             if let Some(route) = self.tallies[id].as_ref().filter(|tally| tally.owed >= least).map(|tally| tally.route)
             {
-                self.send_once(shared, io, &route, (None, 1 << id), |_| {});
-                self.acks_sent(1 << id);
+                let acks = 1 << id | self.owed_acks(BASE_PACKET / 2, Owed::Soon).0;
+                if self.send_once(shared, io, &route, (None, acks), |_| {}) {
+                    self.acks_sent(acks);
+                } else if let Some(tally) = &mut self.tallies[id] {
+                    tally.owed = Owed::Soon;
+                }
             }
         }
     }

@@ -11,6 +11,9 @@ const SILENT_AFTER: u32 = 3;
 /// A silent path is given up once others have been answering for this long. A peer that is merely
 /// away answers on none, so it costs no path.
 const GRACE: Duration = Duration::from_millis(20);
+/// Probes wait in this host's own queue, or find no room in it. Where that was full within this
+/// long, a path whose wire still answers on another link gets this long instead.
+const QUEUED_GRACE: Duration = Duration::from_millis(400);
 /// Round trips that differ by less may differ only by when they were measured.
 const CLEARLY_NEARER: Duration = Duration::from_micros(50);
 
@@ -90,13 +93,15 @@ impl<B: Buffer> Session<B> {
     #[cold]
     fn review_paths(&mut self, shared: &mut Shared<B>, answered: usize, now: Time) {
         self.paths[answered].up = self.paths[answered].up || !self.is_spare(answered);
+        let queued = shared.full_at.filter(|&at| now - at < QUEUED_GRACE).map(|_| self.paths[answered].rail);
         for path in
             self.paths.iter_mut().filter(|path| path.up && path.unanswered >= SILENT_AFTER && path.link() != Link::Shm)
         {
+            let grace = if queued == Some(path.rail) { QUEUED_GRACE } else { GRACE };
             match path.doubted {
                 // Its probes start afresh, so that it has a fair chance within the grace.
                 None => (path.doubted, path.unanswered) = (Some(now), 0),
-                Some(since) if now - since > GRACE + 4 * path.rtt.smoothed() => {
+                Some(since) if now - since > grace + 4 * path.rtt.smoothed() => {
                     path.abandon().for_each(|sent| self.outbound.resend(shared, sent.bundle, sent.piece));
                 }
                 Some(_) => {}
