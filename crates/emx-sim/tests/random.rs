@@ -25,6 +25,11 @@ fn a_path_whose_probes_wait_in_a_full_queue_is_not_given_up() {
 }
 
 #[test]
+fn slow_progress_under_heavy_loss_is_no_hang() {
+    passes(81_357..81_358);
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..20 {
         assert_eq!(run(seed, Options::default()).unwrap(), run(seed, Options::default()).unwrap(), "seed {seed}");

@@ -32,12 +32,18 @@ impl Workload {
             }
             // Each receive that is pending selects its message, so one or the other must move.
             let mut next = 0;
-            self.world.run_until(PATIENCE, |world| {
-                while next < owed.len() && !(world.checker.owed(owed[next]) && world.checker.pending(receives[next])) {
-                    next += 1;
-                }
-                next == owed.len()
-            });
+            // Megabytes under 20% loss on a long path take minutes, so each one done earns more time.
+            let mut reached = None;
+            while reached.replace(next) != Some(next) {
+                self.world.run_until(PATIENCE, |world| {
+                    while next < owed.len()
+                        && !(world.checker.owed(owed[next]) && world.checker.pending(receives[next]))
+                    {
+                        next += 1;
+                    }
+                    next == owed.len()
+                });
+            }
             if let Some(&op) = owed.get(next) {
                 panic!("hung for {PATIENCE:?}: {}", self.world.checker.describe(op));
             }
