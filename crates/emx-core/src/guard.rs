@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use emx_proto::Engine;
 
+use crate::driver::Driver;
 use crate::endpoint::{Hub, Locked};
 use crate::output::Output;
 use crate::sleep::Yield;
@@ -51,6 +52,28 @@ impl<'a, S> Guard<'a, S> {
         (&mut driver.engine, &mut driver.output)
     }
 
+    /// The way to the engine for a call that is not on the hot path. `call` may run on another
+    /// thread, after all that was posted before it, while this one waits.
+    pub(crate) fn with_engine<T: Send>(
+        &mut self,
+        call: impl FnOnce(&mut Engine<Memory>, &mut Output) -> T + Send,
+    ) -> T {
+        self.with_driver(|driver| call(&mut driver.engine, &mut driver.output))
+    }
+
+    /// As [`Guard::with_engine`], with the links too.
+    pub(crate) fn with_driver<T: Send>(&mut self, call: impl FnOnce(&mut Driver) -> T + Send) -> T {
+        let driver = &mut self.locked.driver;
+        driver.output.time_passes();
+        call(driver)
+    }
+
+    /// Changes whenever something happens that a caller may be waiting for.
+    #[inline]
+    pub fn events(&self) -> u64 {
+        self.locked.driver.engine.events()
+    }
+
     /// The state of the layer above.
     #[inline]
     pub fn state(&mut self) -> &mut S {
@@ -60,7 +83,7 @@ impl<'a, S> Guard<'a, S> {
     /// Sends nothing. One address always gives the same id, also where the peer spoke first. The
     /// endpoint's own address is allowed.
     pub fn add_peer(&mut self, address: &Address) -> Result<PeerId, Error> {
-        self.locked.driver.engine.add_peer(address)
+        self.with_engine(|engine, _| engine.add_peer(address))
     }
 
     /// The address that `peer` was added with, or that it gave.
