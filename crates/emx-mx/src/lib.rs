@@ -1,0 +1,3 @@
+//! `libmyriexpress`: the MX interface of `include/`, on emx's engine.
+
+mod codes;
