@@ -12,8 +12,8 @@ use crate::endpoint::{Hub, Locked};
 use crate::output::Output;
 use crate::sleep::Yield;
 use crate::{
-    Address, Claim, Completion, Context, Counters, Envelope, Error, Label, Link, Memory, PeerId, Posted, ReceiveId,
-    Selector, SendMode,
+    Access, Address, Claim, Completion, Context, Counters, Envelope, Error, Label, Link, Memory, PeerId, Posted,
+    ReceiveId, Selector, SendMode,
 };
 
 /// An endpoint's lock.
@@ -103,6 +103,13 @@ impl<'a, S> Guard<'a, S> {
     ) -> Result<Posted, Error> {
         let (engine, output) = self.engine();
         engine.send(output, peer, label, memory, mode, context)
+    }
+
+    /// Unless it is refused, exactly one completion follows, once the peer has carried the access out.
+    #[inline]
+    pub fn access(&mut self, peer: PeerId, access: Access, memory: Memory, context: Context) -> Result<(), Error> {
+        let (engine, output) = self.engine();
+        engine.access(output, peer, &access, memory, context)
     }
 
     /// Exactly one completion follows, errors included. `None`: it has matched or failed already.

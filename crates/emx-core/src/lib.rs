@@ -14,19 +14,24 @@ pub mod key_file;
 mod memory;
 mod news;
 mod output;
+mod remote;
 pub mod settings;
 mod sleep;
 mod standby;
 mod topology;
 
+pub use emx_proto::{Access, Operands, Rights, Verb};
 pub use emx_proto::{
     Claim, Context, Counters, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, ReceiveId, Selector, SendMode,
 };
-pub use emx_wire::{Address, AddressError, Label, Space};
+pub use emx_wire::{Address, AddressError, AtomicOp, Datatype, Denial, Label, Space};
 pub use endpoint::{Endpoint, OpenError};
 pub use guard::Guard;
 pub use memory::Memory;
 pub use settings::{SettingError, Settings};
+
+/// The most bytes that one atomic works on.
+pub const ATOMIC_MAX: usize = emx_wire::Request::ATOMIC_MAX;
 
 /// The end of an operation.
 pub type Completion = emx_proto::Completion<Memory>;

@@ -1,6 +1,8 @@
 //! The caller's memory, as the engine's buffer.
 
+use std::ops::Range;
 use std::slice;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use emx_proto::Buffer;
 
@@ -29,7 +31,8 @@ impl Memory {
     /// # Safety
     ///
     /// Until the operation ends, the bytes must be readable and unchanged for a send, and writable
-    /// and otherwise untouched for a receive. With no bytes, `start` may be anything.
+    /// and otherwise untouched for a receive. A window's must stay so for what its rights allow, in
+    /// the ranges that are being accessed. With no bytes, `start` may be anything.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self { start, len, pieces: None }
@@ -99,5 +102,46 @@ impl Buffer for Memory {
         // SAFETY: the range is within one piece, and the engine writes only to receives, whose
         // memory the maker promised is ours alone.
         unsafe { slice::from_raw_parts_mut(start, len) }
+    }
+
+    #[inline]
+    fn nothing() -> Self {
+        Self { start: std::ptr::null_mut(), len: 0, pieces: None }
+    }
+
+    #[inline]
+    fn part(&self, Range { start: mut offset, end }: Range<usize>) -> Self {
+        assert!(end <= self.len);
+        let pieces = std::iter::from_fn(|| {
+            let (start, len) = (offset < end).then(|| self.locate(offset))?;
+            let len = len.min(end - offset);
+            offset += len;
+            Some((start, len))
+        });
+        // SAFETY: they lie within a window, which the engine keeps open for as long as it uses a part.
+        unsafe { Self::vectored(pieces) }
+    }
+
+    /// The same memory may be a window of several endpoints, or of several processes. So an aligned element is
+    /// changed by the processor's own atomics.
+    fn update(&mut self, offset: usize, size: usize, change: impl Fn(u64) -> u64) -> u64 {
+        let (at, room) = self.locate(offset);
+        macro_rules! through {
+            ($atomic:ty) => {{
+                // SAFETY: the element is aligned, and lies within one piece of a window.
+                let element = unsafe { <$atomic>::from_ptr(at.cast()) };
+                let changed = |old| Some(change(u64::from(old)) as _).filter(|&new| new != old);
+                u64::from(element.fetch_update(SeqCst, SeqCst, changed).unwrap_or_else(|old| old))
+            }};
+        }
+        match size {
+            _ if room < size || !at.addr().is_multiple_of(size) || cfg!(target_endian = "big") => {
+                emx_proto::update(self, offset, size, change)
+            }
+            1 => through!(AtomicU8),
+            2 => through!(AtomicU16),
+            4 => through!(AtomicU32),
+            _ => through!(AtomicU64),
+        }
     }
 }

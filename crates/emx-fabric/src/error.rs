@@ -84,7 +84,7 @@ pub fn translate(error: &Error) -> (c_int, c_int) {
         Error::Closed => FI_EOPBADSTATE,
         Error::Withdrawn => FI_ECONNABORTED,
         Error::PeerClosed(_) => FI_ECONNRESET,
-        Error::Invalid(_) => FI_EINVAL,
+        Error::Invalid(_) | Error::Denied(_) => FI_EINVAL,
     };
     (number, tell_once(error))
 }

@@ -28,6 +28,12 @@ counters! {
     bytes_sent,
     /// The bytes that receives were given.
     bytes_received,
+    /// Puts, gets and atomics accepted.
+    accesses_made,
+    /// Accesses to this endpoint's windows that were granted.
+    accesses_served,
+    /// Those that were denied.
+    accesses_denied,
     /// Bytes put on UDP, headers and resends included.
     udp_bytes_sent,
     /// Bytes accepted from UDP.

@@ -6,7 +6,7 @@
 //!
 //! From the top down: `engine` has the calls and the table of peers; a `session` is all that is
 //! kept for one peer; a `path` is one way to it. [`matching`] pairs messages with receives,
-//! and `seal` encrypts where there is a [`Key`].
+//! `remote` has the windows, and `seal` encrypts where there is a [`Key`].
 #![forbid(unsafe_code)]
 
 mod coalesce;
@@ -18,6 +18,7 @@ pub mod matching;
 mod memory;
 mod path;
 mod ranges;
+mod remote;
 mod seal;
 mod session;
 mod shared;
@@ -28,6 +29,8 @@ pub use counters::Counters;
 pub use engine::{Arrival, Claim, Config, Engine};
 pub use io::{Candidate, Io, Link, Refusal, Route, Source, Transmit};
 pub use matching::ReceiveId;
+pub use memory::update;
+pub use remote::{Access, Operands, Rights, Verb};
 pub use seal::Key;
 pub use types::{Buffer, Completion, Context, Envelope, Error, Outcome, PeerId, Posted, Selector, SendMode, Time};
 

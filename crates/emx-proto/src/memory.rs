@@ -24,6 +24,29 @@ pub(crate) fn scatter(buffer: &mut impl Buffer, mut offset: usize, mut bytes: &[
     }
 }
 
+/// Fills the first `len` bytes with what `read` copies, from a given offset on.
+#[inline(always)]
+pub(crate) fn transcribe(buffer: &mut impl Buffer, len: usize, read: impl Fn(usize, &mut [u8])) {
+    let mut offset = 0;
+    while offset < len {
+        let span = buffer.span_mut(offset);
+        let part = span.len().min(len - offset);
+        read(offset, &mut span[..part]);
+        offset += part;
+    }
+}
+
+/// [`Buffer::update`], for memory that nobody else changes meanwhile.
+pub fn update(buffer: &mut impl Buffer, offset: usize, size: usize, change: impl Fn(u64) -> u64) -> u64 {
+    let mut bytes = [0; 8];
+    gather(buffer, offset, &mut bytes[..size]);
+    let old = u64::from_le_bytes(bytes);
+    if change(old) != old {
+        scatter(buffer, offset, &change(old).to_le_bytes()[..size]);
+    }
+    old
+}
+
 /// Copies from `bytes`, from a given offset on.
 #[inline]
 pub(crate) fn reader(bytes: &[u8]) -> impl Fn(usize, &mut [u8]) {

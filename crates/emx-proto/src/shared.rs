@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::coalesce::Coalescer;
 use crate::credit::Pool;
 use crate::matching::{Receives, Unexpected};
-use crate::memory::{Block, Blocks, TINY, charge, reader};
+use crate::memory::{Block, Blocks, TINY, charge, reader, transcribe};
+use crate::remote::{Purpose, Remote};
 use crate::seal::Seal;
 use crate::session::Bundle;
 use crate::timers::Timers;
@@ -23,6 +24,13 @@ pub(crate) const BATCH_MAX: usize = 65_507;
 pub(crate) struct Receive<B> {
     pub buffer: B,
     pub context: Context,
+}
+
+impl<B: Buffer> Receive<B> {
+    /// One that takes a message and tells nobody.
+    pub fn discarding() -> Self {
+        Self { buffer: B::nothing(), context: Purpose::Discarding.context() }
+    }
 }
 
 /// Where the body of a message is while no receive has matched it.
@@ -93,6 +101,7 @@ pub(crate) struct Shared<B> {
     /// Where packets are put together.
     pub staging: Box<[u8]>,
     pub seal: Seal,
+    pub remote: Remote<B>,
     /// Counts the changes to this endpoint's ports.
     pub ports_serial: u32,
     /// The sessions by the tokens that their packets carry, which is how a complaint names them.
@@ -124,6 +133,7 @@ impl<B: Buffer> Shared<B> {
             blocks: Blocks::default(),
             spare_bundles: Vec::new(),
             staging: vec![0; BATCH_MAX].into(),
+            remote: Remote::default(),
             ports_serial: 0,
             by_peer_token: FxHashMap::default(),
             closing: false,
@@ -133,6 +143,9 @@ impl<B: Buffer> Shared<B> {
 
     #[inline(always)]
     pub fn complete(&mut self, context: Context, buffer: B, outcome: Outcome) {
+        if context.1 == Context::OWN {
+            return self.complete_own(context, buffer, outcome);
+        }
         self.events += 1;
         self.completions.push_back(Completion { context, buffer, outcome });
     }
@@ -140,21 +153,18 @@ impl<B: Buffer> Shared<B> {
     /// Completes a receive whose buffer has been filled.
     #[inline(always)]
     pub fn received(&mut self, receive: Receive<B>, envelope: Envelope) {
-        self.counters.messages_received += 1;
-        self.counters.bytes_received += envelope.len.min(receive.buffer.size() as u64);
+        if receive.context.1 != Context::OWN {
+            self.counters.messages_received += 1;
+            self.counters.bytes_received += envelope.len.min(receive.buffer.size() as u64);
+        }
         self.complete(receive.context, receive.buffer, Outcome::Received(envelope));
     }
 
     /// Completes a receive with the message that `read` copies, from a given offset on.
     #[inline(always)]
     pub fn deliver(&mut self, mut receive: Receive<B>, envelope: Envelope, read: impl Fn(usize, &mut [u8])) {
-        let (mut offset, len) = (0, receive.buffer.size().min(envelope.len as usize));
-        while offset < len {
-            let span = receive.buffer.span_mut(offset);
-            let part = span.len().min(len - offset);
-            read(offset, &mut span[..part]);
-            offset += part;
-        }
+        let len = receive.buffer.size().min(envelope.len as usize);
+        transcribe(&mut receive.buffer, len, read);
         self.received(receive, envelope);
     }
 

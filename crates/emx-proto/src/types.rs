@@ -1,10 +1,10 @@
 //! The words that callers and the engine share.
 
-use std::ops::{Add, Sub};
+use std::ops::{Add, Range, Sub};
 use std::sync::Arc;
 use std::time::Duration;
 
-use emx_wire::{Label, Space};
+use emx_wire::{Denial, Label, Space};
 
 /// A moment, in nanoseconds from a start that the caller chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +41,11 @@ pub struct PeerId(pub u32);
 /// The caller's own name for an operation, given back in its completion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Context(pub u64, pub u64);
+
+impl Context {
+    /// As the second word, it marks the engine's own operations. No caller may use it.
+    pub(crate) const OWN: u64 = u64::MAX;
+}
 
 /// Which messages a receive or a probe takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,7 +122,12 @@ pub enum Outcome {
     Sent,
     /// A receive succeeded. It was truncated where the envelope's length is above the buffer's.
     Received(Envelope),
-    /// A send or a receive failed.
+    /// An access has been carried out.
+    Accessed,
+    /// Not the end of an operation: a put with data has landed in the window with this context. The tag is its
+    /// offset, and the buffer its range.
+    Notice(Envelope),
+    /// An operation failed.
     Failed(Error),
 }
 
@@ -142,6 +152,9 @@ pub enum Error {
     /// The peer speaks another wire version, or differs over the key. The text names it and says which.
     #[error("{0}")]
     Incompatible(Arc<str>),
+    /// The peer refused an access, and touched nothing.
+    #[error("{0}")]
+    Denied(Denial),
     /// This endpoint is closed.
     #[error("the endpoint is closed")]
     Closed,
@@ -151,25 +164,21 @@ pub enum Error {
 }
 
 /// Memory that an operation reads or fills, in one piece or several.
-pub trait Buffer {
+pub trait Buffer: Sized {
     /// The length of all the pieces.
     fn size(&self) -> usize;
     /// The bytes from `offset`, which is below the size, to the end of their piece. Never empty.
     fn span(&self, offset: usize) -> &[u8];
-    /// As [`Buffer::span`]. Called only for receives.
+    /// As [`Buffer::span`]. Called only for receives and windows.
     fn span_mut(&mut self, offset: usize) -> &mut [u8];
-}
+    /// No bytes.
+    fn nothing() -> Self;
+    /// The same memory, in `range`. A window is used only through its parts, several at a time.
+    fn part(&self, range: Range<usize>) -> Self;
 
-impl Buffer for Vec<u8> {
-    fn size(&self) -> usize {
-        self.len()
-    }
-
-    fn span(&self, offset: usize) -> &[u8] {
-        &self[offset..]
-    }
-
-    fn span_mut(&mut self, offset: usize) -> &mut [u8] {
-        &mut self[offset..]
+    /// Changes the little-endian element of `size` bytes at `offset`, and returns it as it was. Memory that
+    /// others may change too does so in one step.
+    fn update(&mut self, offset: usize, size: usize, change: impl Fn(u64) -> u64) -> u64 {
+        crate::memory::update(self, offset, size, change)
     }
 }

@@ -80,6 +80,14 @@ impl Buffer for Word {
     fn span_mut(&mut self, offset: usize) -> &mut [u8] {
         &mut self.0[offset..]
     }
+
+    fn nothing() -> Self {
+        unreachable!("no message is discarded")
+    }
+
+    fn part(&self, _: std::ops::Range<usize>) -> Self {
+        unreachable!("no window is opened")
+    }
 }
 
 struct NoLinks;

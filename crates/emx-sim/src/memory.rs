@@ -1,6 +1,8 @@
 //! The buffers that engines are given, and the bytes that messages are made of.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
@@ -31,7 +33,7 @@ impl Body {
         &NOISE[(self.0 + offset) % PERIOD..]
     }
 
-    fn bytes(self, offset: usize, len: usize) -> Vec<u8> {
+    pub fn bytes(self, offset: usize, len: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(len);
         while bytes.len() < len {
             let span = self.span(offset + bytes.len());
@@ -69,6 +71,26 @@ pub(crate) enum Memory {
         open: BTreeMap<usize, Vec<u8>>,
         right: Vec<bool>,
     },
+    Window(WindowBytes),
+    Part(Part),
+}
+
+pub(crate) type WindowBytes = Rc<RefCell<Vec<u8>>>;
+
+/// A copy of a window's range, which goes back when it is dropped, if it was written to.
+pub(crate) struct Part {
+    window: WindowBytes,
+    start: usize,
+    copy: Vec<u8>,
+    written: bool,
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        if self.written {
+            self.window.borrow_mut()[self.start..][..self.copy.len()].copy_from_slice(&self.copy);
+        }
+    }
 }
 
 impl Memory {
@@ -144,6 +166,8 @@ impl Buffer for Memory {
         match self {
             Self::Real(pieces) => pieces.last().map_or(0, |(start, piece)| start + piece.len()),
             Self::VirtualSend(_, len) | Self::VirtualReceive { len, .. } => *len,
+            Self::Window(bytes) => bytes.borrow().len(),
+            Self::Part(part) => part.copy.len(),
         }
     }
 
@@ -154,6 +178,8 @@ impl Buffer for Memory {
                 let (start, piece) = &pieces[piece_at(pieces, offset)];
                 return &piece[offset - start..];
             }
+            Self::Window(_) => panic!("a read of a window but through a part"),
+            Self::Part(part) => &part.copy[offset..],
             Self::VirtualSend(body, _) => body.span(offset),
             Self::VirtualReceive { body, open, right, .. } => match open.get(&(offset / PAGE)) {
                 Some(page) => &page[offset % PAGE..],
@@ -176,7 +202,11 @@ impl Buffer for Memory {
                 // The network holds weak references to a send's pieces, and none to a receive's.
                 &mut Rc::get_mut(piece).expect("a write to a send's buffer")[offset - *start..]
             }
-            Self::VirtualSend(..) => panic!("a write to a send's buffer"),
+            Self::VirtualSend(..) | Self::Window(_) => panic!("a write to a send's buffer, or to a whole window"),
+            Self::Part(part) => {
+                part.written = true;
+                &mut part.copy[offset..]
+            }
             Self::VirtualReceive { body, len, open, right } => {
                 let number = offset / PAGE;
                 if !open.contains_key(&number) {
@@ -190,5 +220,15 @@ impl Buffer for Memory {
                 &mut open.entry(number).or_insert_with(fresh)[offset % PAGE..]
             }
         }
+    }
+
+    fn nothing() -> Self {
+        Self::Real(Vec::new())
+    }
+
+    fn part(&self, range: Range<usize>) -> Self {
+        let Self::Window(window) = self else { panic!("a part of what is no window") };
+        let (start, copy) = (range.start, window.borrow()[range].to_vec());
+        Self::Part(Part { window: window.clone(), start, copy, written: false })
     }
 }

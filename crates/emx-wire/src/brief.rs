@@ -4,8 +4,8 @@ use crate::{Label, MessageNumber, Space, Token, VERSION, marker};
 
 /// Its place among the kinds of packet.
 const BRIEF: u8 = 14;
-const UNTAGGED: u64 = 1 << 16;
-const HAS_DATA: u64 = 1 << 17;
+const SPACE_SHIFT: u32 = 16;
+const HAS_DATA: u64 = 1 << 18;
 
 /// The head of such a packet. It has no length and no check: the link keeps the one and needs not the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl Brief {
     /// What goes before the payload.
     #[inline(always)]
     pub fn head(token: Token, number: MessageNumber, label: &Label) -> [[u8; 8]; 4] {
-        let space = if label.space == Space::Untagged { UNTAGGED } else { 0 };
+        let space = (label.space as u64) << SPACE_SHIFT;
         let first = u64::from(Self::START) | space | label.data.map_or(0, |_| HAS_DATA) | number.0 << 32;
         [first, token.0, label.tag, label.data.unwrap_or(0)].map(u64::to_le_bytes)
     }
@@ -36,7 +36,7 @@ impl Brief {
     pub fn parse(head: &[u8; Self::HEAD]) -> Option<Self> {
         let (words, _) = head.as_chunks::<8>();
         let [first, token, tag, data] = [0, 1, 2, 3].map(|at| u64::from_le_bytes(words[at]));
-        let space = if first & UNTAGGED == 0 { Space::Tagged } else { Space::Untagged };
+        let space = Space::numbered((first >> SPACE_SHIFT) as u8);
         let label = Label { space, tag, data: (first & HAS_DATA != 0).then_some(data) };
         (first as u16 == Self::START).then_some(Self { token: Token(token), number: (first >> 32) as u32, label })
     }
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn it_is_read_as_written() {
-        for (space, data) in [(Space::Tagged, None), (Space::Untagged, Some(0)), (Space::Tagged, Some(u64::MAX))] {
+        for (space, data) in [(Space::Tagged, None), (Space::Untagged, Some(0)), (Space::Active, Some(u64::MAX))] {
             let label = Label { space, tag: u64::MAX - 1, data };
             let mut head = Brief::head(Token(7), MessageNumber(5 << 32 | 9), &label);
             let head: &mut [u8; 32] = head.as_flattened_mut().try_into().unwrap();

@@ -2,7 +2,7 @@
 
 use crate::cursor::{Cursor, Writer};
 use crate::handshake::write_ports;
-use crate::{Greeting, Label, Port, Ports, Space};
+use crate::{Greeting, Label, Port, Ports, Reply, Request, Space};
 
 const ACK: u8 = 1;
 const INLINE: u8 = 2;
@@ -17,9 +17,11 @@ const CLOSED: u8 = 10;
 const TAKEN: u8 = 11;
 const PORTS: u8 = 12;
 const TRANSLATED: u8 = 13;
-/// In the first byte of a frame with a label.
-const UNTAGGED: u8 = 0x40;
-const HAS_DATA: u8 = 0x80;
+pub(crate) const REQUEST: u8 = 14;
+pub(crate) const REPLY: u8 = 15;
+/// Above the type, the first byte of a frame with a label has its space and whether it has data.
+const SPACE_SHIFT: u32 = 5;
+pub(crate) const HAS_DATA: u8 = 0x80;
 
 /// A message's place among all those from one endpoint to another. It also names its transfer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -176,6 +178,10 @@ pub enum Frame<'a> {
     Ports(u32, Ports<'a>),
     /// The receiver's packets come through NAT, so it is for the receiver to keep the way open.
     Translated,
+    /// An access to one of the receiver's windows, and its payload.
+    Request(Request, &'a [u8]),
+    /// The answer to that, and what it fetched.
+    Reply(Reply, &'a [u8]),
     /// The sender has delivered all that it will, and is closing.
     Close,
     /// The answer to `Close`.
@@ -285,7 +291,7 @@ fn put_place(out: &mut Writer<'_>, kind: u8, place: Place, len: usize) {
 
 #[inline]
 fn put_label(out: &mut Writer<'_>, kind: u8, label: &Label) {
-    let space = if label.space == Space::Untagged { UNTAGGED } else { 0 };
+    let space = (label.space as u8) << SPACE_SHIFT;
     out.put(&[kind | space | if label.data.is_some() { HAS_DATA } else { 0 }]);
     put_words(out, [label.tag]);
     if let Some(data) = label.data {
@@ -314,7 +320,7 @@ impl<'a> Frames<'a> {
     pub fn read(&mut self) -> Option<Frame<'a>> {
         let first = self.0.u8()?;
         let cursor = &mut self.0;
-        Some(match first & !(UNTAGGED | HAS_DATA) {
+        Some(match first & ((1 << SPACE_SHIFT) - 1) {
             INLINE => {
                 let (label, number, len) = (label(first, cursor)?, cursor.u32()?, cursor.u16()?);
                 Frame::Inline(number, label, cursor.bytes(len.into())?)
@@ -355,6 +361,8 @@ impl<'a> Frames<'a> {
                 *cursor = rest;
                 frame
             }
+            REQUEST => Request::read(first, cursor).map(|(request, payload)| Frame::Request(request, payload))?,
+            REPLY => Reply::read(cursor).map(|(reply, payload)| Frame::Reply(reply, payload))?,
             TRANSLATED => Frame::Translated,
             CLOSE => Frame::Close,
             CLOSED => Frame::Closed,
@@ -365,7 +373,7 @@ impl<'a> Frames<'a> {
 
 #[inline]
 fn label(first: u8, cursor: &mut Cursor<'_>) -> Option<Label> {
-    let space = if first & UNTAGGED == 0 { Space::Tagged } else { Space::Untagged };
+    let space = Space::numbered(first >> SPACE_SHIFT);
     Some(Label { space, tag: cursor.u64()?, data: if first & HAS_DATA == 0 { None } else { Some(cursor.u64()?) } })
 }
 

@@ -13,6 +13,7 @@ mod frame;
 mod handshake;
 mod label;
 mod packet;
+mod remote;
 mod sealed;
 
 pub use address::{Address, AddressError, EndpointId, HostId, Locator, Mac, Secret};
@@ -23,6 +24,7 @@ pub use frame::{Ack, Announce, Credit, Frame, Frames, Gap, Gaps, MessageNumber, 
 pub use handshake::{Greeting, Port, Ports};
 pub use label::{Label, Space};
 pub use packet::{Damage, Packet, Quote, Sequence, Token, begin, refusal, seal};
+pub use remote::{Action, AtomicOp, Datatype, Denial, Reply, Request};
 pub use sealed::{Keyed, Mismatch, Sealed, Serial, Step, Tag};
 
 /// The version of the wire format, addresses included.

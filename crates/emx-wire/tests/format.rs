@@ -79,6 +79,8 @@ fn frames_have_their_fields_in_place() {
     let announce = Announce { number, label, len: 4, first: 4, pull: false, packed: true, offer: None };
     let ack = Ack { path: 1, largest: 9, window: 2, marks: 3, reordered: true, crowded: false };
     let credit = Credit { serial: 1, bytes: 2, messages: MessageNumber(3), tight: true };
+    let request = |action, len| Request { number: 1, action, key: 2, offset: 3, len };
+    let read = Action::Atomic { op: AtomicOp::Read, datatype: Datatype::F32, fetches: true };
     // A dot stands for the seven high bytes of a word.
     let frames = [
         (
@@ -94,6 +96,13 @@ fn frames_have_their_fields_in_place() {
         (written(Frame::put_close), "09"),
         (written(Frame::put_closed), "0a"),
         (written(|out| Frame::put_taken(out, number)), "0b 01."),
+        (
+            written(|out| request(Action::Put(Some(5)), 1025).write(out)),
+            "8e 00 00 00 01000000 02. 03. 0104000000000000 05.",
+        ),
+        (written(|out| request(Action::Get, 4).write(out)), "0e 01 00 00 01000000 02. 03. 04."),
+        (written(|out| request(read, 4).write(out)), "0e 03 0a 08 01000000 02. 03. 04."),
+        (written(|out| Reply { number: 1, denial: Some(Denial::Range) }.write(out, 0)), "0f 02 01000000 0000"),
     ];
     for (bytes, expected) in frames {
         assert_eq!(hex(&bytes), expected.replace('.', &"0".repeat(14)).replace(' ', ""));

@@ -31,6 +31,9 @@ pub enum ErrorKind {
     Cancelled,
     /// The receive matched a message that its sender cancelled before all of it had left.
     Withdrawn,
+    /// The peer refused a put, a get or an atomic, and touched nothing: the key is wrong, the window is closed, or
+    /// the range is outside it.
+    Denied,
     /// The time given to [`Endpoint::within`](crate::Endpoint::within) has passed.
     TimedOut,
     /// The call can never succeed: for example, it names a peer of another endpoint.
@@ -107,6 +110,7 @@ impl Error {
             Core::Unreachable(_) => ErrorKind::Unreachable,
             Core::PeerClosed(_) => ErrorKind::PeerClosed,
             Core::Incompatible(_) => ErrorKind::Incompatible,
+            Core::Denied(_) => ErrorKind::Denied,
             Core::Closed => ErrorKind::Closed,
             Core::Busy | Core::Invalid(_) => ErrorKind::Invalid,
         };
@@ -158,6 +162,7 @@ impl From<Error> for io::Error {
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::PeerClosed => io::ErrorKind::ConnectionReset,
             ErrorKind::Incompatible => io::ErrorKind::Unsupported,
+            ErrorKind::Denied => io::ErrorKind::PermissionDenied,
             ErrorKind::Closed => io::ErrorKind::NotConnected,
             ErrorKind::Truncated => io::ErrorKind::InvalidData,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,

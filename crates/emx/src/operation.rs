@@ -122,9 +122,9 @@ impl Table {
                 envelope if envelope.len > room => Err(Error::truncated(envelope, room)),
                 envelope => Ok(envelope),
             },
-            (Outcome::Sent, State::Sending(envelope)) => Ok(*envelope),
-            (Outcome::Sent, _) => unreachable!("only a send is sent, and only once"),
+            (Outcome::Sent | Outcome::Accessed, State::Sending(envelope)) => Ok(*envelope),
             (Outcome::Failed(error), _) => Err(Error::core(error)),
+            _ => unreachable!("only a send is sent, and only once"),
         });
         self.ended += 1;
         if let Some(scope) = operation.scope {

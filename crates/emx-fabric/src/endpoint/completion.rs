@@ -115,7 +115,8 @@ fn settle(state: &mut State, completion: Completion) {
         context.0 = state.multi.context_of(id);
     }
     let entry = match outcome {
-        Outcome::Sent => Entry::new(context),
+        Outcome::Sent | Outcome::Accessed => Entry::new(context),
+        Outcome::Notice(envelope) => Entry::of_message(context, &envelope),
         Outcome::Failed(Error::PeerClosed(reason)) if context.1 & (FI_RECV | SLICE | CLAIMED) == FI_RECV => {
             return state.forsaken.keep(context, reason);
         }

@@ -5,6 +5,7 @@ mod local;
 mod news;
 mod peers;
 mod post;
+mod remote;
 mod sealed;
 mod train;
 
@@ -117,6 +118,11 @@ impl<B: Buffer> Engine<B> {
     /// Sessions whose link is full put themselves back on the list.
     fn pump_dirty(&mut self, io: &mut impl Io) {
         self.shared.coalescer.release(|| io.now());
+        while let Some((peer, number)) = self.shared.remote.served.pop() {
+            if let Some(session) = self.peers.session_mut(peer) {
+                session.on_served(&mut self.shared, number);
+            }
+        }
         let count = self.shared.dirty.len();
         for at in 0..count {
             if let Some(session) = self.peers.session_mut(self.shared.dirty[at]) {

@@ -114,6 +114,6 @@ impl<B: Buffer> Peers<B> {
 mod tests {
     #[test]
     fn an_idle_peer_is_its_address_and_a_pointer() {
-        assert_eq!(size_of::<super::Peer<Vec<u8>>>(), 72);
+        assert_eq!(size_of::<super::Peer<()>>(), 72);
     }
 }

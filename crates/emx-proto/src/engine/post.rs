@@ -122,7 +122,7 @@ impl<B: Buffer> Engine<B> {
 
     /// The unmatched receives whose context `wanted` picks, oldest first. It visits them all.
     pub fn find_receives(&self, mut wanted: impl FnMut(Context) -> bool) -> Vec<ReceiveId> {
-        self.shared.receives.find(|_, receive| wanted(receive.context))
+        self.shared.receives.find(|_, receive| receive.context.1 != Context::OWN && wanted(receive.context))
     }
 
     /// Ends a pending send at once. The peer gets the message whole, not at all, or as

@@ -18,13 +18,13 @@ pub struct ReceiveId {
 
 /// Receives that wait for a message.
 pub struct Receives<R> {
-    spaces: [Queue<R>; 2],
+    spaces: [Queue<R>; Space::ALL.len()],
     serial: u64,
 }
 
 impl<R> Default for Receives<R> {
     fn default() -> Self {
-        Self { spaces: [Queue::new(), Queue::new()], serial: 0 }
+        Self { spaces: Space::ALL.map(|_| Queue::new()), serial: 0 }
     }
 }
 
@@ -59,7 +59,7 @@ impl<R> Receives<R> {
     /// The receives that `wanted` picks, oldest first. It visits them all: for rare events.
     pub fn find(&self, mut wanted: impl FnMut(&Selector, &R) -> bool) -> Vec<ReceiveId> {
         let mut found = Vec::new();
-        for space in [Space::Tagged, Space::Untagged] {
+        for space in Space::ALL {
             for (slot, node) in self.spaces[space as usize].list.iter() {
                 if node.value.as_ref().is_some_and(|receive| wanted(&node.key.selector(space), receive)) {
                     found.push(ReceiveId { serial: node.serial, slot, space });

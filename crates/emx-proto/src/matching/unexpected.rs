@@ -1,5 +1,7 @@
 //! Messages that wait for a receive.
 
+use emx_wire::Space;
+
 use super::FEW;
 use super::index::Index;
 use super::key::{Arrived, Shape, Wanted};
@@ -15,13 +17,13 @@ const INDEX_COST: usize = 8;
 
 /// Messages that wait for a receive.
 pub struct Unexpected<M> {
-    spaces: [Queue<M>; 2],
+    spaces: [Queue<M>; Space::ALL.len()],
     serial: u64,
 }
 
 impl<M> Default for Unexpected<M> {
     fn default() -> Self {
-        Self { spaces: [Queue::new(), Queue::new()], serial: 0 }
+        Self { spaces: Space::ALL.map(|_| Queue::new()), serial: 0 }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use emx_wire::{Announce, Frame, Label, MessageNumber, Offer, Place, widen};
+use emx_wire::{Announce, Frame, Label, MessageNumber, Offer, Place, Space, widen};
 use rustc_hash::FxHashMap;
 
 use super::Session;
@@ -13,7 +13,7 @@ use crate::credit::{Grant, WINDOW_MAX};
 use crate::memory::{Block, charge, scatter};
 use crate::ranges::Ranges;
 use crate::shared::{Held, Receive, Shared};
-use crate::{Buffer, EAGER_MAX, Envelope, Error, Io, Time};
+use crate::{Buffer, EAGER_MAX, Envelope, Error, Io, ReceiveId, Selector, Time};
 
 /// A body that is arriving, or that waits for a receive.
 #[derive(Debug)]
@@ -243,6 +243,34 @@ impl<B: Buffer> Session<B> {
             self.watch(shared, io);
         } else if self.inbound.is_stalled() {
             self.watch(shared, io);
+        }
+    }
+
+    /// Posts one of the engine's own receives, which names this peer. `None`: it has matched.
+    pub(super) fn receive(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        selector: Selector,
+        receive: Receive<B>,
+    ) -> Option<ReceiveId> {
+        match shared.unexpected.take(&selector) {
+            Some((envelope, Held::Transfer(number))) => self.attach(shared, io, number, receive, envelope),
+            Some((envelope, held)) => shared.deliver_held(receive, envelope, held),
+            None => {
+                self.named += 1;
+                self.watch(shared, io);
+                return Some(shared.receives.push(selector, receive));
+            }
+        }
+        None
+    }
+
+    /// Drops the peer's messages in `space` that wait for a receive.
+    pub(super) fn discard_unexpected(&mut self, shared: &mut Shared<B>, io: &mut impl Io, space: Space) {
+        let all = Selector { source: Some(self.peer), space, tag: 0, ignore: u64::MAX };
+        while shared.unexpected.peek(&all).is_some() {
+            self.receive(shared, io, all, Receive::discarding());
         }
     }
 

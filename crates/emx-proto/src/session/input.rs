@@ -74,6 +74,8 @@ impl<B: Buffer> Session<B> {
             _ if !self.is_open() => {}
             Frame::Announce(announce) => self.on_announce(shared, io, announce)?,
             Frame::Body(place, payload) => self.on_body(shared, io, place, payload)?,
+            Frame::Request(request, payload) => self.on_request(shared, io, request, payload)?,
+            Frame::Reply(reply, payload) => self.on_reply(shared, reply, payload)?,
             Frame::Pull(number, end) => self.on_pull(shared, number, end),
             Frame::Withdraw(number) => self.on_withdraw(shared, number)?,
             Frame::Taken(number) => self.on_taken(shared, number),

@@ -95,6 +95,7 @@ impl<B: Buffer> Session<B> {
             || self.named > 0
             || self.inbound.matched > 0
             || self.outbound.is_busy()
+            || self.requests.as_ref().is_some_and(|requests| requests.unanswered() > 0)
             || unanswered
             || self.liveness.pinned
     }

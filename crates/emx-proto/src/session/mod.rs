@@ -4,7 +4,7 @@
 //! in packets by `output`. At the other end `input` takes packets apart, and `inbound` puts
 //! messages in order and bodies in their place. `handshake`, `liveness` and `parting` begin,
 //! watch and end the session, `routes` follows the network as it changes, and `vacancy` hears
-//! that the peer is gone.
+//! that the peer is gone. `remote` makes and serves the requests for remote memory.
 
 mod bundle;
 mod fetch;
@@ -18,6 +18,7 @@ mod output;
 mod pack;
 mod parting;
 mod paths;
+mod remote;
 mod reply;
 mod routes;
 mod schedule;
@@ -93,6 +94,7 @@ pub(crate) struct Session<B> {
     refusals: u32,
     outbound: Outbound<B>,
     inbound: Inbound<B>,
+    requests: Option<Box<remote::Requests>>,
     fetcher: Fetcher,
     replies: reply::Replies,
     liveness: Liveness,
@@ -127,6 +129,7 @@ impl<B: Buffer> Session<B> {
             refusals: 0,
             outbound: Outbound::new(first),
             inbound: Inbound::new(first),
+            requests: None,
             fetcher: Fetcher::default(),
             replies: reply::Replies::default(),
             liveness: Liveness::default(),

@@ -22,7 +22,7 @@ const FIRST_OF_LARGE: usize = 120 << 10;
 /// A longer message goes through shared memory in pieces, so that the two copies overlap.
 const BRIEF_MAX: usize = 16 << 10;
 /// With so many bundles unsent, new messages wait in the caller's buffers.
-const BACKLOG_MAX: usize = 64;
+pub(super) const BACKLOG_MAX: usize = 64;
 /// After this long without room to copy a message, the user is told which setting to raise.
 pub(crate) const STARVED_WARNING: Duration = Duration::from_secs(5);
 
@@ -378,6 +378,7 @@ impl<B: Buffer> Session<B> {
             }
             shared.complete(send.context, send.buffer, Outcome::Sent);
         }
+        self.admit_requests(shared);
     }
 
     pub(super) fn on_credit(&mut self, shared: &mut Shared<B>, credit: Credit) {

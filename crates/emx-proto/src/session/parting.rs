@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use emx_wire::Frame;
+use emx_wire::{Frame, Space};
 
 use super::bundle::Weight;
 use super::{Phase, Session};
@@ -23,6 +23,7 @@ impl<B: Buffer> Session<B> {
         } else if self.is_open() {
             self.cancel_sends(shared, io, &Error::Closed, |_| true);
             self.fail_matched(shared, &Error::Closed);
+            self.fail_requests(shared, &Error::Closed);
             (self.named, self.liveness.silent) = (0, Duration::ZERO);
             self.watch(shared, io);
             self.pump(shared, io);
@@ -98,6 +99,7 @@ impl<B: Buffer> Session<B> {
                 }
             }
         }
+        self.fail_requests(shared, &error);
         self.shed_outbound(shared);
         self.shed_inbound(shared);
         (self.paths, self.tallies, self.quick, self.direct) = Default::default();
@@ -105,6 +107,7 @@ impl<B: Buffer> Session<B> {
         // Never `NEVER`, so that nothing starts the tick again.
         self.liveness.tick_at = Time(0);
         self.phase = Phase::Ended(error);
+        self.discard_unexpected(shared, io, Space::Remote);
         shared.by_peer_token.remove(&self.peer_token.0);
         shared.pool.sessions -= 1;
         shared.events += 1;

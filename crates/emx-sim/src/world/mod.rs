@@ -353,5 +353,5 @@ impl Drop for World {
 }
 
 fn context(op: Op) -> Context {
-    Context(op.0 as u64, !(op.0 as u64))
+    Context(op.0 as u64, !(op.0 as u64) >> 1)
 }
