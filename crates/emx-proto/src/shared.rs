@@ -84,6 +84,8 @@ pub(crate) struct Shared<B> {
     pub completions: VecDeque<Completion<B>>,
     /// Counts completions, unexpected messages and lost peers: all that a caller may wait for.
     pub events: u64,
+    /// Counts the peers that were lost or released.
+    pub peers_mark: u64,
     pub timers: Timers,
     /// Sessions with something to send at the next poll.
     pub dirty: Vec<PeerId>,
@@ -123,6 +125,7 @@ impl<B: Buffer> Shared<B> {
             unexpected: Unexpected::default(),
             completions: VecDeque::new(),
             events: 0,
+            peers_mark: 0,
             timers: Timers::default(),
             dirty: Vec::new(),
             owing: Vec::new(),

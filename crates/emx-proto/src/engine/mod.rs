@@ -2,6 +2,7 @@
 
 mod arrival;
 mod local;
+mod marks;
 mod news;
 mod peers;
 mod post;

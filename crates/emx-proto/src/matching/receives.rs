@@ -50,10 +50,15 @@ impl<R> Receives<R> {
 
     /// Removes a receive, if it still waits.
     pub fn remove(&mut self, id: ReceiveId) -> Option<(Selector, R)> {
-        let queue = &mut self.spaces[id.space as usize];
+        let slot = self.slot_of(id)?;
+        self.spaces[id.space as usize].remove(slot, id.space)
+    }
+
+    #[inline]
+    pub(crate) fn slot_of(&self, id: ReceiveId) -> Option<Slot> {
+        let queue = &self.spaces[id.space as usize];
         let slot = queue.moved.binary_search(&id.serial).map_or(id.slot, |slot| slot as Slot);
-        queue.list.get(slot).filter(|node| node.serial == id.serial && node.value.is_some())?;
-        queue.remove(slot, id.space)
+        queue.list.get(slot).filter(|node| node.serial == id.serial && node.value.is_some()).map(|_| slot)
     }
 
     /// The receives that `wanted` picks, oldest first. It visits them all: for rare events.

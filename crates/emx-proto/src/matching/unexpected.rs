@@ -38,6 +38,12 @@ impl<M> Unexpected<M> {
         self.len() == 0
     }
 
+    /// For each space: 0 if it is empty, or else a number that each new message changes.
+    #[inline]
+    pub fn marks(&self) -> [u64; Space::ALL.len()] {
+        self.spaces.each_ref().map(|queue| if queue.list.len() == 0 { 0 } else { self.serial })
+    }
+
     /// Adds a message, as the newest.
     #[inline]
     pub fn push(&mut self, envelope: Envelope, message: M) {

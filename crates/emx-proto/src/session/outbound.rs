@@ -58,8 +58,8 @@ pub(super) struct Outbound<B> {
     pub backlog: usize,
     run: Run,
     pub pack: Option<Pack>,
-    /// Since when injects have been refused for want of room. `NEVER` once the user was told.
-    starved: Option<Time>,
+    /// The number that injects have been refused for want of room, and since when. `NEVER` once the user was told.
+    starved: Option<(MessageNumber, Time)>,
     /// The latest small message that stayed in its caller's buffer for want of room.
     cramped: Option<MessageNumber>,
     /// The message that a limit was last seen to hold back, and since when. `NEVER` once the user was told.
@@ -295,9 +295,10 @@ impl<B: Buffer> Session<B> {
 
     #[cold]
     fn note_starved(&mut self, io: &mut impl Io) {
-        let now = io.now();
-        if now - *self.outbound.starved.get_or_insert(now) > STARVED_WARNING {
-            self.outbound.starved = Some(Time::NEVER);
+        let (now, next) = (io.now(), self.outbound.next);
+        self.outbound.starved.take_if(|&mut (number, since)| number != next && since != Time::NEVER);
+        if now - self.outbound.starved.get_or_insert((next, now)).1 > STARVED_WARNING {
+            self.outbound.starved = Some((next, Time::NEVER));
             self.name_the_limit(io);
         }
     }

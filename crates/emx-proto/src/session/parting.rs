@@ -110,6 +110,7 @@ impl<B: Buffer> Session<B> {
         self.discard_unexpected(shared, io, Space::Remote);
         shared.by_peer_token.remove(&self.peer_token.0);
         shared.pool.sessions -= 1;
+        shared.peers_mark += 1;
         shared.events += 1;
         shared.seal.abandon(self.peer);
         io.forget(self.id);
