@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::abi::*;
 use crate::endpoint;
 use crate::error::{ensure, status};
-use crate::members::Members;
+use crate::members::{Member, Members};
 use crate::object::{Head, borrow, check_wait_object, deadline, fid_ops, publish};
 
 pub const SUCCESSES: usize = 0;
@@ -30,11 +30,12 @@ impl Counter {
     }
 
     fn collect(&self) {
-        for member in &*self.members.all() {
+        let collect = |member: &Member| {
             let mut guard = member.ep.core.lock();
             endpoint::progress(&mut guard);
             endpoint::collect_counts(&mut guard);
-        }
+        };
+        self.members.sole().map_or_else(|| self.members.all().iter().for_each(collect), collect);
     }
 }
 

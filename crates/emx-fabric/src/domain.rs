@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::abi::*;
 use crate::error::{ensure, status};
-use crate::info::Hints;
+use crate::hints::Hints;
 use crate::object::{Head, fid_ops, publish, unsupported};
 use crate::{av, counter, cq, endpoint, eq};
 

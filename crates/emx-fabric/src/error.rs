@@ -2,13 +2,13 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::fmt::Display;
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use emx_core::Error;
 
 use crate::abi::*;
+use crate::log;
 
 /// The error is one of the `FI_E*` numbers, positive.
 pub type Result<T = ()> = std::result::Result<T, c_int>;
@@ -40,12 +40,6 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Writes a line on stderr, since an MPI shows only the number of an error. It is one write, so
-/// that ranks do not garble each other.
-pub fn tell(what: impl Display) {
-    let _ = std::io::stderr().write_all(format!("emx: {what}\n").as_bytes());
-}
-
 /// The reasons told so far. `prov_errno` is an index into it, plus one. None is ever removed.
 static REASONS: Mutex<Vec<CString>> = Mutex::new(Vec::new());
 /// When a whole cluster is lost, this many lines say enough.
@@ -53,23 +47,36 @@ const MAX_REASONS: usize = 256;
 
 /// Tells the user a reason, once, and gives the `prov_errno` that stands for it.
 #[cold]
+#[track_caller]
 pub fn tell_once(reason: impl Display) -> c_int {
-    remember(&reason, || tell(&reason))
+    let (number, new) = remember(&reason);
+    if new {
+        log::tell(reason);
+    }
+    number
 }
 
-fn remember(reason: impl Display, if_new: impl FnOnce()) -> c_int {
-    let Ok(text) = CString::new(reason.to_string()) else { return 0 };
+/// As [`tell_once`], for a reason that the core has put on stderr already.
+fn log_once(reason: impl Display) -> c_int {
+    let (number, new) = remember(&reason);
+    if new {
+        log::warn(FI_LOG_EP_DATA, reason);
+    }
+    number
+}
+
+/// A reason's `prov_errno`, and whether it is new.
+fn remember(reason: impl Display) -> (c_int, bool) {
+    let text = log::c_text(reason);
     let mut reasons = lock(&REASONS);
-    let index = match reasons.iter().position(|known| *known == text) {
-        Some(index) => index,
-        None if reasons.len() == MAX_REASONS => return 0,
+    match reasons.iter().position(|known| *known == text) {
+        Some(index) => (index as c_int + 1, false),
+        None if reasons.len() == MAX_REASONS => (0, false),
         None => {
-            if_new();
             reasons.push(text);
-            reasons.len() - 1
+            (reasons.len() as c_int, true)
         }
-    };
-    index as c_int + 1
+    }
 }
 
 /// The `err` and `prov_errno` for an error. The user is told of those that a program does not expect.
@@ -78,9 +85,8 @@ pub fn translate(error: &Error) -> (c_int, c_int) {
     let number = match error {
         Error::Busy => return (FI_EAGAIN, 0),
         Error::Cancelled => return (FI_ECANCELED, 0),
-        // The core has named a lost peer on stderr already.
-        Error::Unreachable(_) => return (FI_EHOSTUNREACH, remember(error, || ())),
-        Error::Incompatible(_) => return (FI_ECONNREFUSED, remember(error, || ())),
+        Error::Unreachable(_) => return (FI_EHOSTUNREACH, log_once(error)),
+        Error::Incompatible(_) => return (FI_ECONNREFUSED, log_once(error)),
         Error::Closed => FI_EOPBADSTATE,
         Error::Withdrawn => FI_ECONNABORTED,
         Error::PeerClosed(_) => FI_ECONNRESET,

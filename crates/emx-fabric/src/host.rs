@@ -1,19 +1,29 @@
 //! The libfabric that loaded us. Its functions are found at run time, so none is needed to build.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
 
-use crate::abi::{Info, Ptr};
-use crate::error::tell;
+use crate::abi::{Info, Provider, Ptr};
+use crate::log;
 
 type Version = unsafe extern "C" fn() -> u32;
 type DupInfo = unsafe extern "C" fn(*const Info) -> *mut Info;
+type LogEnabled = unsafe extern "C" fn(*const Provider, u32, u32) -> c_int;
+type Log = unsafe extern "C" fn(*const Provider, u32, u32, *const c_char, c_int, *const c_char, ...);
+type DefineParam = unsafe extern "C" fn(*const Provider, *const c_char, u32, *const c_char, ...) -> c_int;
+
+/// What libfabric knows us by. Null until it has loaded us.
+pub static PROVIDER: AtomicPtr<Provider> = AtomicPtr::new(std::ptr::null_mut());
 
 pub struct Host {
     pub version: u32,
     /// Given null, it makes a zeroed `fi_info` whose parts have the host's own sizes.
     pub dupinfo: DupInfo,
+    /// A libfabric that is part of an MPI may hide these two.
+    pub log: Option<(LogEnabled, Log)>,
+    pub define_param: Option<DefineParam>,
 }
 
 pub fn get() -> Option<&'static Host> {
@@ -21,7 +31,9 @@ pub fn get() -> Option<&'static Host> {
     HOST.get_or_init(|| {
         let host = find();
         if host.is_none() {
-            tell("cannot find fi_version and fi_dupinfo in this process; use an MPI that links libfabric.so.1");
+            log::on_stderr(
+                "cannot find fi_version and fi_dupinfo in this process; use an MPI that links libfabric.so.1",
+            );
         }
         host
     })
@@ -35,7 +47,14 @@ fn find() -> Option<Host> {
     let library = unsafe { libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
     // SAFETY: the handle is open or RTLD_DEFAULT.
     let symbol = |name: &CStr| Some(unsafe { libc::dlsym(library, name.as_ptr()) }).filter(|at| !at.is_null());
-    let (version, dupinfo) = (symbol(c"fi_version")?, symbol(c"fi_dupinfo")?);
+    let log = symbol(c"fi_log_enabled").zip(symbol(c"fi_log"));
     // SAFETY: these are the signatures in every libfabric.
-    unsafe { Some(Host { version: transmute::<Ptr, Version>(version)(), dupinfo: transmute::<Ptr, DupInfo>(dupinfo) }) }
+    unsafe {
+        Some(Host {
+            version: transmute::<Ptr, Version>(symbol(c"fi_version")?)(),
+            dupinfo: transmute::<Ptr, DupInfo>(symbol(c"fi_dupinfo")?),
+            log: log.map(|(enabled, log)| (transmute::<Ptr, LogEnabled>(enabled), transmute::<Ptr, Log>(log))),
+            define_param: symbol(c"fi_param_define").map(|at| transmute::<Ptr, DefineParam>(at)),
+        })
+    }
 }

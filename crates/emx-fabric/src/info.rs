@@ -1,111 +1,28 @@
-//! `fi_getinfo`: what we offer, and whether that meets the caller's hints.
+//! `fi_getinfo`: what we offer.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
 
 use emx_core::{Address, EAGER_MAX};
 
 use crate::abi::*;
-use crate::endpoint::{RECEIVE_DEFAULTS, SEND_DEFAULTS, STRENGTHS};
-use crate::error::{Result, ensure, status};
+use crate::endpoint::STRENGTHS;
+use crate::error::{ensure, status};
+use crate::hints::{Hints, IOV_LIMIT, MAX_MESSAGE, PROTOCOL, REACH, RX_CAPS, TX_CAPS};
 use crate::object::slice;
 use crate::{NAME, av, host};
-
-const KINDS: u64 = FI_MSG | FI_TAGGED;
-const DIRECTIONS: u64 = FI_SEND | FI_RECV;
-const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
-const TX_CAPS: u64 = KINDS | FI_SEND;
-const RX_CAPS: u64 = KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
-/// MPICH takes this for its hints, so it lists all that works and nothing else.
-const CAPS: u64 = TX_CAPS | RX_CAPS | REACH | FI_REMOTE_CQ_DATA;
 
 /// Queues grow as needed. This is reported to callers that size their own by ours.
 const QUEUE_SIZE: usize = 1 << 16;
 /// Only memory and descriptors limit the number of objects.
 const OBJECTS: usize = 1 << 16;
-/// As `IOV_MAX` is for the kernel.
-pub const IOV_LIMIT: usize = 1024;
-/// MPICH moves a larger message by RMA, whether or not we offer that.
-const MAX_MESSAGE: usize = isize::MAX as usize;
 /// libfabric's way to write 64 bits that are each a field of their own.
 const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
-/// The top bit marks a protocol that libfabric does not know.
-const PROTOCOL: u32 = 1 << 31 | u32::from_be_bytes(*b"\0emx");
 /// Error entries and memory modes had another form before 1.5.
 const OLD_VERSIONS: std::ops::Range<u32> = 1 << 16..(1 << 16 | 5);
 /// Set when a utility provider looks for another to run on. They add nothing to this one.
 const LAYERING: u64 = 1 << 59;
 
-/// The caller's `fi_info`, with zero, which asks for nothing, wherever it left a part out.
-pub struct Hints {
-    info: Info,
-    pub tx: TxAttr,
-    pub rx: RxAttr,
-    ep: EpAttr,
-    domain: DomainAttr,
-    fabric: FabricAttr,
-}
-
 impl Hints {
-    /// Fails with `FI_ENODATA` where we cannot give what is asked.
-    ///
-    /// # Safety
-    /// `info` is null or a valid `fi_info`.
-    pub unsafe fn read(info: *const Info) -> Result<Self> {
-        unsafe fn or_zero<T: Copy>(at: *const T) -> T {
-            // SAFETY: it is null or valid, and these structs hold only integers and raw pointers.
-            unsafe { at.as_ref().copied().unwrap_or_else(|| std::mem::zeroed()) }
-        }
-        // SAFETY: each pointer in a valid `fi_info` is null or valid.
-        unsafe {
-            let info = or_zero(info);
-            let (tx, rx, ep) = (or_zero(info.tx_attr), or_zero(info.rx_attr), or_zero(info.ep_attr));
-            let hints = Self { info, tx, rx, ep, domain: or_zero(info.domain_attr), fabric: or_zero(info.fabric_attr) };
-            let ours = |name: *mut c_char| name.is_null() || CStr::from_ptr(name) == NAME;
-            ensure(ours(hints.domain.name) && ours(hints.fabric.name) && hints.can_be_met(), FI_ENODATA)?;
-            Ok(hints)
-        }
-    }
-
-    fn can_be_met(&self) -> bool {
-        let Self { info, tx, rx, ep, domain, .. } = self;
-        let flags = [
-            (info.caps | tx.caps | rx.caps | domain.caps, CAPS),
-            (tx.op_flags, SEND_DEFAULTS),
-            (rx.op_flags, RECEIVE_DEFAULTS),
-            (tx.msg_order | rx.msg_order, FI_ORDER_SAS),
-            (tx.comp_order | rx.comp_order, 0),
-        ];
-        let sizes = [
-            (tx.inject_size, EAGER_MAX),
-            (tx.iov_limit.max(rx.iov_limit), IOV_LIMIT),
-            (tx.rma_iov_limit, 0),
-            (ep.max_msg_size, MAX_MESSAGE),
-            (ep.tx_ctx_cnt.max(ep.rx_ctx_cnt).max(domain.max_ep_tx_ctx).max(domain.max_ep_rx_ctx), 1),
-            (domain.max_ep_stx_ctx.max(domain.max_ep_srx_ctx), 0),
-            (ep.auth_key_size.max(domain.auth_key_size), 0),
-            (domain.cq_data_size, size_of::<u64>()),
-        ];
-        flags.iter().all(|(asked, offered)| asked & !offered == 0)
-            && sizes.iter().all(|(asked, offered)| asked <= offered)
-            && [0, FI_EP_RDM].contains(&ep.r#type)
-            && [0, PROTOCOL].contains(&ep.protocol)
-            && info.addr_format == FI_FORMAT_UNSPEC
-            // An address is made anew for each endpoint, so none can be asked for.
-            && info.src_addr.is_null()
-            // The standby thread does all but fill multi-receive buffers.
-            && (domain.data_progress != FI_PROGRESS_AUTO || (info.caps | rx.caps) & FI_MULTI_RECV == 0)
-    }
-
-    /// What was asked for, and all of each group of capabilities of which nothing was.
-    pub fn caps(&self) -> u64 {
-        let asked = self.info.caps | self.tx.caps | self.rx.caps;
-        if asked == 0 {
-            return if self.domain.data_progress == FI_PROGRESS_AUTO { CAPS & !FI_MULTI_RECV } else { CAPS };
-        }
-        let groups = [KINDS, DIRECTIONS, REACH];
-        groups.iter().filter(|&group| asked & group == 0).fold(asked, |caps, group| caps | group)
-    }
-
     fn fill_endpoint(&self, tx: &mut TxAttr, rx: &mut RxAttr, ep: &mut EpAttr) {
         let strength = if self.tx.op_flags & STRENGTHS == 0 { FI_INJECT_COMPLETE } else { 0 };
         tx.caps = self.caps() & TX_CAPS;

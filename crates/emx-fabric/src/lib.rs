@@ -4,14 +4,16 @@
 //! |---|---|
 //! | `abi` | libfabric's structs and constants |
 //! | `object`, `error` | handing objects and errors to C |
-//! | `host`, `info` | the libfabric that loaded us, and what we offer it |
+//! | `host`, `log`, `parameters` | the libfabric that loaded us, its log and its variables |
+//! | `hints`, `info` | what is asked of us, and what we offer |
 //! | `domain`, `av`, `eq` | fabrics, domains, memory regions, address vectors, event queues |
 //! | `endpoint` | sends, receives, and the completions that they leave |
 //! | `cq`, `counter`, `members` | reading those completions |
 //!
 //! All that a message touches lives under its endpoint's one lock, completions included: a
-//! completion queue or a counter only knows which endpoints to ask. An address vector's lock may
-//! be taken under an endpoint's, never the other way round.
+//! completion queue or a counter only knows which endpoints to ask. An address vector's lock is
+//! taken only to change it, or to read of a peer that an endpoint has not met. It may be taken
+//! under an endpoint's lock, never the other way round.
 //!
 //! Every `unsafe extern "C"` function here asks of its caller what libfabric's manual asks for the
 //! call of that name.
@@ -24,12 +26,16 @@ mod domain;
 mod endpoint;
 mod eq;
 mod error;
+mod hints;
 mod host;
 mod info;
+mod log;
 mod members;
 mod object;
+mod parameters;
 
 use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering;
 
 /// The name of the provider, of its fabric and of its domain.
 const NAME: &CStr = c"emx";
@@ -51,5 +57,12 @@ pub extern "C" fn fi_prov_ini() -> *mut c_void {
         cleanup: endpoint::close_all,
     };
     // libfabric writes into it, and keeps it to the end.
-    Box::into_raw(Box::new(provider)).cast()
+    let provider = Box::into_raw(Box::new(provider));
+    host::PROVIDER.store(provider, Ordering::Release);
+    error::status(|| {
+        // SAFETY: it is never freed.
+        unsafe { parameters::define(host, provider) };
+        Ok(())
+    });
+    provider.cast()
 }

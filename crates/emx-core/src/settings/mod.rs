@@ -13,8 +13,8 @@ use std::time::Duration;
 
 pub use interfaces::Interfaces;
 use table::TABLE;
-pub use table::{help, names};
-pub use values::bytes as parse_bytes;
+pub use table::{descriptions, help, names};
+pub use values::{bytes as parse_bytes, switch as parse_switch};
 
 /// The least `EMX_UNEXPECTED_MAX`: room for a few dozen of the largest eager messages.
 const UNEXPECTED_MIN: usize = 1 << 20;

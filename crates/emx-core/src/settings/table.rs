@@ -124,6 +124,13 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     TABLE.iter().map(|setting| setting.name)
 }
 
+/// Each variable's name, with its help in one line.
+pub fn descriptions() -> impl Iterator<Item = (&'static str, String)> {
+    TABLE.iter().map(|Setting { name, summary, allowed, default, .. }| {
+        (*name, format!("{summary}. Takes {} (default: {default})", allowed.replace('`', "")))
+    })
+}
+
 /// The settings' part of `emx --help`.
 pub fn help() -> String {
     let mut help = String::from("Settings, as environment variables:");

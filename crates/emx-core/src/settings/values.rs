@@ -31,6 +31,7 @@ pub fn wait(text: &str) -> Option<Wait> {
     }
 }
 
+/// `on` or `off`, or another word for one of them.
 pub fn switch(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "on" | "1" | "yes" | "true" => Some(true),

@@ -63,6 +63,13 @@ constants! {
         FI_CQ_FORMAT_DATA = 3,
         FI_CQ_FORMAT_TAGGED = 4,
         FI_CNTR_EVENTS_COMP = 0,
+        FI_PARAM_STRING = 0,
+        FI_LOG_WARN = 0,
+        FI_LOG_INFO = 2,
+        FI_LOG_CORE = 0,
+        FI_LOG_EP_CTRL = 3,
+        FI_LOG_EP_DATA = 4,
+        FI_LOG_MR = 8,
     }
     c_int {
         FI_GETOPSFLAG = 2,

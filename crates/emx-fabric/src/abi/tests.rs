@@ -12,7 +12,7 @@ const PRELUDE: &str = r#"
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 #include <rdma/fi_tagged.h>
-#include <rdma/providers/fi_prov.h>
+#include <rdma/providers/fi_log.h>
 #define FIELD(s, f, at, n) (offsetof(struct s, f) == at && sizeof(((struct s *)0)->f) == n)
 #if FI_MAJOR_VERSION == 1 && FI_MINOR_VERSION == 17
 #define SIZE(s, n) (sizeof(struct s) == n)
@@ -34,7 +34,7 @@ fn compile(include: Option<&str>, facts: &[String]) -> std::io::Result<Output> {
     })
 }
 
-/// `TEST_LIBFABRIC_INCLUDE` names a folder of headers to check besides the system's.
+/// `TEST_LIBFABRIC_INCLUDE` names a folder of libfabric 2's headers, to check besides the system's.
 #[test]
 fn declarations_match_the_headers() {
     let mut facts = [constants::facts(), data::facts(), objects::facts()].concat();
@@ -43,14 +43,16 @@ fn declarations_match_the_headers() {
     facts.push(format!("SIZE(fi_ops_collective, {})", size_of::<CollectiveOps>()));
 
     let other = std::env::var("TEST_LIBFABRIC_INCLUDE").ok();
+    let in_ci = std::env::var("CI").is_ok_and(|ci| ci == "true");
+    assert!(other.is_some() || !in_ci, "CI must set TEST_LIBFABRIC_INCLUDE");
     for include in std::iter::once(None).chain(other.as_deref().map(Some)) {
         if !compile(include, &[]).is_ok_and(|output| output.status.success()) {
-            let required = include.is_some() || std::env::var("CI").is_ok_and(|ci| ci == "true");
-            assert!(!required, "no C compiler, or no libfabric headers in {include:?}");
+            assert!(include.is_none() && !in_ci, "no C compiler, or no libfabric headers in {include:?}");
             // Not `eprintln!`, which the test harness hides.
             writeln!(std::io::stderr(), "SKIPPED: the layout check needs cc and libfabric's headers").unwrap();
             continue;
         }
+        facts.extend(include.map(|_| "FI_MAJOR_VERSION >= 2".to_owned()));
         let output = compile(include, &facts).unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let wrong = compile(include, &["FIELD(fi_info, caps, 0, 8)".to_owned()]).unwrap();

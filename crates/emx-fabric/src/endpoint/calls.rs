@@ -8,7 +8,7 @@ use super::receive::{Wanted, receive};
 use super::send::{inject, send};
 use crate::abi::*;
 use crate::error::{Result, count, ensure};
-use crate::info::IOV_LIMIT;
+use crate::hints::IOV_LIMIT;
 use crate::object::{borrow, slice};
 
 /// Memory that the caller has lent for an operation. Only the calls below make one.

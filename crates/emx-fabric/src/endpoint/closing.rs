@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use super::completion::{collect_counts, settle_all};
 use super::{Ep, multi::Multi};
 use crate::abi::*;
-use crate::error::{lock, status, tell};
+use crate::error::{lock, status};
+use crate::log::{self, tell};
 
 /// How long an exit waits for a lock. `exit` may be called by a signal handler that has interrupted
 /// the holder, or in a child forked while it was held, and then the lock never comes free.
@@ -38,7 +39,13 @@ impl Ep {
             if let Err(error) = self.core.close() {
                 tell(format_args!("closed an endpoint before all its messages were delivered: {error}"));
             }
-            settle_all(&mut self.core.lock());
+            let mut guard = self.core.lock();
+            settle_all(&mut guard);
+            let counters = guard.counters();
+            drop(guard);
+            let counted = counters.named().filter(|(_, value)| *value > 0);
+            let counted: String = counted.map(|(name, value)| format!(" {name}={value}")).collect();
+            log::info(FI_LOG_EP_CTRL, format_args!("closed endpoint {}{counted}", self.core.address().id()));
         }
     }
 

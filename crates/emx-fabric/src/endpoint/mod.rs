@@ -12,7 +12,7 @@ mod state;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use emx_core::{Endpoint, OpenError, Settings};
+use emx_core::{Endpoint, OpenError};
 
 pub use closing::close_all;
 pub use completion::{Entry, Reader, collect_counts, poll, progress, take};
@@ -25,11 +25,11 @@ use crate::abi::*;
 use crate::av::{self, Av};
 use crate::counter::{self, Counter};
 use crate::cq::{self, Cq};
-use crate::eq;
-use crate::error::{Result, count, ensure, status, tell};
-use crate::info::Hints;
+use crate::error::{Result, count, ensure, status};
+use crate::hints::Hints;
 use crate::members::Member;
 use crate::object::{Head, borrow, copy_out, fid_ops, publish, share, unsupported, unsupported_ops};
+use crate::{eq, log, parameters};
 
 pub type Guard<'a> = emx_core::Guard<'a, State>;
 
@@ -71,11 +71,12 @@ pub unsafe extern "C" fn open(_: Ptr, info: *mut Info, out: Out, context: Ptr) -
     status(|| {
         // SAFETY: the caller's `info` is valid.
         let hints = unsafe { Hints::read(info) }.or(Err(FI_EINVAL))?;
-        let settings = Settings::from_env().inspect_err(|error| tell(error)).or(Err(FI_EINVAL))?;
-        let core = Endpoint::open(&settings, State::new(&hints)).map_err(|error| {
-            tell(&error);
+        let state = State::new(&hints, parameters::early_sends()?);
+        let core = Endpoint::open(&parameters::settings()?, state).map_err(|error| {
+            log::tell(&error);
             cause(&error)
         })?;
+        log::info(FI_LOG_EP_CTRL, format_args!("opened an endpoint: {:?}", core.address()));
         let head = Head::new(FidEp {
             fid: Fid { fclass: FI_CLASS_EP, context, ops: &FID_OPS },
             ops: &OPS,

@@ -3,18 +3,18 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use emx_core::{Claim, Envelope, PeerId};
+use emx_core::{Address, Claim, Envelope, Error, PeerId};
 
-use super::Guard;
 use super::completion::Entry;
 use super::forsaken::Forsaken;
 use super::multi::Multi;
+use super::{Guard, STRENGTHS};
 use crate::abi::*;
 use crate::av::Av;
 use crate::counter::Counter;
 use crate::cq::Cq;
 use crate::error::{Result, ensure, tell_once, translate};
-use crate::info::Hints;
+use crate::hints::Hints;
 
 pub const TX: usize = 0;
 pub const RX: usize = 1;
@@ -46,7 +46,11 @@ pub struct State {
     pub queues: [VecDeque<Entry>; 2],
     /// By `fi_addr_t`, for those that have been used.
     peers: Vec<PeerId>,
+    /// The other way round, by `PeerId`.
+    addrs: Vec<u64>,
     pub caps: u64,
+    /// The default flags that sends do not heed.
+    waived: u64,
     closed: bool,
     /// Reads of a completion queue since the last progress.
     pub reads: u32,
@@ -62,9 +66,9 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(hints: &Hints) -> Self {
+    pub fn new(hints: &Hints, early_sends: bool) -> Self {
         let sides = [hints.tx.op_flags, hints.rx.op_flags].map(|defaults| Side { defaults, ..Side::default() });
-        Self { sides, caps: hints.caps(), ..Self::default() }
+        Self { sides, caps: hints.caps(), waived: if early_sends { STRENGTHS } else { 0 }, ..Self::default() }
     }
 
     #[inline(always)]
@@ -95,11 +99,12 @@ impl State {
     pub fn flags(&self, side: usize, own: Option<u64>) -> Result<u64> {
         let side = &self.sides[side];
         ensure(side.enabled, FI_EOPBADSTATE)?;
-        Ok(own.unwrap_or(side.defaults) | side.forced)
+        Ok(own.unwrap_or(side.defaults & !self.waived) | side.forced)
     }
 
     pub fn forget(&mut self, addr: u64) {
-        if let Some(peer) = self.peers.get_mut(addr as usize) {
+        if let Some(peer) = self.peers.get_mut(addr as usize).filter(|peer| **peer != NO_PEER) {
+            self.addrs[peer.0 as usize] = FI_ADDR_NOTAVAIL;
             *peer = NO_PEER;
         }
     }
@@ -119,16 +124,37 @@ fn meet(guard: &mut Guard<'_>, addr: u64) -> Result<PeerId> {
     let address = guard.state().av.as_ref().ok_or(FI_ENOAV)?.address(addr).inspect_err(|_| {
         tell_once(format_args!("an operation names the peer {addr:#x}, which is not in the address vector"));
     })?;
-    let peer = guard.add_peer(&address).map_err(|error| translate(&error).0)?;
-    let (peers, index) = (&mut guard.state().peers, addr as usize);
-    peers.resize(peers.len().max(index + 1), NO_PEER);
-    peers[index] = peer;
+    add(guard, addr, &address).map_err(|error| translate(&error).0)
+}
+
+fn add(guard: &mut Guard<'_>, addr: u64, address: &Address) -> std::result::Result<PeerId, Error> {
+    let peer = guard.add_peer(address)?;
+    let State { peers, addrs, .. } = guard.state();
+    put(peers, addr as usize, peer, NO_PEER);
+    put(addrs, peer.0 as usize, addr, FI_ADDR_NOTAVAIL);
     Ok(peer)
 }
 
+fn put<T: Copy>(table: &mut Vec<T>, index: usize, value: T, absent: T) {
+    table.resize(table.len().max(index + 1), absent);
+    table[index] = value;
+}
+
 /// A peer's index in the address vector, or `FI_ADDR_NOTAVAIL`.
-#[inline(never)]
+#[inline]
 pub fn addr_of(guard: &mut Guard<'_>, peer: PeerId) -> u64 {
-    let address = if peer == NO_PEER { None } else { guard.peer_address(peer) };
-    address.and_then(|address| guard.state().av.as_ref()?.find(&address)).unwrap_or(FI_ADDR_NOTAVAIL)
+    match guard.state().addrs.get(peer.0 as usize) {
+        Some(&addr) if addr != FI_ADDR_NOTAVAIL => addr,
+        _ if peer == NO_PEER => FI_ADDR_NOTAVAIL,
+        _ => look_up(guard, peer).unwrap_or(FI_ADDR_NOTAVAIL),
+    }
+}
+
+#[cold]
+fn look_up(guard: &mut Guard<'_>, peer: PeerId) -> Option<u64> {
+    let address = guard.peer_address(peer)?;
+    let addr = guard.state().av.as_ref()?.find(&address)?;
+    // A failure only means that it is looked up again.
+    let _ = add(guard, addr, &address);
+    Some(addr)
 }

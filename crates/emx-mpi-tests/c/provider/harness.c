@@ -10,11 +10,11 @@ struct node a, b;
 static struct {
   const char *name;
   void (*run)(void);
-} cases[64];
+} cases[128];
 static int n_cases;
 
 void add_case(const char *name, void (*run)(void)) {
-  CHECK(n_cases < 64);
+  CHECK(n_cases < 128);
   cases[n_cases].name = name;
   cases[n_cases++].run = run;
 }
@@ -38,6 +38,12 @@ struct fid_cq *open_cq(enum fi_cq_format format) {
   struct fi_cq_attr attr = {.size = 4, .format = format ? format : FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
   OK(fi_cq_open(domain, &attr, &cq, NULL));
   return cq;
+}
+
+struct fid_cntr *open_counter(void) {
+  struct fid_cntr *counter;
+  OK(fi_cntr_open(domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_UNSPEC}, &counter, NULL));
+  return counter;
 }
 
 struct node open_node(struct options options) {

@@ -58,6 +58,7 @@ void add_case(const char *name, void (*run)(void));
 void equal(long long got, long long wanted, const char *what, const char *file, int line);
 struct fi_info *usual_hints(void);
 struct fid_cq *open_cq(enum fi_cq_format format);
+struct fid_cntr *open_counter(void);
 struct node open_node(struct options options);
 void close_node(struct node *node);
 // Puts `peer` in the address vector of `node`.

@@ -90,6 +90,28 @@ CASE(a_bad_setting_fails_the_endpoint) {
   EQUAL(open_bare(&ep), -FI_EINVAL);
 }
 
+CASE(a_setting_has_a_second_name_as_a_parameter) {
+  struct fid_ep *ep;
+  setenv("FI_EMX_WAIT", "forever", 1);
+  EQUAL(open_bare(&ep), -FI_EINVAL);
+  setenv("EMX_WAIT", "sleep", 1);
+  OK(open_bare(&ep));
+  OK(fi_close(&ep->fid));
+}
+
+CASE(early_sends_waive_the_default_strength_only) {
+  setenv("FI_EMX_EARLY_SENDS", "on", 1);
+  struct node c = open_node((struct options){.send_flags = FI_MATCH_COMPLETE});
+  fi_addr_t to = introduce(&c, &b);
+  POST(fi_tsend(c.ep, "m", 1, NULL, to, 1, CONTEXT(1)));
+  success(&c, CONTEXT(1));
+  POST(fi_tsendmsg(c.ep, &(struct fi_msg_tagged){.addr = to, .tag = 2, .context = CONTEXT(2)}, FI_MATCH_COMPLETE));
+  quiet(&c);
+  OK(fi_trecv(b.ep, in, 1, NULL, ANY, 2, 0, NULL));
+  success(&c, CONTEXT(2));
+  close_node(&c);
+}
+
 CASE(a_damaged_address_is_refused_and_the_others_go_in) {
   char names[3][64], text[64];
   fi_addr_t addrs[3];

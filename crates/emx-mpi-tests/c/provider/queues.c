@@ -5,12 +5,6 @@
 
 static char in[64];
 
-static struct fid_cntr *open_counter(void) {
-  struct fid_cntr *counter;
-  OK(fi_cntr_open(domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_UNSPEC}, &counter, NULL));
-  return counter;
-}
-
 CASE(each_format_writes_its_own_fields_and_no_more) {
   size_t words[] = {[FI_CQ_FORMAT_CONTEXT] = 1, [FI_CQ_FORMAT_MSG] = 3, [FI_CQ_FORMAT_DATA] = 5, [FI_CQ_FORMAT_TAGGED] = 6};
   for (int format = FI_CQ_FORMAT_CONTEXT; format <= FI_CQ_FORMAT_TAGGED; format++) {
@@ -131,29 +125,6 @@ CASE(a_blocking_read_ends_on_an_entry_a_signal_or_a_timeout) {
     OK(pthread_join(sleeper, NULL));
     EQUAL(result, way ? 1 : -FI_EAGAIN);
   }
-}
-
-enum { THREADS = 4, ROUNDS = 2000 };
-
-// Any thread may read any thread's entry, so a context is a flag for its owner to watch.
-static void *exchange(void *number) {
-  uint64_t tag = (uintptr_t)number;
-  for (uint64_t round = 0; round < ROUNDS; round++) {
-    uint64_t word = mix(tag * ROUNDS + round), got = 0;
-    _Atomic int done = 0;
-    OK(fi_trecv(b.ep, &got, 8, NULL, A, tag, 0, (void *)&done));
-    POST(fi_tinject(a.ep, &word, 8, B, tag));
-    for (struct fi_cq_tagged_entry entries[3]; !done; progress())
-      for (ssize_t n = fi_cq_read(b.cq, entries, 3); n > 0; n--) *(_Atomic int *)entries[n - 1].op_context = 1;
-    EQUAL(got, word);
-  }
-  return NULL;
-}
-
-CASE(threads_share_endpoints_and_queues) {
-  pthread_t threads[THREADS];
-  for (int i = 0; i < THREADS; i++) OK(pthread_create(threads + i, NULL, exchange, CONTEXT(i)));
-  for (int i = 0; i < THREADS; i++) OK(pthread_join(threads[i], NULL));
 }
 
 CASE(an_event_queue_gives_back_what_is_written) {

@@ -1,0 +1,114 @@
+//! What a caller asks of us in an `fi_info`, and whether we can give it.
+
+use std::ffi::{CStr, c_char};
+
+use emx_core::EAGER_MAX;
+
+use crate::abi::*;
+use crate::endpoint::{RECEIVE_DEFAULTS, SEND_DEFAULTS};
+use crate::error::Result;
+use crate::{NAME, log};
+
+const KINDS: u64 = FI_MSG | FI_TAGGED;
+const DIRECTIONS: u64 = FI_SEND | FI_RECV;
+pub const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+pub const TX_CAPS: u64 = KINDS | FI_SEND;
+pub const RX_CAPS: u64 = KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
+/// MPICH takes this for its hints, so it lists all that works and nothing else.
+const CAPS: u64 = TX_CAPS | RX_CAPS | REACH | FI_REMOTE_CQ_DATA;
+
+/// As `IOV_MAX` is for the kernel.
+pub const IOV_LIMIT: usize = 1024;
+/// The most that a slice can hold. MPICH would move a message above the limit in its own, slower way.
+pub const MAX_MESSAGE: usize = isize::MAX as usize;
+/// The top bit marks a protocol that libfabric does not know.
+pub const PROTOCOL: u32 = 1 << 31 | u32::from_be_bytes(*b"\0emx");
+
+/// The caller's `fi_info`, with zero, which asks for nothing, wherever it left a part out.
+pub struct Hints {
+    pub info: Info,
+    pub tx: TxAttr,
+    pub rx: RxAttr,
+    pub ep: EpAttr,
+    pub domain: DomainAttr,
+    fabric: FabricAttr,
+}
+
+impl Hints {
+    /// Fails with `FI_ENODATA` where we cannot give what is asked.
+    ///
+    /// # Safety
+    /// `info` is null or a valid `fi_info`.
+    pub unsafe fn read(info: *const Info) -> Result<Self> {
+        unsafe fn or_zero<T: Copy>(at: *const T) -> T {
+            // SAFETY: it is null or valid, and these structs hold only integers and raw pointers.
+            unsafe { at.as_ref().copied().unwrap_or_else(|| std::mem::zeroed()) }
+        }
+        // SAFETY: each pointer in a valid `fi_info` is null or valid.
+        unsafe {
+            let info = or_zero(info);
+            let (tx, rx, ep) = (or_zero(info.tx_attr), or_zero(info.rx_attr), or_zero(info.ep_attr));
+            let hints = Self { info, tx, rx, ep, domain: or_zero(info.domain_attr), fabric: or_zero(info.fabric_attr) };
+            let ours = |name: *mut c_char| name.is_null() || CStr::from_ptr(name) == NAME;
+            let foreign = !ours(hints.domain.name) || !ours(hints.fabric.name);
+            let Some(unmet) = hints.unmet().or(foreign.then(|| "another fabric or domain than emx".into())) else {
+                return Ok(hints);
+            };
+            log::info(FI_LOG_CORE, format_args!("cannot give what is asked for: {unmet}"));
+            Err(FI_ENODATA)
+        }
+    }
+
+    /// The first thing that is asked for and not offered.
+    fn unmet(&self) -> Option<String> {
+        let Self { info, tx, rx, ep, domain, .. } = self;
+        let flags = [
+            ("caps", info.caps | tx.caps | rx.caps | domain.caps, CAPS),
+            ("tx_attr->op_flags", tx.op_flags, SEND_DEFAULTS),
+            ("rx_attr->op_flags", rx.op_flags, RECEIVE_DEFAULTS),
+            ("msg_order", tx.msg_order | rx.msg_order, FI_ORDER_SAS),
+            ("comp_order", tx.comp_order | rx.comp_order, 0),
+        ];
+        let contexts = ep.tx_ctx_cnt.max(ep.rx_ctx_cnt).max(domain.max_ep_tx_ctx).max(domain.max_ep_rx_ctx);
+        let sizes = [
+            ("inject_size", tx.inject_size, EAGER_MAX),
+            ("iov_limit", tx.iov_limit.max(rx.iov_limit).max(domain.mr_iov_limit), IOV_LIMIT),
+            ("rma_iov_limit", tx.rma_iov_limit, 0),
+            ("max_msg_size", ep.max_msg_size, MAX_MESSAGE),
+            ("contexts an endpoint", contexts, 1),
+            ("shared contexts", domain.max_ep_stx_ctx.max(domain.max_ep_srx_ctx), 0),
+            ("auth_key_size", ep.auth_key_size.max(domain.auth_key_size), 0),
+            ("cq_data_size", domain.cq_data_size, size_of::<u64>()),
+            ("mr_key_size", domain.mr_key_size, size_of::<u64>()),
+        ];
+        let others = [
+            ("another type of endpoint than FI_EP_RDM", ![0, FI_EP_RDM].contains(&ep.r#type)),
+            ("another protocol", ![0, PROTOCOL].contains(&ep.protocol)),
+            ("another addr_format than FI_FORMAT_UNSPEC", info.addr_format != FI_FORMAT_UNSPEC),
+            // An address is made anew for each endpoint, so none can be asked for.
+            ("a src_addr", !info.src_addr.is_null()),
+            // The standby thread does all but fill multi-receive buffers.
+            (
+                "FI_MULTI_RECV with FI_PROGRESS_AUTO",
+                domain.data_progress == FI_PROGRESS_AUTO && (info.caps | rx.caps) & FI_MULTI_RECV != 0,
+            ),
+        ];
+        let flags = flags.into_iter().filter(|(_, asked, offered)| asked & !offered != 0);
+        let sizes = sizes.into_iter().filter(|(_, asked, offered)| asked > offered);
+        flags
+            .map(|(name, asked, offered)| format!("{name} {:#x}", asked & !offered))
+            .chain(sizes.map(|(name, asked, offered)| format!("{name} {asked}, above {offered}")))
+            .chain(others.into_iter().filter(|(_, asked)| *asked).map(|(name, _)| name.into()))
+            .next()
+    }
+
+    /// What was asked for, and all of each group of capabilities of which nothing was.
+    pub fn caps(&self) -> u64 {
+        let asked = self.info.caps | self.tx.caps | self.rx.caps;
+        if asked == 0 {
+            return if self.domain.data_progress == FI_PROGRESS_AUTO { CAPS & !FI_MULTI_RECV } else { CAPS };
+        }
+        let groups = [KINDS, DIRECTIONS, REACH];
+        groups.iter().filter(|&group| asked & group == 0).fold(asked, |caps, group| caps | group)
+    }
+}

@@ -1,0 +1,48 @@
+//! The settings as libfabric's parameters, which `fi_info -e` lists.
+//!
+//! libfabric names a parameter `FI_EMX_X`, so that is a second name for the setting `EMX_X`.
+
+use std::env::var_os;
+
+use emx_core::{Settings, settings};
+
+use crate::abi::*;
+use crate::error::Result;
+use crate::host::Host;
+use crate::log::{c_text, tell};
+
+const EARLY_SENDS: &str = "FI_EMX_EARLY_SENDS";
+const EARLY_SENDS_HELP: &str = "Whether a send with no flags of its own completes as soon as its buffer is free, even \
+    where the endpoint's op_flags ask for more. MPICH asks for FI_DELIVERY_COMPLETE only for the sake of its one-sided \
+    calls, which keep it. Takes on or off (default: off)";
+
+/// # Safety
+/// `provider` is never freed.
+pub unsafe fn define(host: &Host, provider: *const Provider) {
+    let Some(define) = host.define_param else { return };
+    let shared = settings::descriptions().map(|(name, text)| (name, format!("{text}. {name} is the same, and wins")));
+    for (name, help) in shared.chain([(EARLY_SENDS, EARLY_SENDS_HELP.to_owned())]) {
+        let name = c_text(name.trim_start_matches("FI_").trim_start_matches("EMX_").to_ascii_lowercase());
+        // SAFETY: the format takes one string, and libfabric copies both. A failure costs only the help.
+        unsafe { define(provider, name.as_ptr(), FI_PARAM_STRING, c"%s".as_ptr(), c_text(help).as_ptr()) };
+    }
+}
+
+pub fn settings() -> Result<Settings> {
+    let mut prefix = "";
+    let settings = Settings::from_lookup(|name| {
+        let own = var_os(name).filter(|value| !value.is_empty());
+        prefix = if own.is_some() { "" } else { "FI_" };
+        own.or_else(|| var_os(format!("FI_{name}")))
+    });
+    // The last variable looked up is the one at fault.
+    settings.inspect_err(|error| tell(format_args!("{prefix}{error}"))).or(Err(FI_EINVAL))
+}
+
+pub fn early_sends() -> Result<bool> {
+    let Some(value) = var_os(EARLY_SENDS).filter(|value| !value.is_empty()) else { return Ok(false) };
+    value.to_str().and_then(|text| settings::parse_switch(text.trim())).ok_or_else(|| {
+        tell(format_args!("{EARLY_SENDS}={value:?} is not valid: it must be on or off"));
+        FI_EINVAL
+    })
+}
