@@ -32,7 +32,9 @@ pub use matching::ReceiveId;
 pub use memory::update;
 pub use remote::{Access, Operands, Rights, Verb};
 pub use seal::Key;
-pub use types::{Buffer, Completion, Context, Envelope, Error, Outcome, PeerId, Posted, Selector, SendMode, Time};
+pub use types::{
+    Buffer, Completion, Context, Envelope, Error, Order, Outcome, PeerId, Posted, Selector, SendMode, Time,
+};
 
 /// The largest message that is copied, so that its send completes without the receiver.
 pub const EAGER_MAX: usize = 32 << 10;

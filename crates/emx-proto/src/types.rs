@@ -79,6 +79,25 @@ pub struct Envelope {
     pub label: Label,
     /// Its length as sent. A shorter receive holds the first part.
     pub len: u64,
+    /// Its place among the messages from its source.
+    pub order: Order,
+}
+
+/// The low 31 bits of a message's number, which tell the older of two that are in the endpoint at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Order(pub(crate) u32);
+
+impl Order {
+    /// The lowest bit is left for those who keep one.
+    #[inline]
+    pub(crate) fn of(number: u64) -> Self {
+        Self((number as u32) << 1)
+    }
+
+    /// Whether this message was sent before `other`, which has the same source.
+    pub fn precedes(self, other: Self) -> bool {
+        other.0.wrapping_sub(self.0).cast_signed() > 0
+    }
 }
 
 /// When a send completes.

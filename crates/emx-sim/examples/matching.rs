@@ -21,7 +21,7 @@ type Pattern = fn(u32) -> (Selector, Envelope);
 
 fn pair(named: bool, source: u32, tag: u32, ignore: u64) -> (Selector, Envelope) {
     let (source, tag) = (PeerId(source), u64::from(tag));
-    let envelope = Envelope { source, label: Label { tag, ..Label::default() }, len: 0 };
+    let envelope = Envelope { source, label: Label { tag, ..Label::default() }, len: 0, order: Default::default() };
     (Selector { source: named.then_some(source), tag, ignore, ..Selector::default() }, envelope)
 }
 

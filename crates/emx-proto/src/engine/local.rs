@@ -5,7 +5,7 @@ use slab::Slab;
 use crate::memory::{charge, gather};
 use crate::session::{STARVED_WARNING, Send};
 use crate::shared::{Held, Receive, Shared};
-use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, Outcome, PeerId, Posted, SendMode, Time};
+use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, Order, Outcome, PeerId, Posted, SendMode, Time};
 
 pub(super) struct Local<B> {
     /// The endpoint's id as its own peer, once it has been added.
@@ -15,11 +15,12 @@ pub(super) struct Local<B> {
     /// The key of a small one, which waits only for want of room, and when the user is to be told.
     cramped: Option<(usize, Time)>,
     warned: bool,
+    sent: u64,
 }
 
 impl<B> Default for Local<B> {
     fn default() -> Self {
-        Self { peer: None, waiting: Slab::new(), cramped: None, warned: false }
+        Self { peer: None, waiting: Slab::new(), cramped: None, warned: false, sent: 0 }
     }
 }
 
@@ -32,7 +33,8 @@ impl<B: Buffer> Local<B> {
         send: Send<B>,
     ) -> Result<Posted, Error> {
         let len = send.buffer.size();
-        let envelope = Envelope { source, label: send.label, len: len as u64 };
+        self.sent += 1;
+        let envelope = Envelope { source, label: send.label, len: len as u64, order: Order::of(self.sent) };
         if let Some((_, receive)) = shared.receives.take(&envelope) {
             shared.deliver(receive, envelope, |offset, out| gather(&send.buffer, offset, out));
             return Ok(Posted::Done);

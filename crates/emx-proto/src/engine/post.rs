@@ -120,6 +120,11 @@ impl<B: Buffer> Engine<B> {
         true
     }
 
+    /// The message that a receive has matched, while its body is arriving. It visits all peers: for rare events.
+    pub fn arriving_for(&mut self, context: Context) -> Option<Envelope> {
+        self.peers.sessions().find_map(|session| session.arriving_for(context))
+    }
+
     /// The unmatched receives whose context `wanted` picks, oldest first. It visits them all.
     pub fn find_receives(&self, mut wanted: impl FnMut(Context) -> bool) -> Vec<ReceiveId> {
         self.shared.receives.find(|_, receive| receive.context.1 != Context::OWN && wanted(receive.context))

@@ -5,7 +5,7 @@
 
 use emx_wire::{Label, Space};
 
-use crate::{Envelope, PeerId, Selector};
+use crate::{Envelope, Order, PeerId, Selector};
 
 /// What a selector looks at. For selectors of one shape, selecting is equality of keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,20 +89,21 @@ pub(super) struct Arrived {
     len: u64,
     data: u64,
     pub source: u32,
-    has_data: bool,
+    /// With whether there is data in its lowest bit.
+    order: u32,
 }
 
 impl Arrived {
     #[inline]
     pub fn new(envelope: &Envelope) -> Self {
-        let Envelope { source: PeerId(source), label: Label { tag, data, .. }, len } = *envelope;
-        Self { tag, len, data: data.unwrap_or(0), source, has_data: data.is_some() }
+        let Envelope { source: PeerId(source), label: Label { tag, data, .. }, len, order } = *envelope;
+        Self { tag, len, data: data.unwrap_or(0), source, order: order.0 | u32::from(data.is_some()) }
     }
 
     #[inline]
     pub fn envelope(&self, space: Space) -> Envelope {
-        let label = Label { space, tag: self.tag, data: self.has_data.then_some(self.data) };
-        Envelope { source: PeerId(self.source), label, len: self.len }
+        let label = Label { space, tag: self.tag, data: (self.order & 1 != 0).then_some(self.data) };
+        Envelope { source: PeerId(self.source), label, len: self.len, order: Order(self.order & !1) }
     }
 
     #[inline]

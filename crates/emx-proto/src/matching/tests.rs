@@ -25,7 +25,12 @@ impl Dice {
         let space = if self.rng.u8(..8) == 0 { Space::Untagged } else { Space::Tagged };
         let tag = self.rng.u64(..self.tags) | u64::from(self.rng.bool()) << 63;
         let data = self.rng.bool().then(|| self.rng.u64(..2));
-        Envelope { source: PeerId(self.rng.u32(..3)), label: Label { space, tag, data }, len: self.rng.u64(..) }
+        Envelope {
+            source: PeerId(self.rng.u32(..3)),
+            label: Label { space, tag, data },
+            len: self.rng.u64(..),
+            order: crate::Order::of(self.rng.u64(..)),
+        }
     }
 
     fn selector(&mut self) -> Selector {
@@ -42,7 +47,7 @@ impl Dice {
 }
 
 fn message(source: u32, tag: u64) -> Envelope {
-    Envelope { source: PeerId(source), label: Label { tag, ..Label::default() }, len: 0 }
+    Envelope { source: PeerId(source), label: Label { tag, ..Label::default() }, len: 0, order: Default::default() }
 }
 
 fn exact(source: Option<u32>, tag: u64) -> Selector {

@@ -85,7 +85,11 @@ impl<B: Buffer> Shared<B> {
             && let Some(window) = self.remote.windows.get(&request.key)
         {
             let label = Label { space: Space::Remote, tag: request.offset, data };
-            self.complete(window.context, range, Outcome::Notice(Envelope { source, label, len: request.len }));
+            self.complete(
+                window.context,
+                range,
+                Outcome::Notice(Envelope { source, label, len: request.len, order: Default::default() }),
+            );
         }
     }
 }

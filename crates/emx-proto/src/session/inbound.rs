@@ -13,7 +13,7 @@ use crate::credit::{Grant, WINDOW_MAX};
 use crate::memory::{Block, charge, scatter};
 use crate::ranges::Ranges;
 use crate::shared::{Held, Receive, Shared};
-use crate::{Buffer, EAGER_MAX, Envelope, Error, Io, ReceiveId, Selector, Time};
+use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, Order, ReceiveId, Selector, Time};
 
 /// A body that is arriving, or that waits for a receive.
 #[derive(Debug)]
@@ -152,7 +152,7 @@ impl<B: Buffer> Session<B> {
         if len > EAGER_MAX || !self.inbound.grant.spend(&mut shared.pool, charge(len)) {
             return Err(Nonsense);
         }
-        let envelope = Envelope { source: self.peer, label, len: len as u64 };
+        let envelope = Envelope { source: self.peer, label, len: len as u64, order: Order::of(number.0) };
         let hold = |shared: &mut Shared<B>| shared.hold(len, |out| read(0, out));
         if number == self.inbound.next {
             self.inbound.next.0 += 1;
@@ -190,7 +190,7 @@ impl<B: Buffer> Session<B> {
         if let Target::Stash(stash) = &transfer.target {
             self.inbound.headless -= stash.len();
         }
-        let envelope = Envelope { source: self.peer, label, len };
+        let envelope = Envelope { source: self.peer, label, len, order: Order::of(number.0) };
         let held = if packed { Held::Nothing } else { Held::Transfer(number) };
         if number == self.inbound.next {
             self.next_in_order(shared, io, envelope, held);
@@ -402,6 +402,14 @@ impl<B: Buffer> Session<B> {
             self.settle_receive(shared, number);
         }
         Ok(())
+    }
+
+    /// The message whose body is arriving for the receive with `context`.
+    pub fn arriving_for(&self, context: Context) -> Option<Envelope> {
+        self.inbound.transfers.values().find_map(|transfer| match &transfer.target {
+            Target::Receive(receive, envelope) if receive.context == context => Some(*envelope),
+            _ => None,
+        })
     }
 
     /// Fails the receives whose bodies are still arriving.
