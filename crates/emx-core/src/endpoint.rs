@@ -14,6 +14,7 @@ use crate::key_file::{self, KeyFileError};
 use crate::output::say;
 use crate::settings::Wait;
 use crate::sleep::Sleepers;
+use crate::tasks::Attendant;
 use crate::{Address, Error, Guard, Settings, exit, standby};
 
 /// Why an endpoint could not be opened.
@@ -53,6 +54,7 @@ pub(crate) struct Hub<S> {
     pub leader: Waker,
     pub followers: Condvar,
     pub standby: Waker,
+    pub attendant: Attendant<S>,
     /// Tells the standby thread to end.
     pub stopping: AtomicBool,
 }
@@ -114,6 +116,7 @@ impl<S: Send + 'static> Endpoint<S> {
             leader: Waker::new()?,
             followers: Condvar::new(),
             standby: Waker::new()?,
+            attendant: Attendant::new(),
             stopping: AtomicBool::new(false),
         });
         let shared = hub.clone();

@@ -31,6 +31,11 @@ impl<'a, S> Guard<'a, S> {
     }
 
     #[inline]
+    pub(crate) fn hub(&self) -> &'a Hub<S> {
+        self.hub
+    }
+
+    #[inline]
     pub(crate) fn locked(&mut self) -> &mut Locked<S> {
         &mut self.locked
     }
@@ -143,6 +148,11 @@ impl<'a, S> Guard<'a, S> {
         self.locked.driver.engine.cancel_receive(id)
     }
 
+    /// The message that a receive has matched, while its body is arriving. It visits all peers.
+    pub fn arriving_for(&mut self, context: Context) -> Option<Envelope> {
+        self.with_engine(|engine, _| engine.arriving_for(context))
+    }
+
     /// The unmatched receives whose context `wanted` picks, oldest first. It visits them all.
     pub fn find_receives(&self, wanted: impl FnMut(Context) -> bool) -> Vec<ReceiveId> {
         self.locked.driver.engine.find_receives(wanted)
@@ -174,7 +184,7 @@ impl<'a, S> Guard<'a, S> {
         // Only the holder of the lock writes it.
         self.hub.beat.store(self.hub.beat.load(Relaxed) + 1, Relaxed);
         let Locked { driver, sleepers, .. } = &mut *self.locked;
-        if sleepers.leader.is_none() {
+        if sleepers.leader.is_none() && !sleepers.armed {
             driver.awake();
         }
         let idle = driver.progress();
@@ -185,6 +195,12 @@ impl<'a, S> Guard<'a, S> {
     #[inline]
     pub(crate) fn will_yield(&self) -> bool {
         self.yielding.0.is_some()
+    }
+
+    /// Takes back the last round's wish to yield.
+    #[inline]
+    pub(crate) fn keep_core(&mut self) {
+        self.yielding.0 = None;
     }
 
     /// The oldest completion not yet taken.
@@ -236,8 +252,8 @@ impl<S> DerefMut for Rousing<'_, S> {
 impl<S> Drop for Rousing<'_, S> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(locked) = self.locked.as_mut().filter(|locked| locked.sleepers.any()) {
-            self.hub.rouse(locked);
+        if let Some(locked) = self.locked.take_if(|locked| locked.sleepers.any()) {
+            self.hub.rouse_and_unlock(locked);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! [`Guard`], makes progress: the application in its calls, or the standby thread while the
 //! application is away. The Rust API and the libfabric provider are thin layers on this.
 
+mod descriptor;
 mod driver;
 mod endpoint;
 mod exit;
@@ -18,6 +19,7 @@ mod remote;
 pub mod settings;
 mod sleep;
 mod standby;
+mod tasks;
 mod topology;
 
 pub use emx_proto::{Access, Operands, Rights, Verb};
@@ -29,6 +31,7 @@ pub use endpoint::{Endpoint, OpenError};
 pub use guard::Guard;
 pub use memory::Memory;
 pub use settings::{SettingError, Settings};
+pub use tasks::Spin;
 
 /// The most bytes that one atomic works on.
 pub const ATOMIC_MAX: usize = emx_wire::Request::ATOMIC_MAX;

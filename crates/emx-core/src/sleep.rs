@@ -4,21 +4,22 @@
 //! engine's deadline. The others follow on a condition variable.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use emx_link::wait::{self, Waker};
+use emx_link::wait::{self, Ready, Waker};
 use emx_proto::Time;
 
+use crate::descriptor::Descriptor;
 use crate::driver::{Alarm, Woken};
 use crate::endpoint::{Hub, Locked};
 use crate::settings::Wait;
-use crate::{Endpoint, Guard};
+use crate::{Endpoint, Guard, tasks};
 
 /// Waking from a sleep can take half of this in a virtual machine, and two ends that both give up
 /// sooner keep each other asleep.
-const SPIN: Duration = Duration::from_micros(100);
+pub(crate) const SPIN: Duration = Duration::from_micros(100);
 /// A thread that has found nothing for this long yields once, to learn whether its core is shared.
 const YIELD_EVERY: Duration = Duration::from_micros(80);
 /// After a yield that ran another thread, so many more are made on trust,
@@ -34,6 +35,11 @@ pub(crate) struct Sleepers {
     followers: u32,
     /// Whether the standby thread has stopped looking for the application every tick.
     pub standby_parked: bool,
+    /// Whether a caller may be asleep on the descriptor.
+    pub armed: bool,
+    pub descriptor: Option<Box<Descriptor>>,
+    /// To be woken once the lock is let go.
+    pub tasks: Vec<std::task::Waker>,
     /// The engine's count of events when waiters were last woken.
     events: u64,
     /// Whether the layer above has changed what they wait for since then.
@@ -45,7 +51,7 @@ pub(crate) struct Sleepers {
 impl Sleepers {
     #[inline]
     pub fn any(&self) -> bool {
-        self.leader.is_some() | (self.followers > 0) | self.standby_parked
+        self.leader.is_some() | (self.followers > 0) | self.standby_parked | self.armed | !self.tasks.is_empty()
     }
 
     #[inline]
@@ -91,7 +97,10 @@ impl<S> Hub<S> {
     pub(crate) fn rouse(&self, Locked { driver, sleepers, .. }: &mut Locked<S>) {
         let events = driver.engine.events();
         let news = std::mem::replace(&mut sleepers.events, events) != events || sleepers.stirred;
-        sleepers.stirred = false;
+        let stirred = std::mem::take(&mut sleepers.stirred);
+        if let Some(descriptor) = sleepers.descriptor.as_ref().filter(|_| sleepers.armed) {
+            sleepers.armed = !descriptor.ring_if_stale(events, stirred, || driver.deadline());
+        }
         if sleepers.followers > 0 && (news || sleepers.leader.is_none()) {
             self.followers.notify_all();
         }
@@ -103,6 +112,21 @@ impl<S> Hub<S> {
             None if std::mem::take(&mut sleepers.standby_parked) => self.standby.wake(),
             _ => {}
         }
+    }
+
+    #[inline(never)]
+    pub(crate) fn rouse_and_unlock(&self, mut locked: MutexGuard<'_, Locked<S>>) {
+        self.rouse(&mut locked);
+        let tasks = tasks::take(&mut locked.sleepers.tasks);
+        drop(locked);
+        tasks.for_each(std::task::Waker::wake);
+    }
+}
+
+impl Woken {
+    /// From a waker followed by an alarm's descriptors.
+    pub(crate) fn from_ready(ready: Ready) -> Self {
+        Self { doorbell: ready.has(4), news: ready.has(5) || ready.has_error(1) || ready.has_error(2) }
     }
 }
 
@@ -120,7 +144,7 @@ impl Alarm {
         if ready.has(0) {
             waker.drain();
         }
-        Woken { doorbell: ready.has(4), news: ready.has(5) || ready.has_error(1) || ready.has_error(2) }
+        Woken::from_ready(ready)
     }
 }
 
@@ -140,6 +164,11 @@ impl<S: Send + 'static> Endpoint<S> {
             let value = ready(&mut guard);
             if value.is_some() || expired {
                 return value;
+            }
+            if !guard.locked().sleepers.tasks.is_empty() {
+                drop(guard);
+                guard = self.lock();
+                continue;
             }
             let seen = guard.locked().driver.engine.events();
             let idle = guard.round();
@@ -168,7 +197,7 @@ impl<S: Send + 'static> Endpoint<S> {
         let longest = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let locked = guard.locked();
         // Those who sleep already hear of what has happened so far; this thread has seen it.
-        if locked.sleepers.followers > 0 || locked.sleepers.leader.is_some() {
+        if locked.sleepers.followers > 0 || locked.sleepers.leader.is_some() || locked.sleepers.armed {
             hub.rouse(locked);
         }
         (locked.sleepers.events, locked.sleepers.stirred) = (locked.driver.engine.events(), false);

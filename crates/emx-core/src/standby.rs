@@ -8,6 +8,7 @@ use emx_link::wait;
 
 use crate::driver::Woken;
 use crate::endpoint::Hub;
+use crate::settings::Wait;
 
 /// The application counts as away after a tick without progress. Each tick costs its core a few
 /// microseconds.
@@ -21,22 +22,26 @@ pub(crate) fn run<S>(hub: &Hub<S>) {
     wait::tighten_timer_slack();
     while !hub.stopping.load(Relaxed) {
         let beat = hub.beat.load(Relaxed);
-        nap(hub, Some(TICK));
-        take_over(hub, beat);
+        if hub.handed_over().is_none() {
+            nap(hub, Some(TICK));
+        }
+        take_over(hub, hub.handed_over().unwrap_or(beat));
     }
 }
 
 fn nap<S>(hub: &Hub<S>, timeout: Option<Duration>) {
-    if wait::sleep(&[hub.standby.as_fd()], timeout).any() {
+    if wait::sleep(&[hub.standby.as_fd()], hub.attendant.limit(timeout)).any() {
         hub.standby.drain();
     }
+    hub.attend(false);
 }
 
 /// Returns once the application's count of rounds has moved on from `beat`, or it holds the lock.
 fn take_over<S>(hub: &Hub<S>, beat: u64) {
     let (mut since, mut parked, mut woken) = (None, false, Some(Woken { doorbell: true, news: false }));
+    let mut attended = None;
     while hub.beat.load(Relaxed) == beat && !hub.stopping.load(Relaxed) {
-        let Some(mut locked) = hub.try_lock() else { return };
+        let Some(mut locked) = hub.try_lock().or_else(|| hub.handed_over().map(|_| hub.lock())) else { return };
         if std::mem::take(&mut locked.sleepers.standby_parked) != std::mem::take(&mut parked) {
             // The application has made a call, though it made no progress in it.
             since = None;
@@ -53,8 +58,12 @@ fn take_over<S>(hub: &Hub<S>, beat: u64) {
         }
         let idle = locked.driver.progress();
         hub.rouse(&mut locked);
-        let Some(alarm) = idle.filter(|&idle| idle > SPIN).and_then(|_| locked.driver.prepare_sleep()) else {
+        let events = Some(locked.driver.engine.events());
+        let news = std::mem::replace(&mut attended, events) != events || hub.attendant.is_due();
+        let sleepy = |&idle: &Duration| !news && (idle > SPIN || hub.policy == Wait::Sleep);
+        let Some(alarm) = idle.filter(sleepy).and_then(|_| locked.driver.prepare_sleep()) else {
             drop(locked);
+            hub.attend(news);
             if hub.queue.load(Relaxed) > 0 {
                 wait::yield_now();
             }
@@ -63,6 +72,6 @@ fn take_over<S>(hub: &Hub<S>, beat: u64) {
         parked = since.get_or_insert_with(Instant::now).elapsed() > PARK_AFTER;
         locked.sleepers.standby_parked = parked;
         drop(locked);
-        woken = Some(alarm.sleep(hub, &hub.standby, (!parked).then_some(TICK)));
+        woken = Some(alarm.sleep(hub, &hub.standby, hub.attendant.limit((!parked).then_some(TICK))));
     }
 }

@@ -1,6 +1,7 @@
 //! Time, sleep, and the threads that do the sleeping.
 
 mod clock;
+mod set;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,6 +11,7 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 pub use self::clock::Clock;
+pub use self::set::Set;
 use crate::sys::{check, context};
 
 /// The most descriptors that [`sleep`] takes.
