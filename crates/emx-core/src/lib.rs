@@ -13,6 +13,7 @@ mod guard;
 mod input;
 pub mod key_file;
 mod memory;
+mod mx;
 mod news;
 mod output;
 mod remote;
@@ -24,7 +25,8 @@ mod topology;
 
 pub use emx_proto::{Access, Operands, Rights, Verb};
 pub use emx_proto::{
-    Claim, Context, Counters, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, ReceiveId, Selector, SendMode,
+    Claim, Context, Counters, Cursor, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, ReceiveId, Selector,
+    SendMode,
 };
 pub use emx_wire::{Address, AddressError, AtomicOp, Datatype, Denial, Label, Space};
 pub use endpoint::{Endpoint, OpenError};

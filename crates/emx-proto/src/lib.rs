@@ -28,7 +28,7 @@ mod types;
 pub use counters::Counters;
 pub use engine::{Arrival, Claim, Config, Engine};
 pub use io::{Candidate, Io, Link, Refusal, Route, Source, Transmit};
-pub use matching::ReceiveId;
+pub use matching::{Cursor, ReceiveId};
 pub use memory::update;
 pub use remote::{Access, Operands, Rights, Verb};
 pub use seal::Key;

@@ -108,6 +108,8 @@ pub(crate) struct Shared<B> {
     pub ports_serial: u32,
     /// The sessions by the tokens that their packets carry, which is how a complaint names them.
     pub by_peer_token: FxHashMap<u64, PeerId>,
+    /// See [`crate::Engine::report_cuts`].
+    pub reports_cuts: bool,
     pub closing: bool,
     /// Why something that was reported sent was not delivered.
     pub undelivered: Option<Error>,
@@ -139,6 +141,7 @@ impl<B: Buffer> Shared<B> {
             remote: Remote::default(),
             ports_serial: 0,
             by_peer_token: FxHashMap::default(),
+            reports_cuts: false,
             closing: false,
             undelivered: None,
         }
@@ -151,6 +154,12 @@ impl<B: Buffer> Shared<B> {
         }
         self.events += 1;
         self.completions.push_back(Completion { context, buffer, outcome });
+    }
+
+    /// The buffer to give back for a send of which the receive has taken `taken` bytes.
+    #[inline]
+    pub fn cut(&self, buffer: B, taken: usize) -> B {
+        if self.reports_cuts && taken < buffer.size() { buffer.part(0..taken) } else { buffer }
     }
 
     /// Completes a receive whose buffer has been filled.

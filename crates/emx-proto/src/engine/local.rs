@@ -36,7 +36,12 @@ impl<B: Buffer> Local<B> {
         self.sent += 1;
         let envelope = Envelope { source, label: send.label, len: len as u64, order: Order::of(self.sent) };
         if let Some((_, receive)) = shared.receives.take(&envelope) {
+            let room = receive.buffer.size();
             shared.deliver(receive, envelope, |offset, out| gather(&send.buffer, offset, out));
+            if shared.reports_cuts && room < len {
+                shared.complete(send.context, shared.cut(send.buffer, room), Outcome::Sent);
+                return Ok(Posted::Pending);
+            }
             return Ok(Posted::Done);
         }
         if send.mode != SendMode::Sync && len <= EAGER_MAX && charge(len) <= shared.pool.free() {
@@ -74,8 +79,9 @@ impl<B: Buffer> Local<B> {
     pub fn attach(&mut self, shared: &mut Shared<B>, key: usize, receive: Receive<B>, envelope: Envelope) {
         self.cramped.take_if(|&mut (cramped, _)| cramped == key);
         let Some(send) = self.waiting.remove(key) else { return shared.fail(receive, Error::Withdrawn) };
+        let room = receive.buffer.size();
         shared.deliver(receive, envelope, |offset, out| gather(&send.buffer, offset, out));
-        shared.complete(send.context, send.buffer, Outcome::Sent);
+        shared.complete(send.context, shared.cut(send.buffer, room), Outcome::Sent);
     }
 
     /// Ends the sends that `chosen` picks. Returns whether there were any.

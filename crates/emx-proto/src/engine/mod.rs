@@ -3,6 +3,7 @@
 mod arrival;
 mod local;
 mod marks;
+mod mx;
 mod news;
 mod peers;
 mod post;

@@ -72,6 +72,11 @@ impl<K: Copy + Default, V> List<K, V> {
         self.links.get(slot as usize).map_or(self.first, |links| links.next)
     }
 
+    /// The entry before `slot`, or the last where `slot` is [`NONE`].
+    pub fn before(&self, slot: Slot) -> Slot {
+        self.links.get(slot as usize).map_or(self.last, |links| links.previous)
+    }
+
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &Node<K, V>)> {
         let mut next = self.first;

@@ -6,6 +6,7 @@
 //! is drained in order, never pays for them. Both MPIs ignore a protocol bit or two in every
 //! receive, so there is an index for each mask in use rather than one for exact tags.
 
+mod cursor;
 mod index;
 mod key;
 mod list;
@@ -14,6 +15,7 @@ mod receives;
 mod tests;
 mod unexpected;
 
+pub use cursor::Cursor;
 pub use receives::{ReceiveId, Receives};
 pub use unexpected::Unexpected;
 

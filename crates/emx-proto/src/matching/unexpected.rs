@@ -17,7 +17,7 @@ const INDEX_COST: usize = 8;
 
 /// Messages that wait for a receive.
 pub struct Unexpected<M> {
-    spaces: [Queue<M>; Space::ALL.len()],
+    pub(super) spaces: [Queue<M>; Space::ALL.len()],
     serial: u64,
 }
 
@@ -81,8 +81,8 @@ struct View {
 }
 
 /// The messages of one space.
-struct Queue<M> {
-    list: List<Arrived, M>,
+pub(super) struct Queue<M> {
+    pub list: List<Arrived, M>,
     views: Vec<View>,
     searches: u64,
     /// Entries walked for want of a view, since one was last replaced.
@@ -95,7 +95,7 @@ impl<M> Queue<M> {
     }
 
     #[inline]
-    fn oldest(&mut self, selector: &Selector) -> Option<Slot> {
+    pub fn oldest(&mut self, selector: &Selector) -> Option<Slot> {
         let first = self.list.first();
         let Arrived { tag, source, .. } = self.list.get(first)?.key;
         if Wanted::new(selector).selects(tag, source) { Some(first) } else { self.search(selector) }
@@ -155,7 +155,7 @@ impl<M> Queue<M> {
     }
 
     #[inline]
-    fn remove(&mut self, mut slot: Slot) -> Option<(Arrived, M)> {
+    pub fn remove(&mut self, mut slot: Slot) -> Option<(Arrived, M)> {
         for view in &mut self.views {
             if view.frontier.leave(slot, &self.list) {
                 view.index.remove(slot, self.list[slot].key.key(view.index.shape));

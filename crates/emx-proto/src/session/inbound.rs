@@ -423,6 +423,19 @@ impl<B: Buffer> Session<B> {
         self.inbound.matched = 0;
     }
 
+    /// As [`Session::fail_matched`], where the session goes on. A sender that made an offer waits for a word.
+    pub fn abandon_matched(&mut self, shared: &mut Shared<B>) {
+        let offered = |transfer: &Transfer<B>| transfer.head.as_ref().is_some_and(|head| head.offer.is_some());
+        let matched =
+            self.inbound.transfers.iter().filter(|(_, transfer)| matches!(transfer.target, Target::Receive(..)));
+        let mut offers: Vec<_> = matched.filter(|(_, transfer)| offered(transfer)).map(|(&number, _)| number).collect();
+        offers.sort();
+        for number in offers {
+            self.control(shared, Weight::Vital, |out| Frame::put_taken(out, number));
+        }
+        self.fail_matched(shared, &Error::Withdrawn);
+    }
+
     /// Frees all but the messages that are in the unexpected queue.
     pub(super) fn shed_inbound(&mut self, shared: &mut Shared<B>) {
         let inbound = &mut self.inbound;

@@ -29,6 +29,8 @@ pub(super) struct Liveness {
     /// which forgets a session that falls quiet.
     pub pinned: bool,
     pub silent: Duration,
+    /// In place of the endpoint's timeout, until that closes.
+    limit: Option<Duration>,
 }
 
 impl Default for Liveness {
@@ -42,6 +44,7 @@ impl Default for Liveness {
             used: false,
             pinned: false,
             silent: Duration::ZERO,
+            limit: None,
         }
     }
 }
@@ -57,14 +60,15 @@ impl Liveness {
         self.heard_for_vacancy |= self.heard;
         std::mem::take(&mut self.heard) | std::mem::take(&mut self.heard_for_tick)
     }
-}
 
-fn timeout<B>(shared: &Shared<B>) -> Option<Duration> {
-    shared.config.peer_timeout.or(shared.closing.then_some(LINGER_MAX))
-}
+    fn timeout<B>(&self, shared: &Shared<B>) -> Option<Duration> {
+        let common = shared.config.peer_timeout;
+        if shared.closing { common.or(Some(LINGER_MAX)) } else { self.limit.or(common) }
+    }
 
-fn interval<B>(shared: &Shared<B>) -> Duration {
-    timeout(shared).map_or(TICK_MAX, |timeout| (timeout / 32).clamp(Duration::from_micros(100), TICK_MAX))
+    fn interval<B>(&self, shared: &Shared<B>) -> Duration {
+        self.timeout(shared).map_or(TICK_MAX, |timeout| (timeout / 32).clamp(Duration::from_micros(100), TICK_MAX))
+    }
 }
 
 impl<B: Buffer> Session<B> {
@@ -79,7 +83,7 @@ impl<B: Buffer> Session<B> {
 
     #[cold]
     fn start_ticking(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
-        self.liveness.tick_at = io.now() + interval(shared);
+        self.liveness.tick_at = io.now() + self.liveness.interval(shared);
         self.arm(shared);
     }
 
@@ -87,6 +91,15 @@ impl<B: Buffer> Session<B> {
     pub fn pin(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
         self.liveness.pinned = true;
         self.watch(shared, io);
+    }
+
+    /// Gives the peer a timeout of its own, or with `None` the endpoint's again.
+    pub fn limit_silence(&mut self, shared: &mut Shared<B>, io: &mut impl Io, limit: Option<Duration>) {
+        self.liveness.limit = limit;
+        let soon = io.now() + self.liveness.interval(shared);
+        if self.liveness.tick_at != Time::NEVER && self.liveness.tick_at > soon {
+            self.start_ticking(shared, io);
+        }
     }
 
     fn is_awaited(&self) -> bool {
@@ -104,7 +117,7 @@ impl<B: Buffer> Session<B> {
         if now < self.liveness.tick_at || self.check().is_err() {
             return;
         }
-        let (interval, awaited) = (interval(shared), self.is_awaited());
+        let (interval, awaited) = (self.liveness.interval(shared), self.is_awaited());
         let stalled = self.is_open() && self.inbound.is_stalled();
         let liveness = &mut self.liveness;
         let (heard, progressed) = (liveness.take_heard(), std::mem::take(&mut liveness.progressed));
@@ -115,8 +128,9 @@ impl<B: Buffer> Session<B> {
         liveness.tick_at =
             if std::mem::take(&mut liveness.used) || awaited || stalled { now + interval } else { Time::NEVER };
         // The silence began up to a tick before it was first counted.
-        if let Some(timeout) =
-            timeout(shared).filter(|&timeout| !liveness.silent.is_zero() && liveness.silent + 2 * interval >= timeout)
+        if let Some(timeout) = liveness
+            .timeout(shared)
+            .filter(|&timeout| !liveness.silent.is_zero() && liveness.silent + 2 * interval >= timeout)
         {
             return self.give_up(shared, io, timeout, heard);
         }

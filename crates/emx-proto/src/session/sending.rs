@@ -54,6 +54,8 @@ pub(super) struct Transfer<B> {
     pub end: usize,
     /// The bytes of that which are not acknowledged, and one more for the envelope.
     unacked: usize,
+    /// How much the receive takes, as far as is known.
+    taken: usize,
     pub awaits_pull: bool,
     /// The peer may be reading the buffer, so only its word ends the transfer.
     offered: bool,
@@ -67,7 +69,8 @@ impl<B: Buffer> Session<B> {
         let bundle = self.append(shared, Frame::CONTROL_MAX, Weight::Vital, |out| Frame::put_announce(out, announce));
         bundle.announces.push(number);
         bundle.awaited |= !pull && len == 0;
-        let transfer = Transfer { payload, len, end: first, unacked: first + 1, awaits_pull: pull, offered };
+        let transfer =
+            Transfer { payload, len, end: first, taken: len, unacked: first + 1, awaits_pull: pull, offered };
         self.outbound.transfers.insert(number, transfer);
         if first > 0 {
             self.outbound.pressing.push_back(Piece { number, offset: 0, len: first });
@@ -79,7 +82,8 @@ impl<B: Buffer> Session<B> {
         let Some(transfer) = self.outbound.transfers.get_mut(&number).filter(|transfer| transfer.awaits_pull) else {
             return;
         };
-        let more = (end.min(transfer.len as u64) as usize).saturating_sub(transfer.end);
+        transfer.taken = end.min(transfer.len as u64) as usize;
+        let more = transfer.taken.saturating_sub(transfer.end);
         if more > 0 {
             self.outbound.pulled.push_back(Piece { number, offset: transfer.end, len: more });
         }
@@ -195,7 +199,7 @@ pub(super) fn copy<B>(shared: &mut Shared<B>, len: usize, fill: impl FnOnce(&mut
 
 fn finish<B: Buffer>(shared: &mut Shared<B>, transfer: Transfer<B>, outcome: Outcome) {
     match transfer.payload {
-        Payload::Lent(buffer, context) => shared.complete(context, buffer, outcome),
+        Payload::Lent(buffer, context) => shared.complete(context, shared.cut(buffer, transfer.taken), outcome),
         Payload::Passing(_) => {}
         Payload::Copied(block) => {
             shared.copied -= charge(transfer.len);
