@@ -40,6 +40,11 @@
 //! A [`Selector`] says which messages a receive takes. [`Endpoint::probe`] and [`Endpoint::claim`] look before
 //! receiving, and [`Endpoint::within`] puts a time limit on blocking calls.
 //!
+//! # Remote memory
+//!
+//! A [`Window`] opens bytes to peers, who put, get and apply atomics through a [`Remote`] while its owner does
+//! anything else.
+//!
 //! # Threads and progress
 //!
 //! Any number of threads may use an endpoint at once. They share its one lock, so threads that are all busy with
@@ -64,8 +69,10 @@ mod error;
 mod message;
 mod operation;
 mod probe;
+mod remote;
 mod request;
 mod scope;
+mod window;
 mod within;
 
 pub use address::Address;
@@ -76,8 +83,10 @@ pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Peer, Selector};
 pub use probe::Claim;
+pub use remote::{Atomic, Number, Remote};
 pub use request::Request;
 pub use scope::Scope;
+pub use window::Window;
 pub use within::Within;
 
 #[cfg(doctest)]

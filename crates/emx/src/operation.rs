@@ -3,7 +3,7 @@
 //! Every form of call comes down to these functions. An operation's memory is in use exactly while its state is
 //! not [`State::Done`].
 
-use emx_core::{Context, Label, Memory, Outcome, Posted, ReceiveId, SendMode};
+use emx_core::{Access, Context, Label, Memory, Outcome, Posted, ReceiveId, SendMode};
 use slab::Slab;
 
 use crate::buffer::Owner;
@@ -28,6 +28,7 @@ impl ScopeKey {
 
 pub enum Work {
     Send(Peer, u64, SendMode),
+    Access(Peer, Access),
     Receive(Selector),
     Claimed(emx_core::Claim),
     /// Fails at once, so that the buffer goes back in the usual way.
@@ -36,6 +37,7 @@ pub enum Work {
 
 pub enum State {
     Sending(Envelope),
+    Accessing(Envelope),
     /// The id is there while the receive may still be unmatched.
     Receiving(Option<ReceiveId>),
     Done(Result<Envelope>),
@@ -122,7 +124,9 @@ impl Table {
                 envelope if envelope.len > room => Err(Error::truncated(envelope, room)),
                 envelope => Ok(envelope),
             },
-            (Outcome::Sent | Outcome::Accessed, State::Sending(envelope)) => Ok(*envelope),
+            (Outcome::Sent, State::Sending(envelope)) | (Outcome::Accessed, State::Accessing(envelope)) => {
+                Ok(*envelope)
+            }
             (Outcome::Failed(error), _) => Err(Error::core(error)),
             _ => unreachable!("only a send is sent, and only once"),
         });
@@ -177,6 +181,10 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
                 Posted::Pending => Ok(State::Sending(envelope)),
             }
         }),
+        Work::Access(peer, access) => peer.id_at(serial).and_then(|id| {
+            let envelope = Envelope { peer, tag: access.offset, len: memory.size() };
+            guard.access(id, access, memory, context).map(|()| State::Accessing(envelope)).map_err(Error::core)
+        }),
         Work::Receive(selector) => {
             selector.at(serial).map(|selector| State::Receiving(guard.receive(selector, memory, context)))
         }
@@ -193,15 +201,19 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
 #[inline]
 pub fn settle<'a>(guard: &'a mut Guard<'_>) -> &'a mut Table {
     while let Some(completion) = guard.next_completion() {
-        guard.state().end(Key(completion.context.0 as usize), completion.outcome, completion.buffer.size());
+        // Only a libfabric peer asks for a notice, and a window here has no use for one.
+        if !matches!(completion.outcome, Outcome::Notice(_)) {
+            guard.state().end(Key(completion.context.0 as usize), completion.outcome, completion.buffer.size());
+        }
     }
     guard.state()
 }
 
-/// Makes an operation end soon: at once, unless it is a receive that has matched.
+/// Makes an operation end soon: at once, unless it is a receive that has matched, or a long put or get.
 pub fn cancel(guard: &mut Guard<'_>, key: Key) {
     match guard.state().operations[key.0].state {
         State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, Context(key.0 as u64, 0)),
+        State::Accessing(_) => _ = guard.cancel_access(Context(key.0 as u64, 0)),
         State::Receiving(Some(id)) => _ = guard.cancel_receive(id),
         State::Receiving(None) | State::Done(_) => {}
     }

@@ -14,6 +14,7 @@ use support::*;
 fn the_steady_state_allocates_nothing_and_leaks_nothing() {
     for link in LINKS {
         on(link, small_messages_allocate_nothing);
+        on(link, small_accesses_allocate_nothing);
         on(link, forgotten_requests_leak_nothing);
     }
 }
@@ -67,6 +68,21 @@ fn small_messages_allocate_nothing(link: Link) {
             assert_eq!(buffers[0], buffers[1]);
         }
     }
+}
+
+fn small_accesses_allocate_nothing(link: Link) {
+    let (a, b) = pair(link);
+    let window = b.open_window(vec![0; 1000]).unwrap();
+    let (remote, mut bytes) = (a.remote(a.peer, window.key()), [0; 1000]);
+    let mut run = || {
+        let before = ALLOCATIONS.load(Relaxed);
+        for _ in 0..100 {
+            remote.put(0, &bytes).and_then(|()| remote.get(0, &mut bytes)).unwrap();
+            remote.compare_swap(0, 0, 1_u64).unwrap();
+        }
+        ALLOCATIONS.load(Relaxed) - before
+    };
+    assert!((0..6).any(|_| run() == 0), "accesses on {link} allocate");
 }
 
 fn forgotten_requests_leak_nothing(link: Link) {

@@ -4,6 +4,7 @@ mod damage;
 mod ending;
 mod keys;
 mod matching;
+mod remote;
 mod requests;
 #[path = "../support/mod.rs"]
 mod support;
