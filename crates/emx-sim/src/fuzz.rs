@@ -5,7 +5,7 @@ use emx_wire::{Address, Label, Packet};
 
 use crate::checker::Life;
 use crate::network::forge::{self, Forgery};
-use crate::{Filter, Layout, Merging, Message, Op, Setup, Shm, World, ms, us};
+use crate::{Deed, Filter, Layout, Merging, Message, Op, Setup, Shm, World, ms, us};
 
 /// An address that is accepted can be used, and reads back the same.
 pub fn address(input: &[u8]) {
@@ -101,7 +101,12 @@ pub fn engine(input: &[u8]) {
                 let mode = script.pick(&[SendMode::Standard, SendMode::Delivered, SendMode::Sync]);
                 world.send(at, 1 - at, Message { label: Label { tag, ..Label::default() }, len, mode, layout });
             }
-            11..14 => {
+            13 => {
+                let put = Deed::Put { inject: false, notice: true };
+                let deed = script.pick(&[put, Deed::Get, Deed::Add(true), Deed::Add(false), Deed::Stray]);
+                world.access((at, 1 - at), deed, 0..script.len(), script.layout());
+            }
+            11..13 => {
                 let filter =
                     Filter { source: Some(1 - at), tag, ignore: script.pick(&[0, u64::MAX]), ..Filter::default() };
                 world.receive_into(at, filter, script.len(), script.layout());
@@ -122,4 +127,5 @@ pub fn engine(input: &[u8]) {
         }
     }
     assert!(world.run_until(ms(2000), |world| !world.checker.lives.contains(&Life::Closing)), "a close hung");
+    assert_eq!(world.pending_accesses(), 0);
 }

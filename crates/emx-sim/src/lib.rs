@@ -19,7 +19,7 @@ pub use memory::Layout;
 pub use network::{Tapped, Traffic};
 pub use sabotage::Sabotage;
 pub use setup::{Batches, Faults, GBIT, Merging, Rail, Setup, Shm};
-pub use world::{Filter, Message, World};
+pub use world::{Deed, Filter, Message, WINDOW, World};
 
 use std::time::Duration;
 

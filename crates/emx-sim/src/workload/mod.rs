@@ -2,6 +2,7 @@
 
 mod cluster;
 mod ending;
+mod remote;
 mod weather;
 
 use std::fmt;
@@ -70,6 +71,8 @@ struct Workload {
     world: World,
     rng: Rng,
     endpoints: usize,
+    /// Whether it uses remote memory too, as one seed in four does.
+    remote: bool,
     /// The most that passes between two steps.
     pace: Duration,
     /// Bytes left for messages above the eager size, so that every run is short.
@@ -93,7 +96,7 @@ impl Workload {
         }
         let pace = pick(&mut rng, &[us(1), us(20), us(20), us(500), ms(20)]);
         let budget = pick(&mut rng, &[0, 1 << 20, 1 << 20, 8 << 20]);
-        Self { world, rng, endpoints, pace, budget, claims: Vec::new(), outages: Vec::new() }
+        Self { world, rng, endpoints, remote: seed % 4 == 3, pace, budget, claims: Vec::new(), outages: Vec::new() }
     }
 
     fn run(mut self) -> Summary {
@@ -106,6 +109,7 @@ impl Workload {
             let at = self.rng.usize(..self.endpoints);
             match self.rng.u8(..100) {
                 _ if !self.world.awake(at) => {}
+                0..25 if self.remote => self.use_windows(at),
                 0..45 => self.exchange(at, receives),
                 45..48 => self.burst(at),
                 48..70 => self.receive_late(at),
@@ -126,6 +130,7 @@ impl Workload {
             self.close(0);
         }
         self.drain();
+        self.drain_windows();
         // A packet that overtakes the handshake is dropped, and a send that is cancelled or closed
         // spoils the bytes that it had lent.
         if self.world.network.mishaps == 0

@@ -56,7 +56,7 @@ impl Filter {
 }
 
 impl World {
-    fn enter(&mut self, endpoint: usize) -> (&mut Engine<Memory>, Links<'_>) {
+    pub(super) fn enter(&mut self, endpoint: usize) -> (&mut Engine<Memory>, Links<'_>) {
         assert!(self.awake(endpoint), "the test called endpoint {endpoint}, which is paused or gone");
         (&mut self.endpoints[endpoint].engine, Links { network: &mut self.network, endpoint })
     }
@@ -67,7 +67,7 @@ impl World {
         op
     }
 
-    fn peer(&mut self, at: usize, peer: usize) -> PeerId {
+    pub(super) fn peer(&mut self, at: usize, peer: usize) -> PeerId {
         self.endpoints[at].engine.add_peer(self.network.addresses.of(peer)).expect("a sound address was refused")
     }
 

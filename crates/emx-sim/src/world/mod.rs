@@ -1,6 +1,7 @@
 //! Engines on a network, run in virtual time.
 
 mod calls;
+mod remote;
 mod tap;
 
 use std::cmp::Reverse;
@@ -13,6 +14,7 @@ use emx_proto::{
 use fastrand::Rng;
 
 pub use self::calls::{Filter, Message};
+pub use self::remote::{Deed, WINDOW};
 use crate::checker::{Checker, Life};
 use crate::memory::Memory;
 use crate::network::{Links, Network};
@@ -45,6 +47,7 @@ pub struct World {
     turns: BinaryHeap<Reverse<(Time, usize)>>,
     receive_ids: HashMap<usize, ReceiveId>,
     claims: HashMap<usize, Claim>,
+    accesses: remote::Accesses,
     last_send: Op,
     scratch: Vec<u8>,
 }
@@ -75,6 +78,7 @@ impl World {
             turns: BinaryHeap::new(),
             receive_ids: HashMap::new(),
             claims: HashMap::new(),
+            accesses: remote::Accesses::default(),
             last_send: Op(0),
             scratch: Vec::new(),
         }
@@ -292,6 +296,7 @@ impl World {
     fn settle(&mut self, number: usize) {
         while let Some(completion) = self.endpoints[number].engine.next_completion() {
             self.endpoints[number].idle_turns = 0;
+            let Some(completion) = self.check_access(number, completion) else { continue };
             let completions = match self.network.sabotage {
                 Some(sabotage) => sabotage.completion(completion),
                 None => vec![completion],
