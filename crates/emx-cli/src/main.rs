@@ -2,6 +2,7 @@
 
 mod keygen;
 mod perf;
+mod raw_gate;
 mod run;
 
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ enum Command {
     Perf(perf::Args),
     /// Make a key that authenticates and encrypts a job's traffic
     Keygen(keygen::Args),
+    /// Give ordinary users raw frames, which have the lowest latency (for root)
+    RawGate(raw_gate::Args),
 }
 
 fn main() -> ExitCode {
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Perf(args) => perf::run(args),
         Command::Keygen(args) => keygen::run(args),
+        Command::RawGate(args) => raw_gate::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("emx: {error:#}");

@@ -68,6 +68,10 @@ pub(crate) struct Driver {
     pub address: Address,
     udp: Option<UdpInput>,
     raw: Raw,
+    /// Held whether or not the link is used, so that no other user is given frames that were meant for us.
+    raw_port: Option<raw::Port>,
+    /// Whether the link is the only way to some peers.
+    raw_essential: bool,
     shm: Option<ShmInput>,
     news: News,
     /// Whether there is a descriptor that the last alarm lacks.
@@ -97,7 +101,8 @@ impl Driver {
         let wanted = settings.links;
         let ip = topology.bind_address();
         let (udp_in, udp_out) = wanted.udp.then(|| udp::open(ip, settings.ports.clone())).transpose()?.unzip();
-        let raw = optional(wanted.raw.then(raw::permitted), wanted.udp)?.is_some();
+        let raw_port = optional(Some(raw::Port::claim(EndpointId(id).raw_port())), wanted.udp || !wanted.raw)?;
+        let raw = optional(wanted.raw.then(raw::permitted), wanted.udp)?.is_some() && raw_port.is_some();
         let (inbox, outbox) = optional(wanted.shm.then(|| shm::open(id)), wanted.udp || raw)?.unzip();
         (topology.links, topology.v6) = (Links { udp: wanted.udp, raw, shm: inbox.is_some() }, ip.is_ipv6());
 
@@ -117,13 +122,16 @@ impl Driver {
         output.key_holder = config.key.is_some().then(Generation::current).transpose()?;
         output.udp_capacity = udp.as_ref().map_or(0, |udp| capacity(&udp.socket, false));
         // Where a hello can come no other way, the ring cannot wait for one.
-        output.wants_raw = raw && (!wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]));
+        let raw_essential = !wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]);
+        output.wants_raw = raw && raw_essential;
         Ok(Self {
             engine: Engine::new(address, config),
             output,
             address,
             udp,
             raw: Raw::Unwanted,
+            raw_port,
+            raw_essential,
             shm: inbox.map(ShmInput::new),
             news: News::new(watch),
             fds_changed: false,
@@ -213,10 +221,11 @@ impl Driver {
         if let (Some(input), Some(sender)) = (&mut self.udp, &mut self.output.udp) {
             self.fds_changed |= udp::steer(&mut input.socket, sender);
         }
-        let port = self.address.id().raw_port();
         self.raw = match std::mem::replace(&mut self.raw, Raw::Failed) {
             Raw::Unwanted if self.output.wants_raw => {
-                wait::spawn("emx-raw", move || raw::open(port)).map_or(Raw::Failed, Raw::Opening)
+                let (port, essential) = (self.raw_port.clone(), self.raw_essential);
+                let open = move || port.ok_or(io::ErrorKind::AddrInUse)?.open(essential);
+                wait::spawn("emx-raw", open).map_or(Raw::Failed, Raw::Opening)
             }
             Raw::Opening(thread) if thread.is_finished() => {
                 self.adopt_raw(thread.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())))

@@ -9,4 +9,5 @@ pub mod raw;
 pub mod shm;
 mod sys;
 pub mod udp;
+mod unix;
 pub mod wait;

@@ -1,6 +1,6 @@
 //! This host as its peers see it: its interfaces and its identity. Also the kernel's random bytes.
 
-mod netlink;
+pub(crate) mod netlink;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 
 use self::netlink::{Netlink, attribute, field};
+use crate::raw::gate::OUTER_PREFIX;
 use crate::sys::{check, context};
 
 /// A network interface that is up, or that has an address for when it is.
@@ -83,8 +84,14 @@ impl Watch {
         Ok(Self(netlink))
     }
 
-    /// The interfaces, by index.
+    /// The interfaces, by index, but for those that the [gate](crate::raw::gate) has made.
     pub fn list(&mut self) -> io::Result<Vec<Interface>> {
+        let mut all = self.list_with_cells()?;
+        all.retain(|interface| !interface.name.starts_with(OUTER_PREFIX));
+        Ok(all)
+    }
+
+    pub(crate) fn list_with_cells(&mut self) -> io::Result<Vec<Interface>> {
         ask_kernel(&mut self.0).map_err(context("cannot list the network interfaces"))
     }
 

@@ -1,4 +1,4 @@
-//! Just enough of routing netlink to dump a table, and to hear that one has changed.
+//! Just enough of routing netlink to dump a table, to change one, and to hear that one has changed.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -13,7 +13,7 @@ const DATAGRAM: usize = 32 * 1024;
 /// How often to dump a table that keeps changing, before making do with what was seen.
 const TRIES: usize = 4;
 
-pub(super) struct Netlink {
+pub(crate) struct Netlink {
     socket: File,
     buffer: Vec<u8>,
     /// Whether a notice has come in the midst of a dump.
@@ -21,7 +21,7 @@ pub(super) struct Netlink {
 }
 
 impl Netlink {
-    pub(super) fn open() -> io::Result<Self> {
+    pub(crate) fn open() -> io::Result<Self> {
         let socket = sys::socket(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE)?;
         Ok(Self { socket: socket.into(), buffer: vec![0; DATAGRAM], noticed: false })
     }
@@ -51,10 +51,7 @@ impl Netlink {
 
     /// Sends `request` with a body of `body` zeros, and collects what `parse` makes of each row.
     pub(super) fn dump<T>(&mut self, request: u16, body: usize, parse: fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
-        let mut message = vec![0; HEADER + body];
-        message[..4].copy_from_slice(&((HEADER + body) as u32).to_ne_bytes());
-        message[4..6].copy_from_slice(&request.to_ne_bytes());
-        message[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
+        let message = message(request, libc::NLM_F_DUMP, &vec![0; body]);
         let mut rows = Vec::new();
         for _ in 0..TRIES {
             rows.clear();
@@ -64,6 +61,12 @@ impl Netlink {
             }
         }
         Ok(rows)
+    }
+
+    /// Sends `request`, which the kernel has carried out or refused by the time that the write returns.
+    pub(crate) fn change(&mut self, request: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+        self.socket.write_all(&message(request, libc::NLM_F_ACK | flags, body))?;
+        self.read_rows(|_| {}).map(drop)
     }
 
     /// Reads one dump, and tells whether the table stood still meanwhile. The kernel queues each
@@ -92,6 +95,11 @@ impl AsFd for Netlink {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+fn message(request: u16, flags: i32, body: &[u8]) -> Vec<u8> {
+    let (len, flags) = ((HEADER + body.len()) as u32, (libc::NLM_F_REQUEST | flags) as u16);
+    [&len.to_ne_bytes()[..], &request.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat()
 }
 
 /// Takes the first message off `rest`, as its type, flags and body.

@@ -66,12 +66,9 @@ impl Receiver {
             (slot.cast::<libc::tpacket2_hdr>().read(), source, slice::from_raw_parts(slot, SLOT))
         };
         let payload = bytes.get(header.tp_net.into()..).and_then(|rest| rest.get(..header.tp_snaplen as usize));
-        let (port, packet) = match payload.and_then(<[u8]>::split_first_chunk::<PORTS>) {
-            Some((&[.., a, b, c, d], packet)) => (u32::from_be_bytes([a, b, c, d]), packet),
-            None => (0, &[][..]),
-        };
-        let [mac @ .., _, _] = source.sll_addr;
-        Some(Frame { interface: source.sll_ifindex as u32, mac, port, packet, receiver: self })
+        let (ports, packet) = payload.and_then(<[u8]>::split_first_chunk).unwrap_or((&[0; PORTS], &[]));
+        let (interface, mac, port) = self.socket.origin(&source, ports);
+        Some(Frame { interface, mac, port, packet, receiver: self })
     }
 
     #[inline]

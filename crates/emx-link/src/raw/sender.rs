@@ -2,17 +2,16 @@
 //!
 //! A send that names no address is about 0.1 µs faster, but needs a socket bound to the interface.
 //! So a second socket, which receives nothing, follows whichever interface is in use, and frames
-//! for the others go through the link's own.
+//! for the others go through the link's own. So do all frames of a socket from the gate.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::{fmt, io, ptr};
 
-use super::{ADDRESS_LEN, ETHER_TYPE, MAX_PACKET, PORTS, Socket, address, bind};
-use crate::sys::{self, check};
+use super::socket::{ADDRESS_LEN, Socket, address, bind, send};
+use super::{Access, ETHER_TYPE, HEADER, MAX_PACKET, PORTS};
+use crate::sys;
 
-/// The Ethernet header: destination, source and type.
-const HEADER: usize = 14;
 const PACKET_AT: usize = HEADER + PORTS;
 /// After this many frames the second socket is bound afresh, which also notices a change of
 /// address. It is rare enough not to show in the 99th percentile.
@@ -21,7 +20,7 @@ const REBIND_AFTER: u32 = 1024;
 /// The sending half of the link.
 pub struct Sender {
     socket: Arc<Socket>,
-    bound: OwnedFd,
+    bound: Option<OwnedFd>,
     /// The interface of `bound`, whose address is the source in `frame`.
     bound_to: Option<u32>,
     until_rebind: u32,
@@ -30,11 +29,12 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(socket: Arc<Socket>, port: u32) -> io::Result<Self> {
+    pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
         let mut frame = Box::new([0; PACKET_AT + MAX_PACKET]);
         frame[12..HEADER].copy_from_slice(&ETHER_TYPE.to_be_bytes());
-        frame[HEADER + 4..PACKET_AT].copy_from_slice(&port.to_be_bytes());
-        let bound = sys::socket(libc::AF_PACKET, libc::SOCK_RAW, 0)?;
+        frame[HEADER + 4..PACKET_AT].copy_from_slice(&socket.port.number().to_be_bytes());
+        let bound = (socket.access == Access::Direct).then(|| sys::socket(libc::AF_PACKET, libc::SOCK_RAW, 0));
+        let bound = bound.transpose()?;
         Ok(Self { socket, bound, bound_to: None, until_rebind: 0, frame })
     }
 
@@ -42,6 +42,7 @@ impl Sender {
     ///
     /// The errors are the kernel's: `EAGAIN` or `ENOBUFS` when there is no room now, `EMSGSIZE`
     /// beyond [`MAX_PACKET`] or the MTU, and `ENETDOWN` or `ENXIO` when the interface is down or gone.
+    /// Through the gate, a frame that the interface does not take is lost with no error.
     #[inline]
     pub fn send(&mut self, interface: u32, mac: [u8; 6], port: u32, head: &[u8], tail: &[u8]) -> io::Result<()> {
         if self.until_rebind == 0 {
@@ -55,37 +56,31 @@ impl Sender {
         frame[HEADER..][..4].copy_from_slice(&port.to_be_bytes());
         frame[PACKET_AT..][..head.len()].copy_from_slice(head);
         frame[PACKET_AT + head.len()..].copy_from_slice(tail);
-        if self.bound_to == Some(interface) {
-            match send(self.bound.as_fd(), frame, None) {
+        if self.bound_to == Some(interface)
+            && let Some(bound) = &self.bound
+        {
+            match send(bound.as_fd(), frame, None) {
                 // The interface went away, and another may have its index by now.
                 Err(error) if error.raw_os_error() == Some(libc::ENXIO) => self.bound_to = None,
                 sent => return sent,
             }
         }
-        send(self.socket.fd.as_fd(), &frame[HEADER..], Some(&address(interface, mac)))
+        self.socket.send(interface, mac, &mut frame[HEADER..])
     }
 
     /// With protocol 0, binding waits for nothing.
     #[cold]
     fn rebind(&mut self, interface: u32) {
-        let (mut own, mut len) = (libc::sockaddr_ll { sll_protocol: 0, ..address(interface, [0; 6]) }, ADDRESS_LEN);
-        let known = bind(self.bound.as_fd(), &own).is_ok()
+        self.until_rebind = REBIND_AFTER;
+        let Some(bound) = &self.bound else { return };
+        let (mut own, mut len) = (address(0, interface, [0; 6]), ADDRESS_LEN);
+        let known = bind(bound.as_fd(), &own).is_ok()
             // SAFETY: `own` is writable for `len` bytes.
-            && unsafe { libc::getsockname(self.bound.as_raw_fd(), ptr::from_mut(&mut own).cast(), &mut len) } == 0;
+            && unsafe { libc::getsockname(bound.as_raw_fd(), ptr::from_mut(&mut own).cast(), &mut len) } == 0;
         let ethernet = matches!(own.sll_hatype, libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK);
         self.frame[6..12].copy_from_slice(&own.sll_addr[..6]);
         self.bound_to = (known && ethernet).then_some(interface);
-        self.until_rebind = REBIND_AFTER;
     }
-}
-
-#[inline]
-fn send(socket: BorrowedFd<'_>, bytes: &[u8], to: Option<&libc::sockaddr_ll>) -> io::Result<()> {
-    let (to, to_len) = to.map_or((ptr::null(), 0), |to| (ptr::from_ref(to), ADDRESS_LEN as usize));
-    let (fd, flags) = (socket.as_raw_fd() as usize, 0usize);
-    // SAFETY: the bytes and the address are readable for the lengths given. The C library's wrapper
-    // would add two atomic operations, for the sake of thread cancellation.
-    check(unsafe { libc::syscall(libc::SYS_sendto, fd, bytes.as_ptr(), bytes.len(), flags, to, to_len) }).map(drop)
 }
 
 impl fmt::Debug for Sender {

@@ -2,14 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
-use std::{mem, ptr};
 
-use crate::sys::{self, check, context};
+use crate::sys::{check, context};
+use crate::unix::{self, Name, Received, send, unbound};
 
 /// Names this layout of the queue and these notes. Endpoints that differ do not find each other.
-const PREFIX: &[u8] = b"\0emx/shm1/";
+const PREFIX: &[u8] = b"emx/shm1/";
 /// A note is its kind, a spare byte, a seat and its sender's id.
 const NOTE: usize = 12;
 const RING: u8 = 0;
@@ -35,23 +35,9 @@ pub(super) enum Note {
     Refusal { from: u64 },
 }
 
-struct Name(libc::sockaddr_un);
-
-impl Name {
-    const LEN: libc::socklen_t = (mem::offset_of!(libc::sockaddr_un, sun_path) + PREFIX.len() + 16) as _;
-
-    fn of(id: u64) -> Self {
-        let digits = (0..16).rev().map(|digit| b"0123456789abcdef"[(id >> (4 * digit)) as usize % 16]);
-        let mut name = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
-        for (to, byte) in name.sun_path.iter_mut().zip(PREFIX.iter().copied().chain(digits)) {
-            *to = byte as libc::c_char;
-        }
-        Self(name)
-    }
-
-    fn as_ptr(&self) -> *const libc::sockaddr {
-        ptr::from_ref(&self.0).cast()
-    }
+fn name(id: u64) -> Name {
+    let digits = (0..16).rev().map(|digit| b"0123456789abcdef"[(id >> (4 * digit)) as usize % 16]);
+    Name::new(PREFIX.iter().copied().chain(digits))
 }
 
 #[derive(Debug)]
@@ -73,12 +59,7 @@ impl Socket {
         if uid == OVERFLOW_UID && !names_all() {
             return Err(io::Error::other("this user cannot be told from those outside its user namespace"));
         }
-        let fd = unbound()?;
-        // SAFETY: the option is an integer, and the name is readable for the length given.
-        unsafe {
-            sys::set_option(fd.as_fd(), libc::SOL_SOCKET, libc::SO_PASSCRED, &1)?;
-            check(libc::bind(fd.as_raw_fd(), Name::of(id).as_ptr(), Name::LEN))?;
-        }
+        let fd = unix::bind(&name(id))?;
         Ok(Self { id, uid, fd, probe: unbound()?, failure: OnceLock::new() })
     }
 
@@ -118,7 +99,7 @@ impl Socket {
     }
 
     pub(super) fn grant(&self, reply: &OwnedFd, seat: u16, queue: &File) -> io::Result<()> {
-        send(reply.as_fd(), None, self.note(GRANT, seat), Some(queue.as_fd()))
+        send(reply.as_fd(), None, &self.note(GRANT, seat), Some(queue.as_fd()))
     }
 
     pub(super) fn refuse(&self, peer: u64) -> io::Result<()> {
@@ -134,13 +115,13 @@ impl Socket {
 
     /// Sends a note by name. `WouldBlock` means that the peer has notes waiting, and no room for more.
     fn post(&self, peer: u64, kind: u8, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let (name, note) = (Name::of(peer), self.note(kind, 0));
-        let sent = send(self.fd.as_fd(), Some(&name), note, fd);
+        let (name, note) = (name(peer), self.note(kind, 0));
+        let sent = send(self.fd.as_fd(), Some(&name), &note, fd);
         if !failed_with(&sent, libc::EAGAIN) {
             return sent;
         }
         // Our own buffer may be full of notes that other peers have not read. A new socket's is not.
-        match send(unbound()?.as_fd(), Some(&name), note, fd) {
+        match send(unbound()?.as_fd(), Some(&name), &note, fd) {
             // This thread may be in another network namespace than the endpoint.
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Err(io::ErrorKind::Other.into()),
             sent => sent,
@@ -149,20 +130,11 @@ impl Socket {
 
     pub(super) fn receive(&self) -> Option<Note> {
         let mut note = [0u8; NOTE];
-        let mut control = [0usize; 16];
-        let mut part = libc::iovec { iov_base: note.as_mut_ptr().cast(), iov_len: NOTE };
-        let mut message = message(&mut part);
-        message.msg_control = control.as_mut_ptr().cast();
-        message.msg_controllen = size_of_val(&control) as _;
-        let flags = libc::MSG_CMSG_CLOEXEC | libc::MSG_TRUNC;
-        // SAFETY: `message` points at `note` and `control`, with their lengths.
-        let len = check(unsafe { libc::recvmsg(self.fd.as_raw_fd(), &mut message, flags) }).ok()?;
-        // SAFETY: the kernel has just filled `message`.
-        let (sender, fd) = unsafe { take_attachments(&message) };
-        if len as usize != NOTE {
+        let Received { len, sender, fd, lost_fd, .. } = unix::receive(self.fd.as_fd(), &mut note)?;
+        if len != NOTE {
             return Some(Note::Ring);
         }
-        if fd.is_none() && message.msg_flags & libc::MSG_CTRUNC != 0 {
+        if lost_fd {
             self.note_no_descriptor(None);
         }
         let [kind, _, low, high, from @ ..] = note;
@@ -188,72 +160,6 @@ fn failed_with<T>(result: &io::Result<T>, code: i32) -> bool {
     result.as_ref().is_err_and(|error| error.raw_os_error() == Some(code))
 }
 
-fn unbound() -> io::Result<OwnedFd> {
-    sys::socket(libc::AF_UNIX, libc::SOCK_DGRAM, 0)
-}
-
 fn connect(socket: BorrowedFd<'_>, id: u64) -> io::Result<()> {
-    // SAFETY: the name is readable for the length given.
-    check(unsafe { libc::connect(socket.as_raw_fd(), Name::of(id).as_ptr(), Name::LEN) }).map(drop)
-}
-
-fn message(part: &mut libc::iovec) -> libc::msghdr {
-    // SAFETY: all zeros is a message with nothing in it.
-    let mut message: libc::msghdr = unsafe { mem::zeroed() };
-    message.msg_iov = part;
-    message.msg_iovlen = 1;
-    message
-}
-
-fn send(socket: BorrowedFd<'_>, to: Option<&Name>, mut note: [u8; NOTE], fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
-    let mut control = [0usize; 4];
-    let mut part = libc::iovec { iov_base: note.as_mut_ptr().cast(), iov_len: NOTE };
-    let mut message = message(&mut part);
-    if let Some(name) = to {
-        (message.msg_name, message.msg_namelen) = (name.as_ptr().cast_mut().cast(), Name::LEN);
-    }
-    if let Some(fd) = fd {
-        message.msg_control = control.as_mut_ptr().cast();
-        // SAFETY: `control` is aligned for a header, and holds one with a descriptor after it.
-        unsafe {
-            message.msg_controllen = libc::CMSG_SPACE(size_of::<RawFd>() as u32) as _;
-            let header = libc::CMSG_FIRSTHDR(&message);
-            (*header).cmsg_len = libc::CMSG_LEN(size_of::<RawFd>() as u32) as _;
-            ((*header).cmsg_level, (*header).cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-            libc::CMSG_DATA(header).cast::<RawFd>().write_unaligned(fd.as_raw_fd());
-        }
-    }
-    // SAFETY: all that `message` points at outlives the call.
-    check(unsafe { libc::sendmsg(socket.as_raw_fd(), &message, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) }).map(drop)
-}
-
-/// The sender's credentials and the last descriptor that it passed. Any others are closed.
-///
-/// # Safety
-///
-/// `message` must come straight from `recvmsg`, and be passed here once.
-unsafe fn take_attachments(message: &libc::msghdr) -> (Option<libc::ucred>, Option<OwnedFd>) {
-    let (mut sender, mut fd) = (None, None);
-    // SAFETY: the kernel wrote each header with the length of what follows it, and the descriptors
-    // there are new.
-    unsafe {
-        let mut header = libc::CMSG_FIRSTHDR(message);
-        while !header.is_null() {
-            let data = libc::CMSG_DATA(header);
-            let len = ((*header).cmsg_len as usize).saturating_sub(libc::CMSG_LEN(0) as usize);
-            match ((*header).cmsg_level, (*header).cmsg_type) {
-                (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) if len >= size_of::<libc::ucred>() => {
-                    sender = Some(data.cast::<libc::ucred>().read_unaligned());
-                }
-                (libc::SOL_SOCKET, libc::SCM_RIGHTS) => {
-                    for index in 0..len / size_of::<RawFd>() {
-                        fd = Some(OwnedFd::from_raw_fd(data.cast::<RawFd>().add(index).read_unaligned()));
-                    }
-                }
-                _ => {}
-            }
-            header = libc::CMSG_NXTHDR(message, header);
-        }
-    }
-    (sender, fd)
+    unix::connect(socket, &name(id))
 }

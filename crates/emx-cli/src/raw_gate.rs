@@ -1,0 +1,35 @@
+//! `emx raw-gate`: the service that gives ordinary users raw frames.
+
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use emx_link::raw::gate::{self, Gate};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Run it as root on every host, or `systemctl enable --now emx-raw-gate`. Programs find it by themselves.
+The kernel lets each send only emx's frames, under its own port, and receive only those for that port.
+It needs Linux 5.10, and runs until it is told to stop.")]
+pub struct Args {
+    /// Serve only this interface; may be repeated [default: all Ethernet interfaces, and lo]
+    #[arg(long, short, value_name = "NAME")]
+    interface: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    // Unlike `eprintln!`, this does not end the service when its terminal has gone.
+    let tell = |line: &str| _ = writeln!(std::io::stderr(), "emx: {line}");
+    let stop = gate::stop_signals().context("cannot wait for signals")?;
+    let mut gate = Gate::open(args.interface.clone())?;
+    let present = emx_link::interfaces::list()?;
+    for name in args.interface {
+        if !present.iter().any(|interface| interface.name == name && interface.mac.is_some() && !interface.enslaved) {
+            tell(&format!("{name} will be served once it is an Ethernet interface, up, and in no bond or bridge"));
+        }
+    }
+    tell("the gate is open");
+    gate.serve(stop.as_fd(), tell);
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,192 @@
+//! Two hosts back to back, each a network namespace with no name, and sockets to watch them with.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{io, mem, process, ptr};
+
+use emx_link::raw::gate::Gate;
+use emx_link::{interfaces, wait};
+
+use crate::common::{ip, skip};
+
+pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const ROOT: u32 = 0;
+pub const ALICE: u32 = 54321;
+pub const BOB: u32 = 54322;
+pub const BROADCAST: [u8; 6] = [0xff; 6];
+
+pub struct Host {
+    namespace: File,
+    /// The index and the address of its `eth0`.
+    pub eth: u32,
+    pub mac: [u8; 6],
+}
+
+/// `None` where the test must be skipped.
+pub fn two_hosts() -> Option<[Host; 2]> {
+    let make = |number: u8| {
+        let enter = || {
+            // SAFETY: the calls take no pointers, and affect only this thread.
+            (unsafe { libc::getuid() == 0 && libc::unshare(libc::CLONE_NEWNET) == 0 }).then(|| {
+                // So that nothing is sent but what a test sends.
+                let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+                ip("link set lo up");
+                File::open("/proc/thread-self/ns/net").unwrap()
+            })
+        };
+        let namespace = thread::spawn(enter).join().unwrap()?;
+        Some(Host { namespace, eth: 10 + u32::from(number), mac: [2, 0, 0, 0, 0, number] })
+    };
+    let Some((a, b)) = make(1).zip(make(2)).filter(|(a, _)| a.run(ROOT, || Gate::open(Vec::new()).is_ok())) else {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI may skip nothing");
+        skip("the gate needs root, and Linux 5.10 with eBPF");
+        return None;
+    };
+    let there = format!("/proc/{}/fd/{}", process::id(), b.namespace.as_raw_fd());
+    let end = |host: &Host| format!("name eth0 index {} address 02:00:00:00:00:0{}", host.eth, host.mac[5]);
+    a.ip(&format!("link add {} type veth peer {} netns {there}", end(&a), end(&b)));
+    let hosts = [a, b];
+    hosts.iter().for_each(|host| host.ip("link set eth0 up"));
+    let is_running = || interfaces::list().unwrap().iter().any(|each| each.name == "eth0" && each.running);
+    hosts.iter().for_each(|host| host.run(ROOT, || eventually("eth0 has a carrier", is_running)));
+    Some(hosts)
+}
+
+impl Host {
+    /// Runs `body` on this host as `user`, on a thread of its own.
+    pub fn run<T: Send>(&self, user: u32, body: impl FnOnce() -> T + Send) -> T {
+        let run = || {
+            enter(&self.namespace, user);
+            body()
+        };
+        thread::scope(|scope| scope.spawn(run).join().unwrap())
+    }
+
+    pub fn ip(&self, arguments: &str) {
+        self.run(ROOT, || ip(arguments));
+    }
+
+    pub fn gate(&self, only: &[&str]) -> Running {
+        let mut gate = self.run(ROOT, || Gate::open(only.iter().map(|&name| name.into()).collect()).unwrap());
+        let (stop, namespace) = (Arc::new(wait::Waker::new().unwrap()), self.namespace.try_clone().unwrap());
+        let stopped = stop.clone();
+        let serve = move || {
+            enter(&namespace, ROOT);
+            gate.serve(stopped.as_fd(), |_| {});
+            gate
+        };
+        Running { stop, thread: Some(thread::spawn(serve)) }
+    }
+
+    /// Root's socket for whole frames of a protocol, on one interface or with 0 on all.
+    pub fn tap(&self, protocol: u16, interface: u32) -> OwnedFd {
+        self.run(ROOT, || {
+            // SAFETY: the call takes no pointers.
+            let fd = check(unsafe { libc::socket(libc::AF_PACKET, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0) }).unwrap();
+            // SAFETY: the descriptor is new.
+            let fd = unsafe { OwnedFd::from_raw_fd(fd) };
+            bind(&fd, protocol, interface).unwrap();
+            fd
+        })
+    }
+
+    /// The indexes of the gate's interfaces.
+    pub fn cells(&self) -> Vec<u32> {
+        let list = self.run(ROOT, || process::Command::new("ip").args(["-o", "link"]).output().unwrap().stdout);
+        let index = |line: &str| line.split_once(": emxraw").map(|(index, _)| index.parse().unwrap());
+        String::from_utf8(list).unwrap().lines().filter_map(index).collect()
+    }
+}
+
+fn enter(namespace: &File, user: u32) {
+    // SAFETY: the calls take no pointers. The C library's `setresuid` would change every thread.
+    unsafe {
+        check(libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET)).unwrap();
+        check(libc::syscall(libc::SYS_setresuid, user, user, user)).unwrap();
+    }
+}
+
+/// A gate at work. Dropping this stops it.
+pub struct Running {
+    stop: Arc<wait::Waker>,
+    thread: Option<JoinHandle<Gate>>,
+}
+
+impl Running {
+    /// Stops it, and leaves all that it has set up for as long as the result lives.
+    pub fn freeze(mut self) -> Gate {
+        self.stop.wake();
+        self.thread.take().unwrap().join().unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop.wake();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "never true: {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn address(protocol: u16, interface: u32, mac: [u8; 6]) -> libc::sockaddr_ll {
+    // SAFETY: an address is plain numbers.
+    let mut address: libc::sockaddr_ll = unsafe { mem::zeroed() };
+    (address.sll_family, address.sll_protocol) = (libc::AF_PACKET as u16, protocol.to_be());
+    (address.sll_ifindex, address.sll_halen) = (interface as i32, 6);
+    address.sll_addr[..6].copy_from_slice(&mac);
+    address
+}
+
+pub fn bind(socket: impl AsFd, protocol: u16, interface: u32) -> io::Result<()> {
+    let (fd, to) = (socket.as_fd().as_raw_fd(), address(protocol, interface, [0; 6]));
+    // SAFETY: the address is readable for the length given.
+    check(unsafe { libc::bind(fd, ptr::from_ref(&to).cast(), size_of_val(&to) as _) }).map(drop)
+}
+
+pub fn send_to(socket: impl AsFd, protocol: u16, interface: u32, mac: [u8; 6], bytes: &[u8]) -> io::Result<()> {
+    let (fd, to) = (socket.as_fd().as_raw_fd(), address(protocol, interface, mac));
+    let (to, to_len) = (ptr::from_ref(&to).cast(), size_of_val(&to) as _);
+    // SAFETY: the bytes and the address are readable for the lengths given.
+    check(unsafe { libc::sendto(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_DONTWAIT, to, to_len) }).map(drop)
+}
+
+/// `value` must hold no pointer.
+pub fn set_option<T>(socket: impl AsFd, level: i32, name: i32, value: T) -> io::Result<()> {
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the value is readable for the length given.
+    check(unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), size_of::<T>() as _) }).map(drop)
+}
+
+pub fn is_quiet(socket: impl AsFd) -> bool {
+    !wait::sleep(&[socket.as_fd()], Some(Duration::ZERO)).any()
+}
+
+#[track_caller]
+pub fn await_input(socket: BorrowedFd<'_>) {
+    assert!(wait::sleep(&[socket], Some(PATIENCE)).any(), "no frame came");
+}
+
+#[track_caller]
+pub fn next_frame(socket: impl AsFd) -> Vec<u8> {
+    await_input(socket.as_fd());
+    let mut frame = vec![0; 2000];
+    // SAFETY: the buffer is writable for the length given.
+    let len = unsafe { libc::recv(socket.as_fd().as_raw_fd(), frame.as_mut_ptr().cast(), frame.len(), 0) };
+    frame.truncate(check(len).unwrap() as usize);
+    frame
+}
