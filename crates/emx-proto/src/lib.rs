@@ -14,11 +14,13 @@ mod counters;
 mod credit;
 mod engine;
 mod io;
+mod journal;
 pub mod matching;
 mod memory;
 mod path;
 mod ranges;
 mod remote;
+mod report;
 mod seal;
 mod session;
 mod shared;
@@ -28,9 +30,11 @@ mod types;
 pub use counters::Counters;
 pub use engine::{Arrival, Claim, Config, Engine};
 pub use io::{Candidate, Io, Link, Refusal, Route, Source, Transmit};
+pub use journal::{Journal, LogLevel};
 pub use matching::{Cursor, ReceiveId};
 pub use memory::update;
 pub use remote::{Access, Operands, Rights, Verb};
+pub use report::Report;
 pub use seal::Key;
 pub use types::{
     Buffer, Completion, Context, Envelope, Error, Order, Outcome, PeerId, Posted, Selector, SendMode, Time,

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::coalesce::Coalescer;
 use crate::credit::Pool;
+use crate::journal::{Drops, Journal};
 use crate::matching::{Receives, Unexpected};
 use crate::memory::{Block, Blocks, TINY, charge, reader, transcribe};
 use crate::remote::{Purpose, Remote};
@@ -79,6 +80,8 @@ pub(crate) struct Shared<B> {
     pub address: Address,
     pub config: Config,
     pub counters: Counters,
+    pub drops: Drops,
+    pub journal: Journal,
     pub receives: Receives<Receive<B>>,
     pub unexpected: Unexpected<Held>,
     pub completions: VecDeque<Completion<B>>,
@@ -123,6 +126,8 @@ impl<B: Buffer> Shared<B> {
             seal: Seal::new(&config),
             config,
             counters: Counters::default(),
+            drops: Drops::default(),
+            journal: Journal::default(),
             receives: Receives::default(),
             unexpected: Unexpected::default(),
             completions: VecDeque::new(),

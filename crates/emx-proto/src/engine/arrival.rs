@@ -4,6 +4,7 @@ use emx_wire::{Brief, Check, Damage, Frame, Frames, Packet, Quote, Sequence, Tok
 
 use super::Engine;
 use super::train::Train;
+use crate::journal::Dropped;
 use crate::memory::reader;
 use crate::{Buffer, Io, Link, Route, Transmit};
 
@@ -64,8 +65,8 @@ impl<B: Buffer> Engine<B> {
         let shared = &mut self.shared;
         let Some((session, _)) = self.peers.by_token(brief.token) else { return shared.counters.dropped_stray += 1 };
         match session.on_inline(shared, io, (brief.number, brief.label, len), read) {
-            Ok(()) => shared.counters.shm_bytes_received += (Brief::HEAD + len) as u64,
-            Err(_) => shared.counters.dropped_corrupt += 1,
+            Ok(()) => session.count_shm_received(shared, Brief::HEAD + len),
+            Err(_) => shared.dropped(&session.shm_route(), Dropped::Corrupt),
         }
     }
 
@@ -119,7 +120,7 @@ impl<B: Buffer> Engine<B> {
             // One datagram can hold ninety packets, and must not draw as many back.
             match len >= arrival.segment.min(arrival.bytes.len()) {
                 true => self.turn_away(io, arrival.route, Quote(token.0)),
-                false => self.shared.counters.dropped_stray += 1,
+                false => self.shared.dropped(arrival.route, Dropped::Stray),
             }
             return None;
         };
@@ -132,16 +133,16 @@ impl<B: Buffer> Engine<B> {
         {
             broken.discard(&mut self.shared);
         }
-        self.shared.counters.count_received(arrival.route.link(), len);
+        session.count_received(&mut self.shared, arrival.route.link(), len);
         let accepted = match (session.on_frames(&mut self.shared, io, arrival.route, frames), sequence) {
             (Ok(Some(head)), _) => return Some(Train::new(token, sequence, head)),
             (Ok(None), Some(sequence)) => {
-                session.accept(&mut self.shared, io, arrival.route, sequence, arrival.congested)
+                session.accept(&mut self.shared, io, arrival.route, (sequence, len), arrival.congested)
             }
             (result, _) => result.map(drop),
         };
         if accepted.is_err() {
-            self.shared.counters.dropped_corrupt += 1;
+            self.shared.dropped(arrival.route, Dropped::Corrupt);
         }
         None
     }
@@ -168,9 +169,9 @@ impl<B: Buffer> Engine<B> {
             Packet::Vacant(quote) if route.link() == Link::Udp => self.on_vacant(io, route, quote),
             Packet::Welcome { token, greeting } => match self.peers.by_token(token) {
                 Some((session, from)) => session.on_welcome(shared, io, route, from, &greeting),
-                None => shared.counters.dropped_stray += 1,
+                None => shared.dropped(route, Dropped::Stray),
             },
-            _ => shared.counters.dropped_stray += 1,
+            _ => shared.dropped(route, Dropped::Stray),
         }
     }
 
@@ -182,13 +183,14 @@ impl<B: Buffer> Engine<B> {
         {
             return self.feed_from(io, arrival, train, &arrival.bytes[at..]);
         }
-        let (counters, id) = (&mut self.shared.counters, self.shared.address.id());
-        *match damage {
-            Damage::Foreign => &mut counters.dropped_stray,
-            Damage::Cut => &mut counters.dropped_cut,
-            Damage::Corrupt => &mut counters.dropped_corrupt,
-            Damage::OtherHello(_) | Damage::Refusal(..) | Damage::OtherVersion => &mut counters.dropped_version,
-        } += 1;
+        let why = match damage {
+            Damage::Foreign => Dropped::Stray,
+            Damage::Cut => Dropped::Cut,
+            Damage::Corrupt => Dropped::Corrupt,
+            Damage::OtherHello(_) | Damage::Refusal(..) | Damage::OtherVersion => Dropped::Version,
+        };
+        self.shared.dropped(arrival.route, why);
+        let id = self.shared.address.id();
         match damage {
             Damage::OtherHello(to) if to == id && arrival.route.link() != Link::Shm => {
                 let head = &emx_wire::refusal(id);

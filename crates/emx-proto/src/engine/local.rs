@@ -25,6 +25,11 @@ impl<B> Default for Local<B> {
 }
 
 impl<B: Buffer> Local<B> {
+    /// How many sends wait for their receive.
+    pub fn len(&self) -> usize {
+        self.waiting.iter().filter(|(_, send)| send.is_some()).count()
+    }
+
     pub fn send(
         &mut self,
         shared: &mut Shared<B>,

@@ -3,12 +3,14 @@
 use emx_wire::{EndpointId, Quote, Writer};
 
 use super::Engine;
+use crate::journal::Dropped;
 use crate::session::transmit_one;
 use crate::{Buffer, Io, Link, Route};
 
 impl<B: Buffer> Engine<B> {
     /// [`Io::candidates`] may now give others, and if `new_ports`, [`Io::ports`] does.
     pub fn on_network_change(&mut self, io: &mut impl Io, new_ports: bool) {
+        self.shared.journal.info(format_args!("the network interfaces have changed"));
         self.shared.ports_serial += u32::from(new_ports);
         for session in self.peers.sessions() {
             session.on_network_change(&mut self.shared, io);
@@ -26,7 +28,7 @@ impl<B: Buffer> Engine<B> {
         // An id is no secret, so it counts only while hellos go out.
         match peer.and_then(|peer| self.peers.session_mut(peer)).filter(|session| session.has_met() == met.is_some()) {
             Some(session) => session.on_vacant(&mut self.shared, io, route),
-            None => self.shared.counters.dropped_stray += 1,
+            None => self.shared.dropped(route, Dropped::Stray),
         }
     }
 
@@ -41,7 +43,7 @@ impl<B: Buffer> Engine<B> {
     /// The kernel can no longer say that it is gone, so this does, in no more bytes than came.
     #[cold]
     pub(super) fn turn_away(&mut self, io: &mut impl Io, route: &Route, quote: Quote) {
-        self.shared.counters.dropped_stray += 1;
+        self.shared.dropped(route, Dropped::Stray);
         if route.link() == Link::Udp {
             let mut out = Writer::new(&mut self.shared.staging);
             quote.vacant(&mut out);

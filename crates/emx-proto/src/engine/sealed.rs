@@ -5,6 +5,7 @@ use emx_wire::{Check, Damage, Keyed, Mismatch, Packet, Sealed, Step};
 use super::arrival::train_len;
 use super::train::Train;
 use super::{Arrival, Engine};
+use crate::journal::Dropped;
 use crate::seal::{TrainSeal, is_proven};
 use crate::session::check_for;
 use crate::{Buffer, Io, Link, Route};
@@ -113,7 +114,7 @@ impl<B: Buffer> Engine<B> {
             return Fate::Left;
         }
         if !self.shared.seal.admit(peer, packet.serial) {
-            self.shared.counters.dropped_replayed += 1;
+            self.shared.dropped(arrival.route, Dropped::Replayed);
             return Fate::Taken(None);
         }
         let train = self.on_frames(io, arrival, packet.size(), token, sequence, frames);
@@ -135,7 +136,9 @@ impl<B: Buffer> Engine<B> {
             }
             _ => false,
         };
-        self.shared.counters.dropped_stray += u64::from(!heeded);
+        if !heeded {
+            self.shared.dropped(route, Dropped::Stray);
+        }
         true
     }
 

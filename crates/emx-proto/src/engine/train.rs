@@ -8,6 +8,7 @@
 use emx_wire::{Sequence, Token};
 
 use super::{Arrival, Engine};
+use crate::journal::Dropped;
 use crate::memory::Block;
 use crate::seal::TrainSeal;
 use crate::session::TrainHead;
@@ -88,7 +89,7 @@ impl<B: Buffer> Engine<B> {
             if link == Link::Udp && self.trains.len() < OPEN_MAX {
                 self.trains.insert(*arrival.route, train);
             } else {
-                shared.counters.dropped_cut += 1;
+                shared.dropped(arrival.route, Dropped::Cut);
                 train.discard(shared);
             }
             return;
@@ -102,10 +103,14 @@ impl<B: Buffer> Engine<B> {
                 Some(scratch) => session.on_body(shared, io, head.place, &scratch[..head.len]).is_ok(),
                 None => session.landed(shared, io, head.place, head.len).is_ok(),
             }
-            && train
-                .sequence
-                .is_none_or(|sequence| session.accept(shared, io, arrival.route, sequence, train.congested).is_ok());
-        shared.counters.dropped_corrupt += u64::from(!sound);
+            && train.sequence.is_none_or(|sequence| {
+                session.accept(shared, io, arrival.route, (sequence, head.len), train.congested).is_ok()
+            });
+        if !sound {
+            shared.dropped(arrival.route, Dropped::Corrupt);
+        } else if link == Link::Shm {
+            session.shm.received += head.len as u64;
+        }
         train.discard(shared);
     }
 }

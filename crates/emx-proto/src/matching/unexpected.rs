@@ -44,6 +44,12 @@ impl<M> Unexpected<M> {
         self.spaces.each_ref().map(|queue| if queue.list.len() == 0 { 0 } else { self.serial })
     }
 
+    /// Those of all the messages, the oldest of a space first.
+    pub fn envelopes(&self) -> impl Iterator<Item = Envelope> {
+        let of = |space| self.spaces[space as usize].list.iter().map(move |(_, node)| node.key.envelope(space));
+        emx_wire::Space::ALL.into_iter().flat_map(of)
+    }
+
     /// Adds a message, as the newest.
     #[inline]
     pub fn push(&mut self, envelope: Envelope, message: M) {

@@ -8,6 +8,7 @@ mod congestion;
 mod mtu;
 mod rtt;
 mod tally;
+mod totals;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use self::mtu::Mtu;
 pub(crate) use self::mtu::{BASE_PACKET, ETHERNET_PACKET, Shape};
 use self::rtt::{Rtt, Speed};
 pub(crate) use self::tally::{Owed, Tally};
+use self::totals::Totals;
 use crate::session::{Bundle, Piece};
 use crate::{Candidate, Link, Route, Time};
 
@@ -74,6 +76,7 @@ pub(crate) struct Path {
     pub doubted: Option<Time>,
     /// Whether the route is one that the peer's packets came by, and none that it has listed.
     pub learned: bool,
+    pub totals: Totals,
     next: u64,
     /// One above the highest number acknowledged.
     acked: u64,
@@ -104,6 +107,7 @@ impl Path {
             unanswered: 0,
             doubted: None,
             learned: false,
+            totals: Totals::default(),
             next: first,
             acked: first,
             sent: VecDeque::new(),
@@ -117,12 +121,18 @@ impl Path {
 
     /// Gives a path that is down another route. Its numbers go on, since the peer's tally does.
     pub fn reroute(&mut self, candidate: Candidate) {
-        *self = Self { marks: self.marks, ..Self::new(candidate, self.next) };
+        let totals = if candidate.route == self.route { self.totals } else { Totals::default() };
+        *self = Self { marks: self.marks, totals, ..Self::new(candidate, self.next) };
     }
 
     #[inline]
     pub fn link(&self) -> Link {
         self.route.link()
+    }
+
+    /// Whether the two serve the same wire.
+    pub fn is_twin_of(&self, other: &Self) -> bool {
+        self.link() == other.link() && self.rail == other.rail
     }
 
     pub fn bundles(&self) -> impl Iterator<Item = &Bundle> {
@@ -244,6 +254,7 @@ impl Path {
     /// Returns whether the loss may be congestion, which it is not where the packet was too large.
     fn lose(&mut self, sent: &Sent, now: Time) -> bool {
         self.wary = WARY_BYTES;
+        self.totals.resends += 1;
         let too_large = self.mtu.lost(sent.shape, sent.number, self.next, now);
         if too_large {
             self.congestion = Congestion::default();
@@ -255,6 +266,7 @@ impl Path {
     pub fn abandon(&mut self) -> impl Iterator<Item = Sent> {
         (self.up, self.doubted, self.in_flight, self.unasked) = (false, None, 0, 0);
         (self.congestion, self.speed) = Default::default();
+        self.totals.resends += self.sent.len() as u64;
         self.sent.drain(..)
     }
 }

@@ -62,6 +62,10 @@ impl Mtu {
         self.current
     }
 
+    pub fn is_reduced(&self) -> bool {
+        self.current != self.best
+    }
+
     #[inline]
     pub fn acked(&mut self, shape: Shape) {
         if shape.covers(self.suspect) {

@@ -23,6 +23,8 @@ pub(crate) struct Tally {
     /// Where the latest packet came from, and so where a lone ack goes.
     pub route: Route,
     pub owed: Owed,
+    /// Of all the packets booked.
+    pub bytes: u64,
     /// One above the highest number seen.
     next: u64,
     gaps: Vec<Range<u64>>,
@@ -32,7 +34,7 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub fn new(route: Route, first: u64) -> Self {
-        Self { route, owed: Owed::Nothing, next: first, gaps: Vec::new(), marks: 0, reordered: false }
+        Self { route, owed: Owed::Nothing, bytes: 0, next: first, gaps: Vec::new(), marks: 0, reordered: false }
     }
 
     /// Books a packet whose contents have all been taken in.

@@ -7,6 +7,7 @@ use emx_wire::{Address, Check, EndpointId, Mismatch, Step, Token, Writer};
 
 use super::Stage;
 use super::noise::{self, Noise};
+use crate::journal::Dropped;
 use crate::path::BASE_PACKET;
 use crate::session::transmit_one;
 use crate::shared::Shared;
@@ -158,7 +159,7 @@ impl<B> Shared<B> {
 
     /// Answers a hello from `id`, who has this endpoint's address and not its key.
     pub fn turn_away(&mut self, io: &mut impl Io, route: &Route, (id, token): (EndpointId, Token), mismatch: Mismatch) {
-        self.counters.dropped_key += 1;
+        self.dropped(route, Dropped::Key);
         let reported = &mut self.seal.reported;
         if reported.len() < REPORTED_MAX && !reported.contains(&id) {
             reported.push(id);

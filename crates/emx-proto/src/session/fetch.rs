@@ -51,7 +51,7 @@ impl<B: Buffer> Session<B> {
             }
             self.fetcher.offered.pop_front();
             if live && let Some((place, len)) = self.fetch(io, number) {
-                shared.counters.shm_bytes_received += len as u64;
+                self.count_shm_received(shared, len);
                 // Only a pack can make no sense.
                 let _ = self.landed(shared, io, place, len);
                 self.fetcher.fed = false;

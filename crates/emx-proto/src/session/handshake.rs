@@ -43,6 +43,7 @@ impl<B: Buffer> Session<B> {
         let greeting = Greeting { token: self.token, ports: io.ports(), host: io.host_name() };
         shared.send_hello_back(io, self.peer);
         for candidate in routes {
+            shared.journal.debug(format_args!("peer {}: hello to {}", self.id, candidate.route));
             let mut out = Writer::new(&mut shared.staging);
             greeting.hello(&mut out, to, &shared.address);
             let len = out.position();
@@ -85,6 +86,7 @@ impl<B: Buffer> Session<B> {
         if !self.has_met() {
             (self.peer_token, self.phase, self.address) = (greeting.token, Phase::Open, Some(Box::new(*from)));
             shared.by_peer_token.insert(greeting.token.0, self.peer);
+            shared.journal.info(format_args!("peer {}: met on {}, by {route}", self.id, greeting.host));
             self.meet(shared, io, greeting);
             self.renew_credit(shared, io);
             shared.events += 1;

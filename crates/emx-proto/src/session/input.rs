@@ -87,14 +87,14 @@ impl<B: Buffer> Session<B> {
         Ok(())
     }
 
-    /// Books a packet that has been taken in whole, so that it is acknowledged.
+    /// Books a packet of `len` bytes that has been taken in whole, so that it is acknowledged.
     #[inline]
     pub fn accept(
         &mut self,
         shared: &mut Shared<B>,
         io: &mut impl Io,
         route: &Route,
-        sequence: Sequence,
+        (sequence, len): (Sequence, usize),
         congested: bool,
     ) -> Result<(), Nonsense> {
         if !self.is_open() {
@@ -109,6 +109,7 @@ impl<B: Buffer> Session<B> {
         let last = std::mem::take(&mut self.inbound.completed) && self.inbound.had_body && self.inbound.matched == 0;
         let rides = sequence.urgent && last && self.replies.asked(now);
         tally.record(route, Sequence { urgent: sequence.urgent && !rides, ..sequence }, congested);
+        tally.bytes += len as u64;
         if tally.owed == Owed::Now {
             self.mark_dirty(shared);
         }
@@ -161,6 +162,7 @@ impl<B: Buffer> Session<B> {
         let index = usize::from(ack.path);
         let path = self.paths.get_mut(index).ok_or(Nonsense)?;
         let (outbound, progressed) = (&mut self.outbound, &mut self.liveness.progressed);
+        let resends = path.totals.resends;
         let news = path.acknowledge(ack, gaps, now, |sent, fate| match fate {
             Fate::Acked => {
                 *progressed = true;
@@ -168,6 +170,9 @@ impl<B: Buffer> Session<B> {
             }
             Fate::Lost => outbound.resend(shared, sent.bundle, sent.piece),
         });
+        if path.totals.resends != resends {
+            path.tell_of_losses(&mut shared.journal, self.id);
+        }
         if news {
             if path.link() != Link::Shm {
                 self.windows[window_index(path.link())] = usize::from(ack.window) << 10;

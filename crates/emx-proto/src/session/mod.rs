@@ -11,6 +11,7 @@ mod fetch;
 mod handshake;
 mod inbound;
 mod input;
+mod inspect;
 mod liveness;
 mod mismatch;
 mod outbound;
@@ -31,6 +32,7 @@ pub(crate) use self::bundle::Bundle;
 use self::fetch::Fetcher;
 use self::inbound::Inbound;
 pub(crate) use self::input::TrainHead;
+use self::inspect::ShmBytes;
 use self::liveness::Liveness;
 use self::outbound::Outbound;
 pub(crate) use self::outbound::{STARVED_WARNING, Send};
@@ -98,6 +100,7 @@ pub(crate) struct Session<B> {
     fetcher: Fetcher,
     replies: reply::Replies,
     liveness: Liveness,
+    pub shm: ShmBytes,
     vacancy: Option<Box<Vacancy>>,
     /// Posted receives that name this peer.
     pub named: usize,
@@ -133,6 +136,7 @@ impl<B: Buffer> Session<B> {
             fetcher: Fetcher::default(),
             replies: reply::Replies::default(),
             liveness: Liveness::default(),
+            shm: ShmBytes::default(),
             vacancy: None,
             named: 0,
             dirty: false,

@@ -215,6 +215,7 @@ impl<B: Buffer> Session<B> {
         }
         outbound.take_number(charge(len));
         shared.counters.shm_bytes_sent += segment as u64;
+        self.shm.sent += segment as u64;
         true
     }
 

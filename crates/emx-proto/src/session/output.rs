@@ -157,6 +157,7 @@ impl<B: Buffer> Session<B> {
             // As good as lost on the way, and found out the same way.
             Err(_) => {}
         }
+        self.paths[slot.path].totals.bytes += total as u64;
         self.acks_sent(batch.acks);
         let mut bundle = if bundled { self.outbound.bundles.pop_front() } else { None };
         let mut piece = piece.map(|piece| Piece { len: batch.first, ..piece });

@@ -84,6 +84,7 @@ impl<B: Buffer> Session<B> {
         if self.check().is_err() {
             return;
         }
+        shared.journal.info(format_args!("peer {}: ended, since {error}", self.id));
         self.read_late_ack(shared);
         self.close_pack(shared);
         if self.undelivered() == Weight::Reported {

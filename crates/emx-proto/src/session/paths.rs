@@ -7,7 +7,7 @@ use crate::shared::Shared;
 use crate::{Buffer, Io, Link, Route, Time};
 
 /// A path is silent once so many probes in a row have had no answer.
-const SILENT_AFTER: u32 = 3;
+pub(super) const SILENT_AFTER: u32 = 3;
 /// A silent path is given up once others have been answering for this long. A peer that is merely
 /// away answers on none, so it costs no path.
 const GRACE: Duration = Duration::from_millis(20);
@@ -29,7 +29,7 @@ impl<B: Buffer> Session<B> {
     /// Whether another path serves the same wire.
     fn is_spare(&self, index: usize) -> bool {
         let path = &self.paths[index];
-        let twins = self.paths.iter().filter(|other| other.link() == path.link() && other.rail == path.rail);
+        let twins = self.paths.iter().filter(|other| other.is_twin_of(path));
         twins.into_iter().any(|twin| twin.up && twin.unanswered < SILENT_AFTER && twin.doubted.is_none())
     }
 
@@ -92,7 +92,10 @@ impl<B: Buffer> Session<B> {
 
     #[cold]
     fn review_paths(&mut self, shared: &mut Shared<B>, answered: usize, now: Time) {
-        self.paths[answered].up = self.paths[answered].up || !self.is_spare(answered);
+        if !self.paths[answered].up && !self.is_spare(answered) {
+            self.paths[answered].up = true;
+            shared.journal.info(format_args!("peer {}: {} is up", self.id, self.paths[answered].route));
+        }
         let queued = shared.full_at.filter(|&at| now - at < QUEUED_GRACE).map(|_| self.paths[answered].rail);
         for path in
             self.paths.iter_mut().filter(|path| path.up && path.unanswered >= SILENT_AFTER && path.link() != Link::Shm)
@@ -102,6 +105,7 @@ impl<B: Buffer> Session<B> {
                 // Its probes start afresh, so that it has a fair chance within the grace.
                 None => (path.doubted, path.unanswered) = (Some(now), 0),
                 Some(since) if now - since > grace + 4 * path.rtt.smoothed() => {
+                    shared.journal.info(format_args!("peer {}: {} is silent, and is given up", self.id, path.route));
                     path.abandon().for_each(|sent| self.outbound.resend(shared, sent.bundle, sent.piece));
                 }
                 Some(_) => {}
