@@ -4,11 +4,11 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use emx_link::wait::{self, Waker};
-use emx_proto::Key;
 
+use crate::backend::Backend;
 use crate::driver::Driver;
 use crate::key_file::{self, KeyFileError};
 use crate::output::say;
@@ -16,6 +16,9 @@ use crate::settings::Wait;
 use crate::sleep::Sleepers;
 use crate::tasks::Attendant;
 use crate::{Address, Error, Guard, Settings, exit, standby};
+
+/// Far longer than any call holds the lock behind a packet core, unless it is preempted.
+const LOCK_SPIN: Duration = Duration::from_micros(20);
 
 /// Why an endpoint could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -31,11 +34,14 @@ pub enum OpenError {
     /// The key file is of no use.
     #[error(transparent)]
     Key(#[from] KeyFileError),
+    /// The packet core could not be started on the core that was named.
+    #[error("EMX_PROGRESS is of no use: {0}")]
+    Core(io::Error),
 }
 
 /// What is under the lock.
 pub(crate) struct Locked<S> {
-    pub driver: Driver,
+    pub driver: Backend,
     pub sleepers: Sleepers,
     pub state: S,
 }
@@ -44,6 +50,8 @@ pub(crate) struct Locked<S> {
 pub(crate) struct Hub<S> {
     pub locked: Mutex<Locked<S>>,
     pub policy: Wait,
+    /// Whether a packet core has the driver.
+    pub dedicated: bool,
     /// Counts the application's rounds of progress.
     pub beat: AtomicU64,
     /// How many threads are waiting for the lock, so that one that spins can let them in.
@@ -78,9 +86,32 @@ impl<S> Hub<S> {
     #[cold]
     fn queue_for_lock(&self) -> MutexGuard<'_, Locked<S>> {
         self.queue.fetch_add(1, Relaxed);
-        let locked = self.locked.lock().unwrap_or_else(PoisonError::into_inner);
+        let locked = self.briefly(|| self.try_lock());
+        let locked = locked.unwrap_or_else(|| self.locked.lock().unwrap_or_else(PoisonError::into_inner));
         self.queue.fetch_sub(1, Relaxed);
         locked
+    }
+
+    /// For a thread that has just let go of the lock, and is about to take it again.
+    #[inline]
+    pub fn let_in(&self) {
+        let all_in = || (self.queue.load(Relaxed) == 0).then_some(());
+        if all_in().or_else(|| self.briefly(all_in)).is_none() {
+            wait::yield_now();
+        }
+    }
+
+    /// Behind a packet core, a holder of the lock does no packet work, and so is worth spinning for
+    /// unless it needs this thread's core.
+    #[cold]
+    fn briefly<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+        let start = (self.dedicated && self.crowded.load(Relaxed) == 0).then(Instant::now)?;
+        loop {
+            match attempt() {
+                None if start.elapsed() < LOCK_SPIN => std::hint::spin_loop(),
+                result => return result,
+            }
+        }
     }
 }
 
@@ -97,19 +128,24 @@ pub struct Endpoint<S: Send + 'static> {
 }
 
 impl<S: Send + 'static> Endpoint<S> {
-    /// Opens the links and starts the standby thread. It sends nothing.
+    /// Opens the links and starts the threads. It sends nothing.
     pub fn open(settings: &Settings, state: S) -> Result<Self, OpenError> {
         let key = settings.key_file.as_deref().map(key_file::read).transpose()?;
-        Self::try_open(settings, key, state)
-            .map_err(|cause| OpenError::System { what: "open an endpoint".into(), cause })
+        let refused = |cause| OpenError::System { what: "open an endpoint".into(), cause };
+        let driver = Driver::open(settings, key).map_err(refused)?;
+        let address = driver.address;
+        let driver = Backend::new(driver, settings).map_err(|cause| match cause.kind() {
+            io::ErrorKind::InvalidInput | io::ErrorKind::PermissionDenied => OpenError::Core(cause),
+            _ => refused(cause),
+        })?;
+        Self::start(settings, driver, address, state).map_err(refused)
     }
 
-    fn try_open(settings: &Settings, key: Option<Key>, state: S) -> io::Result<Self> {
-        let driver = Driver::open(settings, key)?;
-        let address = driver.address;
+    fn start(settings: &Settings, driver: Backend, address: Address, state: S) -> io::Result<Self> {
         let hub = Arc::new(Hub {
             locked: Mutex::new(Locked { driver, sleepers: Sleepers::default(), state }),
             policy: settings.wait,
+            dedicated: settings.packet_core().is_some(),
             beat: AtomicU64::new(0),
             queue: AtomicU32::new(0),
             crowded: AtomicU32::new(0),
@@ -144,11 +180,8 @@ impl<S: Send + 'static> Endpoint<S> {
         if self.process != std::process::id() {
             return Ok(());
         }
-        let mut guard = self.lock();
-        let driver = &mut guard.locked().driver;
-        driver.engine.close(&mut driver.output);
-        drop(guard);
-        let result = self.wait(None, |guard| guard.locked().driver.engine.closed()).unwrap_or(Ok(()));
+        self.lock().locked().driver.close(self.linger);
+        let result = self.wait(None, |guard| guard.locked().driver.closed()).unwrap_or(Ok(()));
         let standby = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(standby) = standby {
             self.hub.stopping.store(true, Relaxed);

@@ -32,10 +32,7 @@ static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
 impl<S: Send> Flush for Hub<S> {
     fn flush(&self) -> Option<bool> {
         let mut locked = self.try_lock()?;
-        let driver = &mut locked.driver;
-        driver.progress();
-        driver.engine.flush_acks(&mut driver.output);
-        let delivered = !driver.engine.has_undelivered();
+        let delivered = locked.driver.deliver();
         self.rouse(&mut locked);
         Some(delivered)
     }
@@ -67,7 +64,7 @@ extern "C" fn deliver() {
     let (start, all) = (Instant::now(), soon(|| OPEN.try_lock().ok().map(|open| open.clone())));
     for open in all.iter().flatten().filter(|open| open.process == std::process::id()) {
         let Some(hub) = open.hub.upgrade() else { continue };
-        // Between these calls, the standby thread does the work.
+        // Between these calls, the standby thread or the packet core does the work.
         while soon(|| hub.flush()) == Some(false) {
             if start.elapsed() > open.linger {
                 crate::output::say("exiting before all that was reported sent has been delivered (EMX_PEER_TIMEOUT)");

@@ -25,6 +25,11 @@ impl Generation {
         }
     }
 
+    /// Makes it stand for this process.
+    pub fn catch_up(&mut self) {
+        self.0 = DEPTH.load(Relaxed);
+    }
+
     #[inline]
     pub fn is_current(self) -> bool {
         self.0 == DEPTH.load(Relaxed)

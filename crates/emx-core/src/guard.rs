@@ -7,16 +7,31 @@ use std::time::Duration;
 
 use emx_proto::Engine;
 
+use crate::backend::Backend;
+use crate::courtesy::Yield;
 use crate::driver::Driver;
 use crate::endpoint::{Hub, Locked};
 use crate::output::Output;
-use crate::sleep::Yield;
+use crate::packet_core::Ticket;
 use crate::{
     Access, Address, Claim, Completion, Context, Counters, Envelope, Error, Label, Link, Memory, PeerId, Posted,
-    ReceiveId, Selector, SendMode,
+    Selector, SendMode,
 };
 
+/// Names a posted receive, until it has matched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReceiveId(Receive);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Receive {
+    Posted(emx_proto::ReceiveId),
+    Queued(Ticket),
+}
+
 /// An endpoint's lock.
+///
+/// Behind a packet core, an operation is queued: it ends a little later than it would have, and most
+/// refusals come as its completion. All calls keep their order.
 pub struct Guard<'a, S> {
     hub: &'a Hub<S>,
     locked: Rousing<'a, S>,
@@ -50,11 +65,14 @@ impl<'a, S> Guard<'a, S> {
         self
     }
 
-    #[inline]
-    fn engine(&mut self) -> (&mut Engine<Memory>, &mut Output) {
-        let driver = &mut self.locked.driver;
-        driver.output.time_passes();
-        (&mut driver.engine, &mut driver.output)
+    /// The backend, for an operation that may read the clock.
+    #[inline(always)]
+    fn backend(&mut self) -> &mut Backend {
+        let backend = &mut self.locked.driver;
+        if let Backend::Own(driver) = backend {
+            driver.output.time_passes();
+        }
+        backend
     }
 
     /// The way to the engine for a call that is not on the hot path. `call` may run on another
@@ -68,15 +86,13 @@ impl<'a, S> Guard<'a, S> {
 
     /// As [`Guard::with_engine`], with the links too.
     pub(crate) fn with_driver<T: Send>(&mut self, call: impl FnOnce(&mut Driver) -> T + Send) -> T {
-        let driver = &mut self.locked.driver;
-        driver.output.time_passes();
-        call(driver)
+        self.locked.driver.with(call)
     }
 
     /// Changes whenever something happens that a caller may be waiting for.
     #[inline]
     pub fn events(&self) -> u64 {
-        self.locked.driver.engine.events()
+        self.locked.driver.events()
     }
 
     /// The state of the layer above.
@@ -92,8 +108,11 @@ impl<'a, S> Guard<'a, S> {
     }
 
     /// The address that `peer` was added with, or that it gave.
-    pub fn peer_address(&self, peer: PeerId) -> Option<Address> {
-        self.locked.driver.engine.peer_address(peer).copied()
+    pub fn peer_address(&mut self, peer: PeerId) -> Option<Address> {
+        match &mut self.locked.driver {
+            Backend::Own(driver) => driver.engine.peer_address(peer).copied(),
+            Backend::Core(front) => front.peer_address(peer),
+        }
     }
 
     /// [`SendMode::Inject`] is [`Error::Busy`] until the handshake is done, and while buffers are full.
@@ -106,46 +125,66 @@ impl<'a, S> Guard<'a, S> {
         mode: SendMode,
         context: Context,
     ) -> Result<Posted, Error> {
-        let (engine, output) = self.engine();
-        engine.send(output, peer, label, memory, mode, context)
+        match self.backend() {
+            Backend::Own(Driver { engine, output, .. }) => engine.send(output, peer, label, memory, mode, context),
+            Backend::Core(front) => front.send(peer, label, memory, mode, context),
+        }
     }
 
     /// Unless it is refused, exactly one completion follows, once the peer has carried the access out.
     #[inline]
     pub fn access(&mut self, peer: PeerId, access: Access, memory: Memory, context: Context) -> Result<(), Error> {
-        let (engine, output) = self.engine();
-        engine.access(output, peer, &access, memory, context)
+        match self.backend() {
+            Backend::Own(Driver { engine, output, .. }) => engine.access(output, peer, &access, memory, context),
+            Backend::Core(front) => front.access(peer, access, memory, context),
+        }
     }
 
     /// Exactly one completion follows, errors included. `None`: it has matched or failed already.
     #[inline]
     pub fn receive(&mut self, selector: Selector, memory: Memory, context: Context) -> Option<ReceiveId> {
-        let (engine, output) = self.engine();
-        engine.receive(output, selector, memory, context)
+        Some(ReceiveId(match self.backend() {
+            Backend::Own(Driver { engine, output, .. }) => {
+                Receive::Posted(engine.receive(output, selector, memory, context)?)
+            }
+            Backend::Core(front) => Receive::Queued(front.receive(selector, memory, context)),
+        }))
     }
 
     /// The oldest unexpected message that `selector` selects. It makes no progress.
     #[inline]
     pub fn probe(&mut self, selector: &Selector) -> Option<Envelope> {
-        self.locked.driver.engine.probe(selector)
+        match &mut self.locked.driver {
+            Backend::Own(driver) => driver.engine.probe(selector),
+            Backend::Core(front) => front.probe(selector),
+        }
     }
 
     /// As [`Guard::probe`], and no other receive will match the message.
     #[inline]
     pub fn claim(&mut self, selector: &Selector) -> Option<(Envelope, Claim)> {
-        self.locked.driver.engine.claim(selector)
+        match &mut self.locked.driver {
+            Backend::Own(driver) => driver.engine.claim(selector),
+            Backend::Core(front) => front.claim(selector),
+        }
     }
 
     /// To discard a claimed message, give empty memory.
     pub fn receive_claimed(&mut self, claim: Claim, memory: Memory, context: Context) {
-        let (engine, output) = self.engine();
-        engine.receive_claimed(output, claim, memory, context);
+        match self.backend() {
+            Backend::Own(Driver { engine, output, .. }) => engine.receive_claimed(output, claim, memory, context),
+            Backend::Core(front) => front.receive_claimed(claim, memory, context),
+        }
     }
 
     /// `true`: its completion, [`Error::Cancelled`], is queued. `false`: it has matched, and
     /// completes as usual.
     pub fn cancel_receive(&mut self, id: ReceiveId) -> bool {
-        self.locked.driver.engine.cancel_receive(id)
+        match (id.0, &mut self.locked.driver) {
+            (Receive::Posted(id), backend) => backend.with(|driver| driver.engine.cancel_receive(id)),
+            (Receive::Queued(ticket), Backend::Core(front)) => front.cancel_receive(ticket),
+            (Receive::Queued(_), Backend::Own(_)) => false,
+        }
     }
 
     /// The message that a receive has matched, while its body is arriving. It visits all peers.
@@ -154,21 +193,23 @@ impl<'a, S> Guard<'a, S> {
     }
 
     /// The unmatched receives whose context `wanted` picks, oldest first. It visits them all.
-    pub fn find_receives(&self, wanted: impl FnMut(Context) -> bool) -> Vec<ReceiveId> {
-        self.locked.driver.engine.find_receives(wanted)
+    pub fn find_receives(&mut self, wanted: impl FnMut(Context) -> bool + Send) -> Vec<ReceiveId> {
+        let found = self.with_engine(|engine, _| engine.find_receives(wanted));
+        found.into_iter().map(|id| ReceiveId(Receive::Posted(id))).collect()
     }
 
     /// Ends a pending send at once, with [`Error::Cancelled`]. The peer gets the message whole, not
     /// at all, or as [`Error::Withdrawn`].
     pub fn cancel_send(&mut self, peer: PeerId, context: Context) -> bool {
-        let (engine, output) = self.engine();
-        engine.cancel_send(output, peer, context)
+        self.with_engine(|engine, output| engine.cancel_send(output, peer, context))
     }
 
     /// Why a peer is lost, if it is. It is watched from now on, for callers that wait by probing.
     pub fn check_peer(&mut self, peer: PeerId) -> Result<(), Error> {
-        let (engine, output) = self.engine();
-        engine.check_peer(output, peer)
+        match self.backend() {
+            Backend::Own(Driver { engine, output, .. }) => engine.check_peer(output, peer),
+            Backend::Core(front) => front.check_peer(peer),
+        }
     }
 
     /// One round of input, output and timers. It never sleeps, but where nothing comes and the
@@ -184,11 +225,9 @@ impl<'a, S> Guard<'a, S> {
         // Only the holder of the lock writes it.
         self.hub.beat.store(self.hub.beat.load(Relaxed) + 1, Relaxed);
         let Locked { driver, sleepers, .. } = &mut *self.locked;
-        if sleepers.leader.is_none() && !sleepers.armed {
-            driver.awake();
-        }
-        let idle = driver.progress();
-        self.yielding.0 = idle.filter(|&idle| sleepers.should_yield(self.hub, idle)).map(|_| &self.hub.crowded);
+        let idle = driver.poll(sleepers.leader.is_none() && !sleepers.armed);
+        let Hub { policy, crowded, .. } = self.hub;
+        self.yielding.0 = idle.filter(|&idle| sleepers.courtesy.should_yield(*policy, crowded, idle)).map(|_| crowded);
         idle
     }
 
@@ -206,7 +245,10 @@ impl<'a, S> Guard<'a, S> {
     /// The oldest completion not yet taken.
     #[inline]
     pub fn next_completion(&mut self) -> Option<Completion> {
-        self.locked.driver.engine.next_completion()
+        match &mut self.locked.driver {
+            Backend::Own(driver) => driver.engine.next_completion(),
+            Backend::Core(front) => front.next_completion(),
+        }
     }
 
     /// Makes waiting threads look again, after a change to the state.
@@ -216,13 +258,13 @@ impl<'a, S> Guard<'a, S> {
     }
 
     /// Totals so far.
-    pub fn counters(&self) -> Counters {
-        *self.locked.driver.engine.counters()
+    pub fn counters(&mut self) -> Counters {
+        self.with_engine(|engine, _| *engine.counters())
     }
 
     /// The link that a small message to `peer` would take now.
-    pub fn link_to(&self, peer: PeerId) -> Option<Link> {
-        self.locked.driver.engine.link_to(peer)
+    pub fn link_to(&mut self, peer: PeerId) -> Option<Link> {
+        self.with_engine(|engine, _| engine.link_to(peer))
     }
 }
 

@@ -2,8 +2,11 @@
 //!
 //! An [`Endpoint`] is an engine and its links under one lock. Whoever holds the lock, as a
 //! [`Guard`], makes progress: the application in its calls, or the standby thread while the
-//! application is away. The Rust API and the libfabric provider are thin layers on this.
+//! application is away. With a packet core, a pinned thread has the engine instead, and the lock
+//! guards only the queues to it. The Rust API and the libfabric provider are thin layers on this.
 
+mod backend;
+mod courtesy;
 mod descriptor;
 mod driver;
 mod endpoint;
@@ -16,6 +19,7 @@ mod memory;
 mod mx;
 mod news;
 mod output;
+mod packet_core;
 mod remote;
 pub mod settings;
 mod sleep;
@@ -25,12 +29,11 @@ mod topology;
 
 pub use emx_proto::{Access, Operands, Rights, Verb};
 pub use emx_proto::{
-    Claim, Context, Counters, Cursor, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, ReceiveId, Selector,
-    SendMode,
+    Claim, Context, Counters, Cursor, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, Selector, SendMode,
 };
 pub use emx_wire::{Address, AddressError, AtomicOp, Datatype, Denial, Label, Space};
 pub use endpoint::{Endpoint, OpenError};
-pub use guard::Guard;
+pub use guard::{Guard, ReceiveId};
 pub use memory::Memory;
 pub use settings::{SettingError, Settings};
 pub use tasks::Spin;

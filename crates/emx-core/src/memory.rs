@@ -71,6 +71,12 @@ impl Memory {
         self.start
     }
 
+    /// The same memory again, to give back where the engine has dropped this.
+    #[inline]
+    pub(crate) fn alias(&self) -> Self {
+        Self { start: self.start, len: self.len, pieces: self.pieces.clone() }
+    }
+
     /// The address of byte `offset`, and how many its piece has from there.
     #[inline]
     fn locate(&self, offset: usize) -> (*mut u8, usize) {

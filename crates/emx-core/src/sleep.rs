@@ -4,13 +4,14 @@
 //! engine's deadline. The others follow on a condition variable.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use emx_link::wait::{self, Ready, Waker};
 use emx_proto::Time;
 
+use crate::courtesy::Courtesy;
 use crate::descriptor::Descriptor;
 use crate::driver::{Alarm, Woken};
 use crate::endpoint::{Hub, Locked};
@@ -20,12 +21,6 @@ use crate::{Endpoint, Guard, tasks};
 /// Waking from a sleep can take half of this in a virtual machine, and two ends that both give up
 /// sooner keep each other asleep.
 pub(crate) const SPIN: Duration = Duration::from_micros(100);
-/// A thread that has found nothing for this long yields once, to learn whether its core is shared.
-const YIELD_EVERY: Duration = Duration::from_micros(80);
-/// After a yield that ran another thread, so many more are made on trust,
-const TRUSTED_YIELDS: u32 = 16;
-/// and the core then counts as shared until so many in a row have come straight back.
-const CHECKED_YIELDS: u32 = 4;
 
 /// Who is asleep, and on what understanding.
 #[derive(Debug, Default)]
@@ -44,8 +39,7 @@ pub(crate) struct Sleepers {
     events: u64,
     /// Whether the layer above has changed what they wait for since then.
     pub stirred: bool,
-    /// How long nothing had come for at the last yield.
-    yielded_after: Duration,
+    pub courtesy: Courtesy,
 }
 
 impl Sleepers {
@@ -53,41 +47,6 @@ impl Sleepers {
     pub fn any(&self) -> bool {
         self.leader.is_some() | (self.followers > 0) | self.standby_parked | self.armed | !self.tasks.is_empty()
     }
-
-    #[inline]
-    pub fn should_yield<S>(&mut self, hub: &Hub<S>, idle: Duration) -> bool {
-        self.yielded_after = self.yielded_after.min(idle);
-        let yields = match hub.policy {
-            Wait::Auto => idle - self.yielded_after > YIELD_EVERY || hub.crowded.load(Relaxed) > 0,
-            policy => policy == Wait::Sleep,
-        };
-        if yields {
-            self.yielded_after = idle;
-        }
-        yields
-    }
-}
-
-/// Yields the core when dropped, if it holds a place to note whether another thread took it.
-pub(crate) struct Yield<'a>(pub Option<&'a AtomicU32>);
-
-impl Drop for Yield<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(crowded) = self.0 {
-            yield_and_note(crowded);
-        }
-    }
-}
-
-#[inline(never)]
-fn yield_and_note(crowded: &AtomicU32) {
-    let left = crowded.load(Relaxed);
-    // Time cannot tell: on a slow machine a bare yield takes as long as a switch on a fast one.
-    let before = (left <= CHECKED_YIELDS).then(wait::switches);
-    wait::yield_now();
-    let switched = before.is_some_and(|before| wait::switches() != before);
-    crowded.store(if switched { TRUSTED_YIELDS + CHECKED_YIELDS } else { left.saturating_sub(1) }, Relaxed);
 }
 
 impl<S> Hub<S> {
@@ -95,7 +54,7 @@ impl<S> Hub<S> {
     /// calls it before letting go.
     #[inline(never)]
     pub(crate) fn rouse(&self, Locked { driver, sleepers, .. }: &mut Locked<S>) {
-        let events = driver.engine.events();
+        let events = driver.events();
         let news = std::mem::replace(&mut sleepers.events, events) != events || sleepers.stirred;
         let stirred = std::mem::take(&mut sleepers.stirred);
         if let Some(descriptor) = sleepers.descriptor.as_ref().filter(|_| sleepers.armed) {
@@ -170,22 +129,20 @@ impl<S: Send + 'static> Endpoint<S> {
                 guard = self.lock();
                 continue;
             }
-            let seen = guard.locked().driver.engine.events();
+            let seen = guard.locked().driver.events();
             let idle = guard.round();
             expired = deadline.is_some_and(|deadline| Instant::now() >= deadline);
             // Only idleness within this call counts: a send may have just been made.
             began = idle.map(|idle| began.map_or(idle, |began: Duration| began.min(idle)));
             let waited = idle.zip(began).map(|(idle, began)| idle - began);
-            let quiet = !expired && guard.locked().driver.engine.events() == seen;
+            let quiet = !expired && guard.locked().driver.events() == seen;
             if quiet
                 && waited.is_some_and(|waited| hub.policy == Wait::Sleep || (hub.policy == Wait::Auto && waited > SPIN))
             {
                 guard = self.sleep(guard, deadline);
             } else if quiet && (guard.will_yield() || hub.queue.load(Relaxed) > 0) {
                 drop(guard);
-                if hub.queue.load(Relaxed) > 0 {
-                    wait::yield_now();
-                }
+                hub.let_in();
                 guard = self.lock();
             }
         }
@@ -200,7 +157,7 @@ impl<S: Send + 'static> Endpoint<S> {
         if locked.sleepers.followers > 0 || locked.sleepers.leader.is_some() || locked.sleepers.armed {
             hub.rouse(locked);
         }
-        (locked.sleepers.events, locked.sleepers.stirred) = (locked.driver.engine.events(), false);
+        (locked.sleepers.events, locked.sleepers.stirred) = (locked.driver.events(), false);
         if locked.sleepers.leader.is_some() {
             return guard.unlocked(|mut locked| {
                 locked.sleepers.followers += 1;

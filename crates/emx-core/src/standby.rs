@@ -1,4 +1,7 @@
 //! The thread that makes progress while the application is away.
+//!
+//! Behind a packet core it has no packet work, and only attends to the layer above. It then looks
+//! once a tick, and watches the queues only where the application has handed over.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +25,9 @@ pub(crate) fn run<S>(hub: &Hub<S>) {
     wait::tighten_timer_slack();
     while !hub.stopping.load(Relaxed) {
         let beat = hub.beat.load(Relaxed);
-        if hub.handed_over().is_none() {
+        if hub.dedicated && !hub.attendant.is_wanted() {
+            nap(hub, None);
+        } else if hub.handed_over().is_none() {
             nap(hub, Some(TICK));
         }
         take_over(hub, hub.handed_over().unwrap_or(beat));
@@ -46,6 +51,7 @@ fn take_over<S>(hub: &Hub<S>, beat: u64) {
             // The application has made a call, though it made no progress in it.
             since = None;
         }
+        let glance = hub.dedicated && hub.handed_over().is_none();
         if locked.sleepers.leader.is_some() {
             // A waiter sleeps on the links, and wakes this thread when it leaves.
             locked.sleepers.standby_parked = true;
@@ -58,12 +64,15 @@ fn take_over<S>(hub: &Hub<S>, beat: u64) {
         }
         let idle = locked.driver.progress();
         hub.rouse(&mut locked);
-        let events = Some(locked.driver.engine.events());
+        let events = Some(locked.driver.events());
         let news = std::mem::replace(&mut attended, events) != events || hub.attendant.is_due();
-        let sleepy = |&idle: &Duration| !news && (idle > SPIN || hub.policy == Wait::Sleep);
+        let sleepy = |&idle: &Duration| !news && !glance && (idle > SPIN || hub.policy == Wait::Sleep);
         let Some(alarm) = idle.filter(sleepy).and_then(|_| locked.driver.prepare_sleep()) else {
             drop(locked);
             hub.attend(news);
+            if glance {
+                return;
+            }
             if hub.queue.load(Relaxed) > 0 {
                 wait::yield_now();
             }

@@ -35,6 +35,10 @@ impl<S> Attendant<S> {
         self.limit(None) == Some(Duration::ZERO)
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.attend.get().is_some()
+    }
+
     /// How long the standby thread may sleep, if it would otherwise for `longest`.
     pub fn limit(&self, longest: Option<Duration>) -> Option<Duration> {
         let reminder = Some(self.reminder.load(Relaxed)).filter(|&reminder| reminder != NEVER);
@@ -67,6 +71,7 @@ impl<S: Send + 'static> Endpoint<S> {
     /// [`Guard::events`], and at a [reminder](Guard::remind). Only the first call counts.
     pub fn attend_with(&self, attend: fn(&mut Guard<'_, S>)) {
         let _ = self.hub.attendant.attend.set(attend);
+        self.hub.standby.wake();
     }
 
     /// Makes the standby thread take over now, not once it has noticed that the application is away.

@@ -116,6 +116,15 @@ impl Builder {
         self.set("EMX_WAIT", name)
     }
 
+    /// The core on which a thread of emx does all packet work (`EMX_PROGRESS`). With `None`, the default, each call
+    /// does its own.
+    ///
+    /// Calls then only touch queues, and make no system call for a message. The thread keeps its core busy, so keep
+    /// other threads off it. The endpoints of a process that name one core share one thread.
+    pub fn packet_core(self, core: Option<usize>) -> Self {
+        self.set("EMX_PROGRESS", core.map_or("caller".into(), |core| format!("core:{core}")))
+    }
+
     /// The most bytes held for messages that have no receive yet (`EMX_UNEXPECTED_MAX`). The default is 64 MiB,
     /// and the least is 1 MiB.
     pub fn unexpected_max(self, bytes: usize) -> Self {
@@ -139,7 +148,11 @@ impl Builder {
     pub fn open(&self) -> Result<Endpoint> {
         let serial = Serial::next();
         let core = emx_core::Endpoint::open(&self.settings()?, Table::new(serial));
-        let kind = if matches!(core, Err(OpenError::Key(_))) { ErrorKind::Setting } else { ErrorKind::System };
+        let kind = if matches!(core, Err(OpenError::Key(_) | OpenError::Core(_))) {
+            ErrorKind::Setting
+        } else {
+            ErrorKind::System
+        };
         let core = core.map_err(|error| Error::text(kind, error.to_string()))?;
         core.deliver_at_exit();
         Ok(Endpoint { core, serial })
@@ -170,6 +183,7 @@ mod tests {
             .ports(7000..=7009)
             .peer_timeout(Some(Duration::from_millis(1500)))
             .wait(Wait::Sleep)
+            .packet_core(Some(5))
             .unexpected_max(3 << 20)
             .key_file("/etc/Key")
             .stats(true);
@@ -180,6 +194,8 @@ mod tests {
             ports: Some(7000..=7009),
             peer_timeout: Some(Duration::from_millis(1500)),
             wait: settings::Wait::Sleep,
+            cores: vec![5],
+            local_rank: 0,
             unexpected_max: 3 << 20,
             key_file: Some("/etc/Key".into()),
             stats: true,
@@ -203,6 +219,8 @@ mod tests {
             (builder().interfaces("^"), "EMX_INTERFACES"),
             (builder().ports(0..=9), "EMX_PORTS"),
             (builder().unexpected_max(1000), "EMX_UNEXPECTED_MAX"),
+            (builder().packet_core(Some(usize::MAX)), "EMX_PROGRESS"),
+            (builder().interfaces("lo").packet_core(Some(65_535)), "EMX_PROGRESS"),
             (builder().key_file(""), "EMX_KEY_FILE"),
             (builder().key_file("none"), "EMX_KEY_FILE"),
         ] {

@@ -1,5 +1,6 @@
 //! The `EMX_*` settings.
 
+mod cores;
 mod interfaces;
 mod table;
 #[cfg(test)]
@@ -50,6 +51,10 @@ pub struct Settings {
     pub peer_timeout: Option<Duration>,
     /// `EMX_WAIT`
     pub wait: Wait,
+    /// `EMX_PROGRESS`: the packet cores of a host's ranks. With none, the callers make progress.
+    pub cores: Vec<u16>,
+    /// This process's number among the ranks of its host, as its launcher says. Read only where there are several cores.
+    pub local_rank: usize,
     /// `EMX_INTERFACES`
     pub interfaces: Interfaces,
     /// `EMX_PORTS`. `None` lets the kernel choose.
@@ -68,6 +73,8 @@ impl Default for Settings {
             links: Links { udp: true, raw: true, shm: true },
             peer_timeout: Some(Duration::from_secs(30)),
             wait: Wait::Auto,
+            cores: Vec::new(),
+            local_rank: 0,
             interfaces: Interfaces::default(),
             ports: None,
             unexpected_max: 64 << 20,
@@ -97,7 +104,15 @@ impl Settings {
                 return Err(SettingError { name: setting.name, value, allowed: setting.allowed });
             }
         }
+        if settings.cores.len() > 1 {
+            settings.local_rank = cores::local_rank(lookup);
+        }
         Ok(settings)
+    }
+
+    /// The core that does this process's packet work, if one does.
+    pub fn packet_core(&self) -> Option<usize> {
+        Some(self.cores[self.local_rank.checked_rem(self.cores.len())?].into())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The one declaration of every setting, and the help text that is made from it.
 
-use super::{Interfaces, Settings, UNEXPECTED_MIN, values};
+use super::{Interfaces, Settings, UNEXPECTED_MIN, cores, values};
 
 /// The texts are Markdown. Help and errors drop the backquotes.
 pub(super) struct Setting {
@@ -75,6 +75,17 @@ so set `0` when you use a debugger.",
 `spin` polls, which gives the lowest latency and needs a core to itself. `sleep` sleeps in the kernel, which
 adds a wake-up to each wait. `auto` polls briefly, yields if its core is shared, and then sleeps.",
         apply: |settings, text| values::wait(text).map(|wait| settings.wait = wait),
+    },
+    Setting {
+        name: "EMX_PROGRESS",
+        summary: "Which thread does the packet work",
+        allowed: "`caller`, a core such as `core:3`, or cores for a host's ranks such as `core:3,12-14`",
+        default: "caller",
+        detail: "\
+With `caller`, a call does its own packet work. With `core:N`, a thread that is pinned to core `N` does it
+for all endpoints of the process, and keeps that core busy. The MPI ranks of a host take the cores of a list
+in turn. See [A dedicated packet core](packet-core.md).",
+        apply: |settings, text| cores::parse(text).map(|cores| settings.cores = cores),
     },
     Setting {
         name: "EMX_UNEXPECTED_MAX",

@@ -98,7 +98,7 @@ pub unsafe extern "C" fn open(_: Ptr, info: *mut Info, out: Out, context: Ptr) -
 fn cause(error: &OpenError) -> c_int {
     match error {
         OpenError::System { cause, .. } => cause.raw_os_error().unwrap_or(FI_EIO),
-        OpenError::Key(_) => FI_EINVAL,
+        OpenError::Key(_) | OpenError::Core(_) => FI_EINVAL,
     }
 }
 

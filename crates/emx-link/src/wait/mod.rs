@@ -1,6 +1,7 @@
 //! Time, sleep, and the threads that do the sleeping.
 
 mod clock;
+mod pin;
 mod set;
 
 use std::fs::File;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 pub use self::clock::Clock;
+pub use self::pin::pin;
 pub use self::set::Set;
 use crate::sys::{check, context};
 

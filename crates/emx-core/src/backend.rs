@@ -1,0 +1,118 @@
+//! What is behind an endpoint's lock: the driver itself, or the queues to a packet core that has it.
+
+use std::io;
+use std::time::Duration;
+
+use emx_proto::Time;
+
+use crate::driver::{Alarm, Driver, Woken};
+use crate::packet_core::{Front, Station};
+use crate::{Error, Settings};
+
+/// The calls that waiting is built on, which mean what [`Driver`]'s do.
+#[expect(clippy::large_enum_variant, reason = "there is one for each endpoint, and a box would cost every call a load")]
+#[repr(u8)]
+pub(crate) enum Backend {
+    Own(Driver),
+    Core(Box<Front>),
+}
+
+impl Backend {
+    pub fn new(driver: Driver, settings: &Settings) -> io::Result<Self> {
+        let Some(processor) = settings.packet_core() else { return Ok(Self::Own(driver)) };
+        Ok(Self::Core(Box::new(Front::open(driver, processor, settings.wait)?)))
+    }
+
+    /// Runs `call` wherever the driver is, after all that has been posted.
+    pub fn with<T: Send>(&mut self, call: impl FnOnce(&mut Driver) -> T + Send) -> T {
+        match self {
+            Self::Own(driver) => {
+                driver.output.time_passes();
+                call(driver)
+            }
+            Self::Core(front) => front.call(|station| call(&mut station.driver)),
+        }
+    }
+
+    #[inline]
+    pub fn progress(&mut self) -> Option<Duration> {
+        match self {
+            Self::Own(driver) => driver.progress(),
+            Self::Core(front) => front.progress(),
+        }
+    }
+
+    /// As [`Backend::progress`]. `awake`: whether nobody sleeps on the links.
+    #[inline]
+    pub fn poll(&mut self, awake: bool) -> Option<Duration> {
+        match self {
+            Self::Own(driver) => {
+                if awake {
+                    driver.awake();
+                }
+                driver.progress()
+            }
+            Self::Core(front) => front.progress(),
+        }
+    }
+
+    #[inline]
+    pub fn events(&self) -> u64 {
+        match self {
+            Self::Own(driver) => driver.engine.events(),
+            Self::Core(front) => front.events(),
+        }
+    }
+
+    pub fn prepare_sleep(&mut self) -> Option<Alarm> {
+        match self {
+            Self::Own(driver) => driver.prepare_sleep(),
+            Self::Core(front) => front.prepare_sleep(),
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        match self {
+            Self::Own(driver) => driver.deadline(),
+            Self::Core(front) => front.deadline(),
+        }
+    }
+
+    pub fn after_sleep(&mut self, woken: Woken) {
+        if let Self::Own(driver) = self {
+            driver.after_sleep(woken);
+        }
+    }
+
+    pub fn awake(&mut self) {
+        if let Self::Own(driver) = self {
+            driver.awake();
+        }
+    }
+
+    /// Makes progress, and tells whether all that was reported sent has been delivered.
+    pub fn deliver(&mut self) -> bool {
+        self.progress();
+        let parked = if let Self::Core(front) = self { front.call(Station::has_parked) } else { false };
+        self.with(|driver| {
+            driver.engine.flush_acks(&mut driver.output);
+            !parked && !driver.engine.has_undelivered()
+        })
+    }
+
+    /// Begins to close. `linger` bounds what a packet core does before the engine's own close.
+    pub fn close(&mut self, linger: Duration) {
+        match self {
+            Self::Own(driver) => driver.engine.close(&mut driver.output),
+            Self::Core(front) => front.call(|station| station.close(linger)),
+        }
+    }
+
+    /// As [`emx_proto::Engine::closed`]. A packet core is done with the endpoint by then.
+    pub fn closed(&mut self) -> Option<Result<(), Error>> {
+        match self {
+            Self::Own(driver) => driver.engine.closed(),
+            Self::Core(front) => front.call(|station| station.closed()).inspect(|_| front.recall()),
+        }
+    }
+}

@@ -1,0 +1,425 @@
+//! An endpoint as the application sees it, where a packet core has its driver.
+//!
+//! Operations are queued. All else is a call, which queues behind them and is waited for, unless
+//! what the packet core last said still holds.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
+use std::time::Duration;
+
+use emx_link::wait::Clock;
+use emx_proto::{Buffer, Time};
+use rustc_hash::FxHashMap;
+
+use super::Station;
+use super::queues::{self, Call, Command, FrontEnds, INLINE_MAX, Notice, SPACES};
+use super::thread::{self, Core};
+use super::tickets::Ticket;
+use crate::courtesy::{Courtesy, Yield};
+use crate::driver::{Alarm, Driver};
+use crate::forks::Generation;
+use crate::settings::Wait;
+use crate::{
+    Access, Address, Claim, Completion, Context, EAGER_MAX, Envelope, Error, Label, Memory, PeerId, Posted, Selector,
+    SendMode,
+};
+
+/// Up to this size, copying a message into the queue costs less than hearing that the packet core has.
+const COPY_MAX: usize = 4 << 10;
+/// So many selectors that found nothing are remembered.
+const MISSES_MAX: usize = 16;
+
+/// What the packet core has said of a peer in this epoch.
+#[derive(Default)]
+struct Known {
+    ready: bool,
+    watched: bool,
+    address: Option<Box<Address>>,
+}
+
+pub(crate) struct Front {
+    ends: FrontEnds,
+    core: &'static Core,
+    /// The station, once the endpoint is closed or in a forked child. Commands then run in their call.
+    home: Option<Box<Station>>,
+    process: Generation,
+    epoch: u64,
+    peers: FxHashMap<PeerId, Known>,
+    /// Selectors that found nothing, each with its space's mark at the time.
+    misses: Vec<(Selector, u64)>,
+    /// Whether a send that is still queued may be to this endpoint itself.
+    may_loop_back: bool,
+    /// The peer and the marks of the last probe, if it named a peer and found nothing.
+    missed: Option<(PeerId, [u64; SPACES])>,
+    /// The peers whose loss has been held back once.
+    excused: Vec<PeerId>,
+    last_ticket: Ticket,
+    calls: u64,
+    /// The packet core's events at the last progress, so that a waiter has looked at all that they count.
+    events: u64,
+    clock: Clock,
+    /// When the first round since the last event was.
+    idle_since: Option<u64>,
+    policy: Wait,
+    crowded: AtomicU32,
+}
+
+impl Front {
+    /// Hands `driver` to the packet core on `processor`.
+    pub fn open(driver: Driver, processor: usize, policy: Wait) -> io::Result<Self> {
+        let ((ends, far_ends), process) = (queues::open()?, Generation::current()?);
+        Ok(Self {
+            ends,
+            core: thread::assign(processor, Box::new(Station::new(driver, far_ends)))?,
+            home: None,
+            process,
+            epoch: 0,
+            peers: FxHashMap::default(),
+            misses: Vec::new(),
+            may_loop_back: false,
+            missed: None,
+            excused: Vec::new(),
+            last_ticket: 0,
+            calls: 0,
+            events: 0,
+            clock: Clock::new(),
+            idle_since: None,
+            policy,
+            crowded: AtomicU32::new(0),
+        })
+    }
+
+    /// Takes the station back from the packet core, once it is closed.
+    pub fn recall(&mut self) {
+        self.home = self.home.take().or_else(|| self.core.recall(&self.ends.status));
+    }
+
+    /// Forgets what may no longer hold.
+    #[inline]
+    fn refresh(&mut self) {
+        if self.ends.status.epoch.0.load(Acquire) != self.epoch || !self.process.is_current() {
+            self.forget();
+        }
+    }
+
+    #[cold]
+    fn forget(&mut self) {
+        if !self.process.is_current() {
+            self.process.catch_up();
+            self.recall();
+            if let Some(station) = &mut self.home {
+                station.disown();
+            }
+            self.serve_at_home();
+        }
+        self.epoch = self.ends.status.epoch.0.load(Acquire);
+        self.peers.shrink_to(2 * self.peers.len());
+        self.peers.clear();
+    }
+
+    fn serve_at_home(&mut self) {
+        while self.home.as_mut().is_some_and(|station| station.serve()) {}
+    }
+
+    /// Spins until the packet core has made `done` true, which it does without waiting for anybody.
+    fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        let (start, mut courtesy) = (self.clock.now(), Courtesy::default());
+        while !done(self) {
+            self.refresh();
+            if courtesy.should_yield(self.policy, &self.crowded, Duration::from_nanos(self.clock.now() - start)) {
+                drop(Yield(Some(&self.crowded)));
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, command: Command) {
+        if self.ends.commands.is_full() {
+            self.wait_for_room(0);
+        }
+        _ = self.ends.commands.push(command);
+        if self.home.is_some() || !self.process.is_current() {
+            self.refresh();
+            self.serve_at_home();
+        }
+    }
+
+    #[cold]
+    fn wait_for_room(&mut self, bytes: usize) {
+        self.until(|front| !front.ends.commands.is_full() && front.ends.payload.slots() >= bytes);
+    }
+
+    /// Runs `call` on the packet core, after all that is queued. All that it completes can then be read.
+    pub fn call<T: Send>(&mut self, call: impl FnOnce(&mut Station) -> T + Send) -> T {
+        let (mut call, mut result) = (Some(call), None);
+        self.round_trip(&mut |station| {
+            result = call.take().map(|call| catch_unwind(AssertUnwindSafe(|| call(station))))
+        });
+        result.expect("the call has been answered").unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    #[inline(never)]
+    fn round_trip(&mut self, call: &mut (dyn FnMut(&mut Station) + Send + '_)) {
+        type Borrowing<'a> = *mut (dyn FnMut(&mut Station) + Send + 'a);
+        // SAFETY: only the lifetime changes, and this neither returns nor unwinds before the answer.
+        let call = unsafe { std::mem::transmute::<Borrowing<'_>, Borrowing<'static>>(call) };
+        self.submit(Command::Call(Call(call)));
+        (self.calls, self.may_loop_back) = (self.calls + 1, false);
+        self.until(|front| front.ends.status.answered.0.load(Acquire) == front.calls);
+    }
+
+    /// As [`Front::call`], and notes in `peer`'s record what it found.
+    fn learn<T: Send>(
+        &mut self,
+        peer: PeerId,
+        call: impl FnOnce(&mut Station) -> T + Send,
+        note: impl FnOnce(&mut Known, &T),
+    ) -> T {
+        let epoch = self.epoch;
+        let answer = self.call(call);
+        self.refresh();
+        if self.epoch == epoch {
+            note(self.peers.entry(peer).or_default(), &answer);
+        }
+        answer
+    }
+
+    /// A small message to a peer that is ready is copied, and is done. No other send is done at once
+    /// but an inject, which has to ask.
+    #[inline(never)]
+    pub fn send(
+        &mut self,
+        peer: PeerId,
+        label: Label,
+        memory: Memory,
+        mode: SendMode,
+        context: Context,
+    ) -> Result<Posted, Error> {
+        self.refresh();
+        let (len, ready) = (memory.size(), self.peers.get(&peer).is_some_and(|known| known.ready));
+        match mode {
+            SendMode::Standard if ready && len <= COPY_MAX => self.send_copy(peer, label, &memory),
+            SendMode::Inject if ready && len <= EAGER_MAX => self.send_copy(peer, label, &memory),
+            SendMode::Inject => return self.inject(peer, label, memory, context),
+            _ => {
+                self.may_loop_back |= !ready;
+                self.submit(Command::Lent { peer, label, memory, mode, context, asks: !ready });
+                return Ok(Posted::Pending);
+            }
+        }
+        Ok(Posted::Done)
+    }
+
+    #[inline(always)]
+    fn send_copy(&mut self, peer: PeerId, label: Label, memory: &Memory) {
+        let (len, mut offset, mut inline) = (memory.size(), 0, [0; INLINE_MAX]);
+        if len > INLINE_MAX && self.ends.payload.cached_slots() < len && self.ends.payload.slots() < len {
+            self.wait_for_room(len);
+        }
+        while offset < len {
+            let span = memory.span(offset);
+            if len <= INLINE_MAX {
+                inline[offset..][..span.len()].copy_from_slice(span);
+            } else {
+                self.ends.payload.push_entire_slice(span).expect("there is room");
+            }
+            offset += span.len();
+        }
+        self.submit(Command::Copied { peer, label, len: len as u32, inline });
+    }
+
+    #[cold]
+    fn inject(&mut self, peer: PeerId, label: Label, memory: Memory, context: Context) -> Result<Posted, Error> {
+        let send = |station: &mut Station| {
+            let Driver { engine, output, .. } = &mut station.driver;
+            engine.send(output, peer, label, memory, SendMode::Inject, context).map(|_| station.is_ready(peer))
+        };
+        self.learn(peer, send, |known, ready| known.ready = *ready == Ok(true)).map(|_| Posted::Done)
+    }
+
+    /// An inject has to ask. Any other refusal comes as the completion.
+    #[inline(never)]
+    pub fn access(&mut self, peer: PeerId, access: Access, memory: Memory, context: Context) -> Result<(), Error> {
+        if access.inject {
+            return self.call(move |Station { driver, .. }| {
+                driver.engine.access(&mut driver.output, peer, &access, memory, context)
+            });
+        }
+        self.submit(Command::Access { peer, access, memory, context });
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub fn receive(&mut self, selector: Selector, memory: Memory, context: Context) -> Ticket {
+        self.last_ticket += 1;
+        self.submit(Command::Receive { selector, memory, context, ticket: self.last_ticket });
+        self.last_ticket
+    }
+
+    pub fn receive_claimed(&mut self, claim: Claim, memory: Memory, context: Context) {
+        self.submit(Command::Claimed { claim, memory, context });
+    }
+
+    pub fn cancel_receive(&mut self, ticket: Ticket) -> bool {
+        self.call(|station| station.cancel_receive(ticket))
+    }
+
+    fn marks(&self) -> [u64; SPACES] {
+        self.ends.status.traffic.0.marks.each_ref().map(|mark| mark.load(Acquire))
+    }
+
+    /// A search that has failed fails again until another message comes, so a caller that polls
+    /// costs the packet core nothing.
+    #[inline]
+    fn search<T: Send>(
+        &mut self,
+        selector: &Selector,
+        look: impl FnOnce(&mut Station) -> Option<T> + Send,
+    ) -> Option<T> {
+        let marks = self.marks();
+        let miss = (*selector, marks[selector.space as usize]);
+        self.missed = selector.source.map(|peer| (peer, marks));
+        if !self.may_loop_back && (miss.1 == 0 || self.misses.contains(&miss)) {
+            return None;
+        }
+        let found = self.call(look);
+        if found.is_some() {
+            self.missed = None;
+        } else if self.misses.len() < MISSES_MAX {
+            self.misses.push(miss);
+        } else {
+            self.misses[self.calls as usize % MISSES_MAX] = miss;
+        }
+        found
+    }
+
+    #[inline(never)]
+    pub fn probe(&mut self, selector: &Selector) -> Option<Envelope> {
+        self.search(selector, |station| station.driver.engine.probe(selector))
+    }
+
+    #[inline(never)]
+    pub fn claim(&mut self, selector: &Selector) -> Option<(Envelope, Claim)> {
+        self.search(selector, |station| station.driver.engine.claim(selector))
+    }
+
+    /// What a peer sent comes before the news of its loss. So if something has come since the
+    /// caller's probe, it is given one more look.
+    pub fn check_peer(&mut self, peer: PeerId) -> Result<(), Error> {
+        self.refresh();
+        if self.peers.get(&peer).is_some_and(|known| known.watched) {
+            return Ok(());
+        }
+        let check = |station: &mut Station| station.driver.engine.check_peer(&mut station.driver.output, peer);
+        let result = self.learn(peer, check, |known, result| known.watched = result.is_ok());
+        let stale = self.missed.take().is_some_and(|(named, marks)| named == peer && marks != self.marks());
+        if result.is_ok() {
+            return result;
+        }
+        match self.excused.iter().position(|&excused| excused == peer) {
+            Some(at) => _ = self.excused.swap_remove(at),
+            None if stale => {
+                self.excused.push(peer);
+                // The next progress is news, so that a waiter does look.
+                self.events = self.events.wrapping_sub(1);
+                return Ok(());
+            }
+            None => {}
+        }
+        result
+    }
+
+    pub fn peer_address(&mut self, peer: PeerId) -> Option<Address> {
+        self.refresh();
+        let known = self.peers.get(&peer).and_then(|known| known.address.as_deref().copied());
+        let ask = |station: &mut Station| station.driver.engine.peer_address(peer).copied();
+        known.or_else(|| self.learn(peer, ask, |known, address| known.address = address.map(Box::new)))
+    }
+
+    #[inline(never)]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        loop {
+            // Read first: by the time that it is clear, the queue has the rest.
+            let overflowing = self.ends.status.traffic.0.overflowing.load(Acquire);
+            match self.ends.notices.pop() {
+                Ok(Notice::Ended(completion)) => return Some(completion),
+                Ok(Notice::Ready(peer, epoch)) => self.note_ready(peer, epoch),
+                Err(_) if overflowing => self.call(|_| ()),
+                Err(_) => return None,
+            }
+        }
+    }
+
+    #[cold]
+    fn note_ready(&mut self, peer: PeerId, epoch: u64) {
+        self.refresh();
+        if self.epoch == epoch {
+            self.peers.entry(peer).or_default().ready = true;
+        }
+    }
+
+    #[inline]
+    pub fn events(&self) -> u64 {
+        self.events
+    }
+
+    /// As [`Driver::progress`], though it only looks at what the packet core has done.
+    #[inline(never)]
+    pub fn progress(&mut self) -> Option<Duration> {
+        self.refresh();
+        let events = self.ends.status.traffic.0.events.load(Acquire);
+        if std::mem::replace(&mut self.events, events) != events {
+            self.idle_since = None;
+            return None;
+        }
+        let now = self.clock.now();
+        Some(Duration::from_nanos(now - *self.idle_since.get_or_insert(now)))
+    }
+
+    /// As [`Driver::prepare_sleep`]. The bell is emptied only here, and stays so only if there is no
+    /// news, so that one sleeper cannot take another's ring.
+    pub fn prepare_sleep(&mut self) -> Option<Alarm> {
+        self.refresh();
+        if self.has_news() {
+            return None;
+        }
+        if self.home.is_some() {
+            // Events come only from calls, whose guards wake the sleepers. And a child's bell is its parent's.
+            return Some(alarm(None));
+        }
+        let status = &*self.ends.status;
+        status.bell.drain();
+        status.asleep.0.store(true, Relaxed);
+        fence(SeqCst);
+        if self.has_news() {
+            status.bell.wake();
+            return None;
+        }
+        Some(alarm(Some(status.bell.as_fd().as_raw_fd())))
+    }
+
+    fn has_news(&self) -> bool {
+        self.ends.status.traffic.0.events.load(Acquire) != self.events
+    }
+
+    /// As [`Driver::deadline`].
+    pub fn deadline(&self) -> Time {
+        if self.home.is_some() && self.has_news() { Time(0) } else { Time::NEVER }
+    }
+}
+
+/// For an endpoint that failed to open.
+impl Drop for Front {
+    fn drop(&mut self) {
+        self.recall();
+    }
+}
+
+/// There are no timers on this side.
+fn alarm(bell: Option<RawFd>) -> Alarm {
+    Alarm { fds: std::array::from_fn(|at| bell.filter(|_| at == 0)), at: Time::NEVER, timeout: None }
+}
