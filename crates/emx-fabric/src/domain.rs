@@ -1,13 +1,21 @@
-//! Fabrics, domains and memory regions. Endpoints share nothing, so these hold nothing.
+//! Fabrics and domains. All that their endpoints share is the list of memory regions.
 
 use std::ffi::c_int;
 use std::sync::Arc;
 
 use crate::abi::*;
-use crate::error::{ensure, status};
+use crate::error::status;
 use crate::hints::Hints;
 use crate::object::{Head, fid_ops, publish, unsupported};
+use crate::region::{self, Exposure};
 use crate::{av, counter, cq, endpoint, eq};
+
+#[repr(C)]
+pub struct Domain {
+    head: Head<FidDomain>,
+    /// It may outlive the domain, since an MPI closes that even where the program has left a window open.
+    pub exposure: Arc<Exposure>,
+}
 
 static FABRIC_OPS: FabricOps = FabricOps {
     size: size_of::<FabricOps>(),
@@ -29,12 +37,10 @@ static DOMAIN_OPS: DomainOps = DomainOps {
     poll_open: unsupported,
     stx_ctx: unsupported,
     srx_ctx: unsupported,
-    query_atomic: unsupported,
+    query_atomic: endpoint::query_atomic,
     query_collective: unsupported,
     endpoint2: unsupported,
 };
-
-static MR_OPS: MrOps = MrOps { size: size_of::<MrOps>(), reg: register, regv: register, regattr: register_attr };
 
 pub unsafe extern "C" fn open_fabric(attr: *mut FabricAttr, out: Out, context: Ptr) -> c_int {
     static OPS: FidOps = fid_ops::<Head<FidFabric>>();
@@ -46,41 +52,12 @@ pub unsafe extern "C" fn open_fabric(attr: *mut FabricAttr, out: Out, context: P
 }
 
 unsafe extern "C" fn open_domain(_: Ptr, info: *mut Info, out: Out, context: Ptr) -> c_int {
-    static OPS: FidOps = fid_ops::<Head<FidDomain>>();
+    static OPS: FidOps = fid_ops::<Domain>();
     let fid = Fid { fclass: FI_CLASS_DOMAIN, context, ops: &OPS };
     // SAFETY: the caller's `info` is valid and its `out` is writable.
     status(|| unsafe {
         Hints::read(info).or(Err(FI_EINVAL))?;
-        publish(Arc::new(Head::new(FidDomain { fid, ops: &DOMAIN_OPS, mr: &MR_OPS })), out)
+        let head = Head::new(FidDomain { fid, ops: &DOMAIN_OPS, mr: &region::OPS });
+        publish(Arc::new(Domain { head, exposure: Arc::default() }), out)
     })
-}
-
-/// No memory needs registering, but portable programs register their buffers anyway.
-unsafe extern "C" fn register(
-    _domain: Ptr,
-    _memory: Ptr,
-    _len: usize,
-    access: u64,
-    _offset: u64,
-    key: u64,
-    flags: u64,
-    out: Out,
-    context: Ptr,
-) -> c_int {
-    static OPS: FidOps = fid_ops::<Head<FidMr>>();
-    status(|| {
-        ensure(access & (FI_REMOTE_READ | FI_REMOTE_WRITE) == 0, FI_ENOSYS)?;
-        ensure(flags == 0, FI_EBADFLAGS)?;
-        let fid = Fid { fclass: FI_CLASS_MR, context, ops: &OPS };
-        // SAFETY: the caller's `out` is writable.
-        unsafe { publish(Arc::new(Head::new(FidMr { fid, mem_desc: std::ptr::null_mut(), key })), out) }
-    })
-}
-
-unsafe extern "C" fn register_attr(domain: Ptr, attr: *const MrAttr, flags: u64, out: Out) -> c_int {
-    // SAFETY: the caller's `attr` is valid and its `out` is writable. `iface` is not read: it counts only with FI_HMEM.
-    unsafe {
-        let (access, key, context) = ((*attr).access, (*attr).requested_key, (*attr).context);
-        register(domain, std::ptr::null_mut(), 0, access, 0, key, flags, out, context)
-    }
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use emx_core::Error;
+use emx_core::{Denial, Error};
 
 use crate::abi::*;
 use crate::log;
@@ -90,7 +90,11 @@ pub fn translate(error: &Error) -> (c_int, c_int) {
         Error::Closed => FI_EOPBADSTATE,
         Error::Withdrawn => FI_ECONNABORTED,
         Error::PeerClosed(_) => FI_ECONNRESET,
-        Error::Invalid(_) | Error::Denied(_) => FI_EINVAL,
+        Error::Invalid(_) => FI_EINVAL,
+        Error::Denied(Denial::Key) => FI_EKEYREJECTED,
+        Error::Denied(Denial::Range) => FI_EFAULT,
+        Error::Denied(Denial::Rights) => FI_EACCES,
+        Error::Denied(Denial::Overrun) => FI_EOVERRUN,
     };
     (number, tell_once(error))
 }

@@ -2,20 +2,27 @@
 
 use std::ffi::{CStr, c_char};
 
-use emx_core::EAGER_MAX;
+use emx_core::{ATOMIC_MAX, EAGER_MAX};
 
 use crate::abi::*;
 use crate::endpoint::{RECEIVE_DEFAULTS, SEND_DEFAULTS};
 use crate::error::Result;
+use crate::region::REMOTE;
 use crate::{NAME, log};
 
-const KINDS: u64 = FI_MSG | FI_TAGGED;
-const DIRECTIONS: u64 = FI_SEND | FI_RECV;
+const MESSAGES: u64 = FI_MSG | FI_TAGGED;
+const ACCESSES: u64 = FI_RMA | FI_ATOMIC;
+const KINDS: u64 = MESSAGES | ACCESSES;
 pub const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
-pub const TX_CAPS: u64 = KINDS | FI_SEND;
-pub const RX_CAPS: u64 = KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
+/// The capabilities that need the sending side.
+pub const OUTGOING: u64 = FI_SEND | FI_READ | FI_WRITE;
+pub const TX_CAPS: u64 = KINDS | OUTGOING;
+pub const RX_CAPS: u64 = KINDS | FI_RECV | REMOTE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
 /// MPICH takes this for its hints, so it lists all that works and nothing else.
 const CAPS: u64 = TX_CAPS | RX_CAPS | REACH | FI_REMOTE_CQ_DATA;
+
+pub const ORDERS: u64 =
+    FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
 
 /// As `IOV_MAX` is for the kernel.
 pub const IOV_LIMIT: usize = 1024;
@@ -66,14 +73,19 @@ impl Hints {
             ("caps", info.caps | tx.caps | rx.caps | domain.caps, CAPS),
             ("tx_attr->op_flags", tx.op_flags, SEND_DEFAULTS),
             ("rx_attr->op_flags", rx.op_flags, RECEIVE_DEFAULTS),
-            ("msg_order", tx.msg_order | rx.msg_order, FI_ORDER_SAS),
+            ("msg_order", tx.msg_order | rx.msg_order, ORDERS),
             ("comp_order", tx.comp_order | rx.comp_order, 0),
         ];
         let contexts = ep.tx_ctx_cnt.max(ep.rx_ctx_cnt).max(domain.max_ep_tx_ctx).max(domain.max_ep_rx_ctx);
         let sizes = [
             ("inject_size", tx.inject_size, EAGER_MAX),
             ("iov_limit", tx.iov_limit.max(rx.iov_limit).max(domain.mr_iov_limit), IOV_LIMIT),
-            ("rma_iov_limit", tx.rma_iov_limit, 0),
+            ("rma_iov_limit", tx.rma_iov_limit, 1),
+            (
+                "max_order sizes",
+                ep.max_order_raw_size.max(ep.max_order_war_size).max(ep.max_order_waw_size),
+                ATOMIC_MAX,
+            ),
             ("max_msg_size", ep.max_msg_size, MAX_MESSAGE),
             ("contexts an endpoint", contexts, 1),
             ("shared contexts", domain.max_ep_stx_ctx.max(domain.max_ep_srx_ctx), 0),
@@ -87,6 +99,11 @@ impl Hints {
             ("another addr_format than FI_FORMAT_UNSPEC", info.addr_format != FI_FORMAT_UNSPEC),
             // An address is made anew for each endpoint, so none can be asked for.
             ("a src_addr", !info.src_addr.is_null()),
+            // The target of an access is an offset within its region, never a virtual address.
+            (
+                "FI_MR_BASIC",
+                domain.mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE) == FI_MR_BASIC && self.caps() & ACCESSES != 0,
+            ),
             // The standby thread does all but fill multi-receive buffers.
             (
                 "FI_MULTI_RECV with FI_PROGRESS_AUTO",
@@ -108,7 +125,9 @@ impl Hints {
         if asked == 0 {
             return if self.domain.data_progress == FI_PROGRESS_AUTO { CAPS & !FI_MULTI_RECV } else { CAPS };
         }
-        let groups = [KINDS, DIRECTIONS, REACH];
-        groups.iter().filter(|&group| asked & group == 0).fold(asked, |caps, group| caps | group)
+        let or_all = |group: u64| if asked & group == 0 { group } else { 0 };
+        let caps = asked | or_all(KINDS) | or_all(REACH);
+        let directions = [(MESSAGES, FI_SEND | FI_RECV), (ACCESSES, FI_READ | FI_WRITE | REMOTE)];
+        directions.iter().filter(|(kinds, _)| caps & kinds != 0).fold(caps, |caps, (_, group)| caps | or_all(*group))
     }
 }

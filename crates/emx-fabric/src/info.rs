@@ -2,12 +2,12 @@
 
 use std::ffi::{c_char, c_int};
 
-use emx_core::{Address, EAGER_MAX};
+use emx_core::{ATOMIC_MAX, Address, EAGER_MAX};
 
 use crate::abi::*;
 use crate::endpoint::STRENGTHS;
 use crate::error::{ensure, status};
-use crate::hints::{Hints, IOV_LIMIT, MAX_MESSAGE, PROTOCOL, REACH, RX_CAPS, TX_CAPS};
+use crate::hints::{Hints, IOV_LIMIT, MAX_MESSAGE, ORDERS, PROTOCOL, REACH, RX_CAPS, TX_CAPS};
 use crate::object::slice;
 use crate::{NAME, av, host};
 
@@ -27,20 +27,22 @@ impl Hints {
         let strength = if self.tx.op_flags & STRENGTHS == 0 { FI_INJECT_COMPLETE } else { 0 };
         tx.caps = self.caps() & TX_CAPS;
         tx.op_flags = self.tx.op_flags | strength;
-        tx.msg_order = FI_ORDER_SAS;
+        tx.msg_order = ORDERS;
         tx.inject_size = EAGER_MAX;
         tx.size = self.tx.size.max(QUEUE_SIZE);
         tx.iov_limit = IOV_LIMIT;
+        tx.rma_iov_limit = 1;
 
         rx.caps = self.caps() & RX_CAPS;
         rx.op_flags = self.rx.op_flags;
-        rx.msg_order = FI_ORDER_SAS;
+        rx.msg_order = ORDERS;
         rx.size = self.rx.size.max(QUEUE_SIZE);
         rx.iov_limit = IOV_LIMIT;
 
         ep.r#type = FI_EP_RDM;
         (ep.protocol, ep.protocol_version) = (PROTOCOL, 1);
         ep.max_msg_size = MAX_MESSAGE;
+        (ep.max_order_raw_size, ep.max_order_war_size, ep.max_order_waw_size) = (ATOMIC_MAX, ATOMIC_MAX, ATOMIC_MAX);
         ep.mem_tag_format = or(self.ep.mem_tag_format, ANY_TAG_FORMAT);
         (ep.tx_ctx_cnt, ep.rx_ctx_cnt) = (1, 1);
     }
@@ -52,6 +54,8 @@ impl Hints {
         domain.data_progress = or(self.domain.data_progress, FI_PROGRESS_MANUAL);
         domain.resource_mgmt = FI_RM_ENABLED;
         domain.av_type = or(self.domain.av_type, FI_AV_TABLE);
+        // No mode is needed. An old name for that is given back to those who use it.
+        domain.mr_mode = if self.domain.mr_mode == FI_MR_SCALABLE { FI_MR_SCALABLE } else { 0 };
         domain.mr_key_size = size_of::<u64>();
         domain.cq_data_size = size_of::<u64>();
         (domain.cq_cnt, domain.ep_cnt, domain.cntr_cnt, domain.mr_cnt) = (OBJECTS, OBJECTS, OBJECTS, OBJECTS);

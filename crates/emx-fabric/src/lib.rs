@@ -1,4 +1,4 @@
-//! The libfabric provider `emx`: reliable, unconnected endpoints with tagged and untagged messages.
+//! The libfabric provider `emx`: reliable, unconnected endpoints with messages and remote memory.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -6,8 +6,8 @@
 //! | `object`, `error` | handing objects and errors to C |
 //! | `host`, `log`, `parameters` | the libfabric that loaded us, its log and its variables |
 //! | `hints`, `info` | what is asked of us, and what we offer |
-//! | `domain`, `av`, `eq` | fabrics, domains, memory regions, address vectors, event queues |
-//! | `endpoint` | sends, receives, and the completions that they leave |
+//! | `domain`, `region`, `av`, `eq` | fabrics, domains, memory regions, address vectors, event queues |
+//! | `endpoint` | sends, receives, accesses, and the completions that they leave |
 //! | `cq`, `counter`, `members` | reading those completions |
 //!
 //! All that a message touches lives under its endpoint's one lock, completions included: a
@@ -33,6 +33,7 @@ mod log;
 mod members;
 mod object;
 mod parameters;
+mod region;
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering;

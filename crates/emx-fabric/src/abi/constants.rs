@@ -5,7 +5,9 @@ use std::ffi::c_int;
 constants! {
     u64 {
         FI_MSG = 1 << 1,
+        FI_RMA = 1 << 2,
         FI_TAGGED = 1 << 3,
+        FI_ATOMIC = 1 << 4,
         FI_READ = 1 << 8,
         FI_WRITE = 1 << 9,
         FI_RECV = 1 << 10,
@@ -32,7 +34,13 @@ constants! {
         FI_DIRECTED_RECV = 1 << 59,
         FI_SELECTIVE_COMPLETION = 1 << 59,
         FI_SYMMETRIC = 1 << 59,
+        FI_FETCH_ATOMIC = 1 << 58,
+        FI_COMPARE_ATOMIC = 1 << 59,
         FI_ORDER_SAS = 1 << 8,
+        FI_ORDER_ATOMIC_RAR = 1 << 36,
+        FI_ORDER_ATOMIC_RAW = 1 << 37,
+        FI_ORDER_ATOMIC_WAR = 1 << 38,
+        FI_ORDER_ATOMIC_WAW = 1 << 39,
         FI_ADDR_UNSPEC = u64::MAX,
         FI_ADDR_NOTAVAIL = u64::MAX,
     }
@@ -78,15 +86,21 @@ constants! {
         FI_OPT_ENDPOINT = 0,
         FI_OPT_MIN_MULTI_RECV = 0,
 
+        FI_MR_BASIC = 1,
+        FI_MR_SCALABLE = 2,
+
+        FI_EACCES = libc::EACCES,
         FI_EAGAIN = libc::EAGAIN,
         FI_EBUSY = libc::EBUSY,
         FI_ECANCELED = libc::ECANCELED,
         FI_ECONNABORTED = libc::ECONNABORTED,
         FI_ECONNREFUSED = libc::ECONNREFUSED,
         FI_ECONNRESET = libc::ECONNRESET,
+        FI_EFAULT = libc::EFAULT,
         FI_EHOSTUNREACH = libc::EHOSTUNREACH,
         FI_EINVAL = libc::EINVAL,
         FI_EIO = libc::EIO,
+        FI_EKEYREJECTED = libc::EKEYREJECTED,
         FI_EMSGSIZE = libc::EMSGSIZE,
         FI_ENODATA = libc::ENODATA,
         FI_ENOENT = libc::ENOENT,
@@ -94,6 +108,7 @@ constants! {
         FI_ENOMSG = libc::ENOMSG,
         FI_ENOPROTOOPT = libc::ENOPROTOOPT,
         FI_ENOSYS = libc::ENOSYS,
+        FI_EOPNOTSUPP = libc::EOPNOTSUPP,
         FI_ETIMEDOUT = libc::ETIMEDOUT,
         FI_EOTHER = 256,
         FI_ETOOSMALL = 257,
@@ -102,6 +117,8 @@ constants! {
         FI_EBADFLAGS = 260,
         FI_ENOCQ = 263,
         FI_ETRUNC = 265,
+        FI_ENOKEY = 266,
         FI_ENOAV = 267,
+        FI_EOVERRUN = 268,
     }
 }

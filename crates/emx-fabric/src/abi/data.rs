@@ -158,6 +158,46 @@ structs! {
         context: Ptr,
         data: u64,
     }
+    struct RmaIov = fi_rma_iov {
+        addr: u64,
+        len: usize,
+        key: u64,
+    }
+    struct MsgRma = fi_msg_rma {
+        msg_iov: *const iovec,
+        desc: Ptr,
+        iov_count: usize,
+        addr: u64,
+        rma_iov: *const RmaIov,
+        rma_iov_count: usize,
+        context: Ptr,
+        data: u64,
+    }
+    struct Ioc = fi_ioc {
+        addr: Ptr,
+        count: usize,
+    }
+    struct RmaIoc = fi_rma_ioc {
+        addr: u64,
+        count: usize,
+        key: u64,
+    }
+    struct MsgAtomic = fi_msg_atomic {
+        msg_iov: *const Ioc,
+        desc: Ptr,
+        iov_count: usize,
+        addr: u64,
+        rma_iov: *const RmaIoc,
+        rma_iov_count: usize,
+        datatype: u32,
+        op: u32,
+        context: Ptr,
+        data: u64,
+    }
+    struct AtomicAttr = fi_atomic_attr {
+        count: usize,
+        size: usize,
+    }
     struct CqEntry = fi_cq_entry {
         op_context: usize,
     }

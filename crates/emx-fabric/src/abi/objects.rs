@@ -14,6 +14,9 @@ pub type Out = *mut Ptr;
 pub type Unsupported = extern "C" fn() -> isize;
 /// Describes the `prov_errno` of an error entry.
 pub type StrError = unsafe extern "C" fn(Ptr, c_int, Ptr, *mut c_char, usize) -> *const c_char;
+/// Says how many elements of a type an atomic op takes.
+pub type Valid = unsafe extern "C" fn(Ptr, u32, u32, *mut usize) -> c_int;
+type Iocs = *const Ioc;
 
 /// A table of `N` functions, none of them offered.
 #[repr(C)]
@@ -21,8 +24,6 @@ pub struct UnsupportedOps<const N: usize> {
     pub size: usize,
     pub slots: [Unsupported; N],
 }
-pub type RmaOps = UnsupportedOps<9>;
-pub type AtomicOps = UnsupportedOps<13>;
 pub type CollectiveOps = UnsupportedOps<11>;
 
 structs! {
@@ -78,7 +79,7 @@ structs! {
         poll_open: Unsupported,
         stx_ctx: Unsupported,
         srx_ctx: Unsupported,
-        query_atomic: Unsupported,
+        query_atomic: unsafe extern "C" fn(Ptr, u32, u32, *mut AtomicAttr, u64) -> c_int,
         query_collective: Unsupported,
         endpoint2: Unsupported,
     }
@@ -90,7 +91,7 @@ structs! {
     struct MrOps = fi_ops_mr {
         size: usize,
         reg: unsafe extern "C" fn(Ptr, Ptr, usize, u64, u64, u64, u64, Out, Ptr) -> c_int,
-        regv: unsafe extern "C" fn(Ptr, Ptr, usize, u64, u64, u64, u64, Out, Ptr) -> c_int,
+        regv: unsafe extern "C" fn(Ptr, *const iovec, usize, u64, u64, u64, u64, Out, Ptr) -> c_int,
         regattr: unsafe extern "C" fn(Ptr, *const MrAttr, u64, Out) -> c_int,
     }
     struct FidAv = fid_av {
@@ -202,5 +203,39 @@ structs! {
         inject: unsafe extern "C" fn(Ptr, Ptr, usize, u64, u64) -> isize,
         senddata: unsafe extern "C" fn(Ptr, Ptr, usize, Ptr, u64, u64, u64, Ptr) -> isize,
         injectdata: unsafe extern "C" fn(Ptr, Ptr, usize, u64, u64, u64) -> isize,
+    }
+    struct RmaOps = fi_ops_rma {
+        size: usize,
+        read: unsafe extern "C" fn(Ptr, Ptr, usize, Ptr, u64, u64, u64, Ptr) -> isize,
+        readv: unsafe extern "C" fn(Ptr, *const iovec, Ptr, usize, u64, u64, u64, Ptr) -> isize,
+        readmsg: unsafe extern "C" fn(Ptr, *const MsgRma, u64) -> isize,
+        write: unsafe extern "C" fn(Ptr, Ptr, usize, Ptr, u64, u64, u64, Ptr) -> isize,
+        writev: unsafe extern "C" fn(Ptr, *const iovec, Ptr, usize, u64, u64, u64, Ptr) -> isize,
+        writemsg: unsafe extern "C" fn(Ptr, *const MsgRma, u64) -> isize,
+        inject: unsafe extern "C" fn(Ptr, Ptr, usize, u64, u64, u64) -> isize,
+        writedata: unsafe extern "C" fn(Ptr, Ptr, usize, Ptr, u64, u64, u64, u64, Ptr) -> isize,
+        injectdata: unsafe extern "C" fn(Ptr, Ptr, usize, u64, u64, u64, u64) -> isize,
+    }
+    struct AtomicOps = fi_ops_atomic {
+        size: usize,
+        write: unsafe extern "C" fn(Ptr, Ptr, usize, Ptr, u64, u64, u64, u32, u32, Ptr) -> isize,
+        writev: unsafe extern "C" fn(Ptr, Iocs, Ptr, usize, u64, u64, u64, u32, u32, Ptr) -> isize,
+        writemsg: unsafe extern "C" fn(Ptr, *const MsgAtomic, u64) -> isize,
+        inject: unsafe extern "C" fn(Ptr, Ptr, usize, u64, u64, u64, u32, u32) -> isize,
+        readwrite: unsafe extern "C" fn(Ptr, Ptr, usize, Ptr, Ptr, Ptr, u64, u64, u64, u32, u32, Ptr) -> isize,
+        readwritev: unsafe extern "C" fn(
+            Ptr, Iocs, Ptr, usize, Iocs, Ptr, usize, u64, u64, u64, u32, u32, Ptr
+        ) -> isize,
+        readwritemsg: unsafe extern "C" fn(Ptr, *const MsgAtomic, Iocs, Ptr, usize, u64) -> isize,
+        compwrite: unsafe extern "C" fn(
+            Ptr, Ptr, usize, Ptr, Ptr, Ptr, Ptr, Ptr, u64, u64, u64, u32, u32, Ptr
+        ) -> isize,
+        compwritev: unsafe extern "C" fn(
+            Ptr, Iocs, Ptr, usize, Iocs, Ptr, usize, Iocs, Ptr, usize, u64, u64, u64, u32, u32, Ptr
+        ) -> isize,
+        compwritemsg: unsafe extern "C" fn(Ptr, *const MsgAtomic, Iocs, Ptr, usize, Iocs, Ptr, usize, u64) -> isize,
+        writevalid: Valid,
+        readwritevalid: Valid,
+        compwritevalid: Valid,
     }
 }

@@ -4,7 +4,9 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::{Command, Output, Stdio};
 
-use super::{AtomicOps, CollectiveOps, RmaOps, constants, data, objects};
+use emx_core::{AtomicOp, Datatype};
+
+use super::{CollectiveOps, constants, data, objects};
 
 const PRELUDE: &str = r#"
 #include <rdma/fabric.h>
@@ -34,12 +36,25 @@ fn compile(include: Option<&str>, facts: &[String]) -> std::io::Result<Output> {
     })
 }
 
+/// The provider passes these numbers to the core as they are.
+fn atomic_facts() -> Vec<String> {
+    use AtomicOp::*;
+    use Datatype::*;
+    let types = "INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 FLOAT DOUBLE";
+    let ops = "MIN MAX SUM PROD LOR LAND BOR BAND LXOR BXOR ATOMIC_READ ATOMIC_WRITE \
+        CSWAP CSWAP_NE CSWAP_LE CSWAP_LT CSWAP_GE CSWAP_GT MSWAP";
+    assert_eq!(Datatype::ALL, [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64]);
+    let plain = [Min, Max, Sum, Product, LogicalOr, LogicalAnd, Or, And, LogicalXor, Xor, Read, Write];
+    let swaps = [SwapIfEqual, SwapIfUnequal, SwapIfAtMost, SwapIfLess, SwapIfAtLeast, SwapIfGreater, SwapMasked];
+    assert_eq!(AtomicOp::ALL, [&plain[..], &swaps].concat());
+    let numbered = [types, ops].into_iter().flat_map(|names| names.split(' ').enumerate());
+    numbered.map(|(number, name)| format!("FI_{name} == {number}")).collect()
+}
+
 /// `TEST_LIBFABRIC_INCLUDE` names a folder of libfabric 2's headers, to check besides the system's.
 #[test]
 fn declarations_match_the_headers() {
-    let mut facts = [constants::facts(), data::facts(), objects::facts()].concat();
-    facts.push(format!("SIZE(fi_ops_rma, {})", size_of::<RmaOps>()));
-    facts.push(format!("SIZE(fi_ops_atomic, {})", size_of::<AtomicOps>()));
+    let mut facts = [constants::facts(), data::facts(), objects::facts(), atomic_facts()].concat();
     facts.push(format!("SIZE(fi_ops_collective, {})", size_of::<CollectiveOps>()));
 
     let other = std::env::var("TEST_LIBFABRIC_INCLUDE").ok();

@@ -3,15 +3,14 @@
 use emx_core::{Label, Memory, Space};
 use libc::iovec;
 
-use super::Ep;
 use super::receive::{Wanted, receive};
 use super::send::{inject, send};
 use crate::abi::*;
-use crate::error::{Result, count, ensure};
+use crate::error::{Result, ensure};
 use crate::hints::IOV_LIMIT;
-use crate::object::{borrow, slice};
+use crate::object::slice;
 
-/// Memory that the caller has lent for an operation. Only the calls below make one.
+/// Memory that the caller has lent for an operation. Only the calls in the tables make one.
 pub trait Pieces: Copy {
     fn memory(self) -> Memory;
     /// Its start and length, if it is in one piece.
@@ -20,7 +19,7 @@ pub trait Pieces: Copy {
 }
 
 #[derive(Clone, Copy)]
-struct One(Ptr, usize);
+pub struct One(pub Ptr, pub usize);
 
 impl Pieces for One {
     #[inline(always)]
@@ -40,14 +39,18 @@ impl Pieces for One {
 }
 
 #[derive(Clone, Copy)]
-struct Many<'a>(&'a [iovec]);
+pub struct Many<'a>(&'a [iovec]);
 
 impl Many<'_> {
     #[inline(always)]
-    unsafe fn new(pieces: *const iovec, n: usize) -> Result<Self> {
+    pub unsafe fn new(pieces: *const iovec, n: usize) -> Result<Self> {
         ensure(n <= IOV_LIMIT, FI_EINVAL)?;
         // SAFETY: the caller passes `n` pieces. Probes pass null with any count.
         Ok(Self(if pieces.is_null() { &[] } else { unsafe { slice(pieces, n) } }))
+    }
+
+    pub fn size(self) -> usize {
+        self.0.iter().fold(0, |sum, piece| sum.saturating_add(piece.iov_len))
     }
 }
 
@@ -87,7 +90,7 @@ fn untagged(data: Option<u64>) -> Label {
 }
 
 #[inline(always)]
-fn data_if(flags: u64, data: u64) -> Option<u64> {
+pub fn data_if(flags: u64, data: u64) -> Option<u64> {
     (flags & FI_REMOTE_CQ_DATA != 0).then_some(data)
 }
 
@@ -103,14 +106,18 @@ fn from(addr: u64) -> Wanted {
 
 /// Makes a table of functions. Each takes the endpoint `$ep` and then the arguments listed.
 macro_rules! table {
-    ($name:ident: $table:ident, $ep:ident; $($slot:ident($($arg:tt: $ty:ty),+) => $body:expr;)+) => {
+    (
+        $name:ident: $table:ident $({ $($other:ident: $function:expr),+ })?, $ep:ident;
+        $($slot:ident($($arg:tt: $ty:ty),+) => $body:expr;)+
+    ) => {
         pub static $name: $table = $table {
             size: size_of::<$table>(),
+            $($($other: $function,)+)?
             $($slot: {
                 unsafe extern "C" fn $slot(fid: Ptr, $($arg: $ty),+) -> isize {
                     // SAFETY: the caller passes its endpoint, and pointers as the manual says.
-                    count(|| unsafe {
-                        let $ep = borrow::<Ep>(fid);
+                    $crate::error::count(|| unsafe {
+                        let $ep = $crate::object::borrow::<$crate::endpoint::Ep>(fid);
                         $body.map(|()| 0)
                     })
                 }
@@ -119,6 +126,7 @@ macro_rules! table {
         };
     };
 }
+pub(super) use table;
 
 table! {
     TAGGED_OPS: TaggedOps, ep;

@@ -24,7 +24,7 @@ pub fn register(ep: &Arc<Ep>) {
 }
 
 impl Ep {
-    fn is_ours(&self) -> bool {
+    pub fn is_ours(&self) -> bool {
         self.owner == std::process::id()
     }
 
@@ -55,8 +55,8 @@ impl Ep {
         let state = guard.state();
         state.av = None;
         state.counters.drain(..).for_each(|counter| counter.members.remove(self));
+        state.tallies = Default::default();
         for side in &mut state.sides {
-            side.counter = None;
             if let Some(cq) = side.cq.take().filter(|_| state.queues[side.queue].is_empty()) {
                 cq.members.remove(self);
             }

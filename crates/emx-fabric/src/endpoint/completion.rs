@@ -8,13 +8,14 @@ use std::ffi::c_int;
 
 use emx_core::{Completion, Context, Envelope, Error, Outcome, PeerId};
 
-use super::state::{NO_PEER, RX, State, TX};
+use super::state::{COUNTED, NO_PEER, RX, State, TX};
 use super::{Guard, multi, send};
 use crate::abi::*;
 use crate::counter::{ERRORS, SUCCESSES};
 use crate::error::{Result, translate};
 
-const ENTRY_FLAGS: u64 = FI_SEND | FI_RECV | FI_MSG | FI_TAGGED;
+const ENTRY_FLAGS: u64 =
+    FI_SEND | FI_RECV | FI_MSG | FI_TAGGED | FI_READ | FI_WRITE | FI_REMOTE_WRITE | FI_RMA | FI_ATOMIC;
 /// The memory is a copy of ours, to be freed.
 pub const COPIED: u64 = 1 << 32;
 /// Nobody waits for the result.
@@ -86,7 +87,8 @@ impl State {
     #[inline(always)]
     pub fn finish(&mut self, context: Context, entry: Entry) {
         let side = if context.1 & FI_RECV != 0 { RX } else { TX };
-        self.sides[side].counts[if entry.err == 0 { SUCCESSES } else { ERRORS }] += 1;
+        let kind = COUNTED.iter().position(|kind| context.1 & kind != 0).unwrap_or(side);
+        self.tallies[kind].counts[if entry.err == 0 { SUCCESSES } else { ERRORS }] += 1;
         if entry.err != 0 || context.1 & FI_COMPLETION != 0 {
             self.enqueue(side, entry);
         }
@@ -116,7 +118,11 @@ fn settle(state: &mut State, completion: Completion) {
     }
     let entry = match outcome {
         Outcome::Sent | Outcome::Accessed => Entry::new(context),
-        Outcome::Notice(envelope) => Entry::of_message(context, &envelope),
+        Outcome::Notice(_) if state.sides[RX].cq.is_none() => return,
+        // It ends no operation of this endpoint's, so no counter or selection applies.
+        Outcome::Notice(envelope) => {
+            return state.enqueue(RX, Entry { tag: 0, ..Entry::of_message(context, &envelope) });
+        }
         Outcome::Failed(Error::PeerClosed(reason)) if context.1 & (FI_RECV | SLICE | CLAIMED) == FI_RECV => {
             return state.forsaken.keep(context, reason);
         }
@@ -168,7 +174,7 @@ fn fill(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader, found: &m
                     && !reader.is_full() =>
             {
                 *found = true;
-                state.sides[RX].counts[SUCCESSES] += 1;
+                state.tallies[RX].counts[SUCCESSES] += 1;
                 let buf = completion.buffer.start() as usize;
                 reader.put(guard, Entry { buf, ..Entry::of_message(context, envelope) });
             }
@@ -214,10 +220,10 @@ pub fn take(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Re
 pub fn collect_counts(guard: &mut Guard<'_>) {
     multi::feed(guard);
     settle_all(guard);
-    for side in &mut guard.state().sides {
-        if let Some(counter) = &side.counter {
-            [SUCCESSES, ERRORS].into_iter().for_each(|which| counter.add(which, side.counts[which]));
+    for tally in guard.state().tallies.iter_mut().filter(|tally| tally.counts != [0; 2]) {
+        if let Some(counter) = &tally.counter {
+            [SUCCESSES, ERRORS].into_iter().for_each(|which| counter.add(which, tally.counts[which]));
         }
-        side.counts = [0; 2];
+        tally.counts = [0; 2];
     }
 }

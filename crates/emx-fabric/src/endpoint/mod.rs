@@ -1,11 +1,13 @@
 //! Endpoints: opening, binding and options.
 
+mod atomic;
 mod calls;
 mod closing;
 mod completion;
 mod forsaken;
 mod multi;
 mod receive;
+mod rma;
 mod send;
 mod state;
 
@@ -14,21 +16,24 @@ use std::sync::Arc;
 
 use emx_core::{Endpoint, OpenError};
 
+pub use atomic::query as query_atomic;
 pub use closing::close_all;
 pub use completion::{Entry, Reader, collect_counts, poll, progress, take};
 pub use receive::RECEIVE_DEFAULTS;
 pub use send::{SEND_DEFAULTS, STRENGTHS};
 pub use state::addr_of;
-use state::{RX, State, TX};
+use state::{COUNTED, RX, State, TX};
 
 use crate::abi::*;
 use crate::av::{self, Av};
 use crate::counter::{self, Counter};
 use crate::cq::{self, Cq};
+use crate::domain::Domain;
 use crate::error::{Result, count, ensure, status};
 use crate::hints::Hints;
 use crate::members::Member;
 use crate::object::{Head, borrow, copy_out, fid_ops, publish, share, unsupported, unsupported_ops};
+use crate::region::{Exposure, REMOTE};
 use crate::{eq, log, parameters};
 
 pub type Guard<'a> = emx_core::Guard<'a, State>;
@@ -39,6 +44,7 @@ pub struct Ep {
     pub core: Endpoint<State>,
     /// The process that opened it. A forked child has no standby thread, and must not speak for its parent.
     owner: u32,
+    exposure: Arc<Exposure>,
 }
 
 static FID_OPS: FidOps = FidOps { close: closing::close, bind, control, ..fid_ops::<Ep>() };
@@ -67,7 +73,7 @@ static CM_OPS: CmOps = CmOps {
     join: unsupported,
 };
 
-pub unsafe extern "C" fn open(_: Ptr, info: *mut Info, out: Out, context: Ptr) -> c_int {
+pub unsafe extern "C" fn open(domain: Ptr, info: *mut Info, out: Out, context: Ptr) -> c_int {
     status(|| {
         // SAFETY: the caller's `info` is valid.
         let hints = unsafe { Hints::read(info) }.or(Err(FI_EINVAL))?;
@@ -82,12 +88,14 @@ pub unsafe extern "C" fn open(_: Ptr, info: *mut Info, out: Out, context: Ptr) -
             ops: &OPS,
             cm: &CM_OPS,
             msg: &calls::MSG_OPS,
-            rma: &const { unsupported_ops() },
+            rma: &rma::OPS,
             tagged: &calls::TAGGED_OPS,
-            atomic: &const { unsupported_ops() },
+            atomic: &atomic::OPS,
             collective: &const { unsupported_ops() },
         });
-        let ep = Arc::new(Ep { head, core, owner: std::process::id() });
+        // SAFETY: the caller passes its domain.
+        let exposure = unsafe { borrow::<Domain>(domain) }.exposure.clone();
+        let ep = Arc::new(Ep { head, core, owner: std::process::id(), exposure });
         closing::register(&ep);
         // SAFETY: the caller's `out` is writable.
         unsafe { publish(ep, out) }
@@ -106,6 +114,16 @@ impl Ep {
     /// Drops what is remembered of an index that has left the address vector.
     pub fn forget(&self, addr: u64) {
         self.core.lock().state().forget(addr);
+    }
+
+    fn enable(self: &Arc<Self>) -> Result {
+        let mut guard = self.core.lock();
+        let exposes = guard.state().enable()? && guard.state().caps & REMOTE != 0;
+        drop(guard);
+        if exposes {
+            self.exposure.attach(self);
+        }
+        Ok(())
     }
 
     fn bind_av(self: &Arc<Self>, state: &mut State, av: Arc<Av>) -> Result {
@@ -132,12 +150,11 @@ impl Ep {
         Ok(())
     }
 
-    /// A counter of remote memory operations counts nothing, but MPICH binds one and reads it for progress.
     fn bind_counter(self: &Arc<Self>, state: &mut State, counter: &Arc<Counter>, flags: u64) -> Result {
-        let events = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-        ensure(flags & !events == 0, FI_EBADFLAGS)?;
-        ensure(sides(flags).all(|side| state.sides[side].counter.is_none()), FI_EINVAL)?;
-        sides(flags).for_each(|side| state.sides[side].counter = Some(counter.clone()));
+        ensure(flags & !(FI_SEND | FI_RECV | FI_READ | FI_WRITE) == 0, FI_EBADFLAGS)?;
+        let kinds = || (0..COUNTED.len()).filter(|&kind| flags & COUNTED[kind] != 0);
+        ensure(kinds().all(|kind| state.tallies[kind].counter.is_none()), FI_EINVAL)?;
+        kinds().for_each(|kind| state.tallies[kind].counter = Some(counter.clone()));
         if !state.counters.iter().any(|bound| Arc::ptr_eq(bound, counter)) {
             state.counters.push(counter.clone());
             counter.members.add(Member { ep: self.clone(), queue: 0 });
@@ -175,9 +192,9 @@ unsafe extern "C" fn bind(fid: Ptr, other: Ptr, flags: u64) -> c_int {
 unsafe extern "C" fn control(fid: Ptr, command: c_int, argument: Ptr) -> c_int {
     status(|| {
         // SAFETY: the caller passes its endpoint.
-        let mut guard = unsafe { borrow::<Ep>(fid) }.core.lock();
+        let ep = unsafe { share::<Ep>(fid) };
         if command == FI_ENABLE {
-            return guard.state().enable();
+            return ep.enable();
         }
         ensure(matches!(command, FI_GETOPSFLAG | FI_SETOPSFLAG), FI_ENOSYS)?;
         // SAFETY: the argument of these two commands is a word of flags.
@@ -187,6 +204,7 @@ unsafe extern "C" fn control(fid: Ptr, command: c_int, argument: Ptr) -> c_int {
             FI_RECV => (RX, RECEIVE_DEFAULTS),
             _ => return Err(FI_EINVAL),
         };
+        let mut guard = ep.core.lock();
         let defaults = &mut guard.state().sides[side].defaults;
         if command == FI_GETOPSFLAG {
             *flags = *defaults;

@@ -71,11 +71,12 @@ fn peek(guard: &mut Guard<'_>, wanted: Wanted, context: Context, flags: u64) -> 
     let selector = wanted.selector(guard)?;
     let key = context.0 as usize;
     ensure(flags & FI_CLAIM == 0 || (key != 0 && !guard.state().claims.contains_key(&key)), FI_EINVAL)?;
-    // The read that fetches a miss finds an entry, and so makes no progress of its own.
-    let found = guard.probe(&selector).or_else(|| {
+    let found = guard.probe(&selector);
+    // The read that fetches a miss finds an entry, and so makes no progress of its own. What this round brings is
+    // left for the next probe: MPI_Dist_graph_create in MPICH counts on its own shared memory being asked first.
+    if found.is_none() {
         progress(guard);
-        guard.probe(&selector)
-    });
+    }
     let entry = match found {
         Some(envelope) => Entry::of_message(context, &envelope),
         None => Entry { tag: selector.tag, ..Entry::new(context) }.failed(miss(guard, &selector)),

@@ -75,8 +75,8 @@ pub fn inject(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label) -> Result {
         return Err(refused(&error, SendMode::Inject));
     }
     let state = guard.state();
-    state.sides[TX].counts[SUCCESSES] += 1;
-    if state.sides[TX].counter.is_some() {
+    state.tallies[TX].counts[SUCCESSES] += 1;
+    if state.tallies[TX].counter.is_some() {
         guard.wake();
     }
     Ok(())

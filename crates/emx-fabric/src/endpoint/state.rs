@@ -14,7 +14,7 @@ use crate::av::Av;
 use crate::counter::Counter;
 use crate::cq::Cq;
 use crate::error::{Result, ensure, tell_once, translate};
-use crate::hints::Hints;
+use crate::hints::{Hints, OUTGOING};
 
 pub const TX: usize = 0;
 pub const RX: usize = 1;
@@ -33,15 +33,24 @@ pub struct Side {
     pub forced: u64,
     /// Where its entries wait. Sides that share a completion queue share this too.
     pub queue: usize,
+    pub cq: Option<Arc<Cq>>,
+}
+
+/// The kinds of operation that have a tally each. The first two have their side's number.
+pub const COUNTED: [u64; 4] = [FI_SEND, FI_RECV, FI_READ, FI_WRITE];
+
+/// The ends of one kind of operation.
+#[derive(Default)]
+pub struct Tally {
     /// Successes and errors that the counter has not collected.
     pub counts: [u64; 2],
-    pub cq: Option<Arc<Cq>>,
     pub counter: Option<Arc<Counter>>,
 }
 
 #[derive(Default)]
 pub struct State {
     pub sides: [Side; 2],
+    pub tallies: [Tally; COUNTED.len()],
     /// Entries that could not go straight into a reader's array.
     pub queues: [VecDeque<Entry>; 2],
     /// By `fi_addr_t`, for those that have been used.
@@ -51,6 +60,7 @@ pub struct State {
     pub caps: u64,
     /// The default flags that sends do not heed.
     waived: u64,
+    started: bool,
     closed: bool,
     /// Reads of a completion queue since the last progress.
     pub reads: u32,
@@ -77,15 +87,17 @@ impl State {
     }
 
     pub fn is_new(&self) -> bool {
-        !self.closed && !self.sides.iter().any(|side| side.enabled)
+        !self.closed && !self.started
     }
 
-    pub fn enable(&mut self) -> Result {
+    /// Says whether this is the first time.
+    pub fn enable(&mut self) -> Result<bool> {
         ensure(!self.closed, FI_EOPBADSTATE)?;
         ensure(self.av.is_some(), FI_ENOAV)?;
-        ensure(super::sides(self.caps).all(|side| self.sides[side].cq.is_some()), FI_ENOCQ)?;
-        super::sides(self.caps).for_each(|side| self.sides[side].enabled = true);
-        Ok(())
+        let used = self.caps | if self.caps & OUTGOING != 0 { FI_SEND } else { 0 };
+        ensure(super::sides(used).all(|side| self.sides[side].cq.is_some()), FI_ENOCQ)?;
+        super::sides(used).for_each(|side| self.sides[side].enabled = true);
+        Ok(!std::mem::replace(&mut self.started, true))
     }
 
     /// Refuses all operations from now on. Says whether it was open.

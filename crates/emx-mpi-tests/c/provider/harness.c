@@ -27,7 +27,7 @@ void equal(long long got, long long wanted, const char *what, const char *file, 
 
 struct fi_info *usual_hints(void) {
   struct fi_info *hints = fi_allocinfo();
-  hints->caps = FI_TAGGED | FI_MSG | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
+  hints->caps = FI_TAGGED | FI_MSG | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = FI_THREAD_SAFE;
   return hints;
@@ -62,6 +62,8 @@ struct node open_node(struct options options) {
   OK(fi_ep_bind(node.ep, &node.cq->fid, FI_RECV | options.bind_flags));
   if (options.sends) OK(fi_ep_bind(node.ep, &options.sends->fid, FI_SEND));
   if (options.receives) OK(fi_ep_bind(node.ep, &options.receives->fid, FI_RECV));
+  if (options.reads) OK(fi_ep_bind(node.ep, &options.reads->fid, FI_READ));
+  if (options.writes) OK(fi_ep_bind(node.ep, &options.writes->fid, FI_WRITE));
   OK(fi_enable(node.ep));
   OK(fi_getname(&node.ep->fid, node.name, &(size_t){sizeof node.name}));
   return node;
@@ -72,6 +74,12 @@ void close_node(struct node *node) {
   OK(fi_close(&node->av->fid));
   OK(fi_close(&node->cq->fid));
   node->cq = NULL;
+}
+
+struct fid_mr *expose(void *start, size_t len, uint64_t key) {
+  struct fid_mr *mr;
+  OK(fi_mr_reg(domain, start, len, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, key, 0, &mr, NULL));
+  return mr;
 }
 
 fi_addr_t introduce(struct node *node, const struct node *peer) {

@@ -38,7 +38,7 @@ struct options {
   // Objects to bind in place of new ones, or besides.
   struct fid_av *av;
   struct fid_cq *cq, *send_cq;
-  struct fid_cntr *sends, *receives;
+  struct fid_cntr *sends, *receives, *reads, *writes;
 };
 
 struct node {
@@ -61,6 +61,8 @@ struct fid_cq *open_cq(enum fi_cq_format format);
 struct fid_cntr *open_counter(void);
 struct node open_node(struct options options);
 void close_node(struct node *node);
+// Registers memory that peers may read and write.
+struct fid_mr *expose(void *start, size_t len, uint64_t key);
 // Puts `peer` in the address vector of `node`.
 fi_addr_t introduce(struct node *node, const struct node *peer);
 // Makes progress on a and b, and takes no entry.

@@ -1,6 +1,5 @@
 // What is offered, address vectors, and the beginning and end of an endpoint.
-#include <rdma/fi_atomic.h>
-#include <rdma/fi_rma.h>
+#include <rdma/fi_collective.h>
 #include <sys/wait.h>
 
 #include "harness.h"
@@ -20,6 +19,7 @@ CASE(only_what_works_is_offered) {
   OK(fi_getinfo(fi_version(), NULL, NULL, 0, NULL, &info));
   CHECK(!info->next && !strcmp(info->fabric_attr->prov_name, "emx") && info->ep_attr->type == FI_EP_RDM);
   EQUAL(info->caps, FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
+                        FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
                         FI_LOCAL_COMM | FI_REMOTE_COMM | FI_REMOTE_CQ_DATA);
   CHECK(info->mode == 0 && info->domain_attr->mr_mode == 0 && info->tx_attr->op_flags == FI_INJECT_COMPLETE);
   CHECK(strstr(fi_tostr(info, FI_TYPE_INFO), "name: emx"));
@@ -29,32 +29,29 @@ CASE(only_what_works_is_offered) {
   fi_freeinfo(again);
   fi_freeinfo(info);
 
-  REFUSED(caps |= FI_RMA);
-  REFUSED(caps |= FI_ATOMIC);
+  REFUSED(caps |= FI_FENCE);
+  REFUSED(caps |= FI_COLLECTIVE);
+  REFUSED(domain_attr->mr_mode = FI_MR_BASIC);
+  REFUSED(tx_attr->rma_iov_limit = 2);
   REFUSED(caps |= FI_HMEM);
   REFUSED(ep_attr->type = FI_EP_MSG);
   REFUSED(ep_attr->type = FI_EP_DGRAM);
   REFUSED(ep_attr->tx_ctx_cnt = 2);
   REFUSED(addr_format = FI_SOCKADDR_IN);
   REFUSED(tx_attr->inject_size = 1 << 20);
-  REFUSED(tx_attr->msg_order = FI_ORDER_ATOMIC_WAW);
+  REFUSED(tx_attr->msg_order = FI_ORDER_RMA_WAW);
   REFUSED(rx_attr->comp_order = FI_ORDER_STRICT);
   REFUSED(domain_attr->data_progress = FI_PROGRESS_AUTO);
   REFUSED(domain_attr->name = strdup("other"));
 }
 
 CASE(what_is_not_offered_says_so) {
-  struct fid_mr *mr;
   struct fid_cq *cq;
   struct fid_av *av;
-  EQUAL(fi_write(a.ep, in, 1, NULL, B, 0, 0, NULL), -FI_ENOSYS);
-  EQUAL(fi_atomicvalid(a.ep, FI_UINT64, FI_SUM, &(size_t){0}), -FI_ENOSYS);
+  EQUAL(fi_barrier(a.ep, B, NULL), -FI_ENOSYS);
   EQUAL(fi_connect(a.ep, b.name, NULL, 0), -FI_ENOSYS);
   EQUAL(fi_cq_open(domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), -FI_ENOSYS);
   EQUAL(fi_av_open(domain, &(struct fi_av_attr){.name = "shared"}, &av, NULL), -FI_ENOSYS);
-  EQUAL(fi_mr_reg(domain, in, 1, FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL), -FI_ENOSYS);
-  OK(fi_mr_reg(domain, in, 1, FI_SEND | FI_RECV, 0, 1, 0, &mr, NULL));
-  OK(fi_close(&mr->fid));
 }
 
 static int open_bare(struct fid_ep **ep) {
