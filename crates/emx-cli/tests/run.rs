@@ -100,7 +100,8 @@ fn the_provider_beside_the_program_comes_first_and_a_missing_one_is_an_error() {
     assert_eq!(site.run(&[], "mpiexec app").value("FI_PROVIDER_PATH"), site.root.join("bin").to_str().unwrap());
     fs::remove_file(site.root.join("bin/libemx_fi.so")).unwrap();
     fs::remove_dir_all(site.root.join("lib")).unwrap();
-    site.run(&[], "mpiexec app").assert_refused(&["lib/libfabric", "cargo build --release"]);
+    let mend = format!("install-provider PREFIX='{}'", site.root.display());
+    site.run(&[], "mpiexec app").assert_refused(&["lib/libfabric", "make -C '/", &mend]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod forward;
 mod hydra;
 mod mpi;
+mod provider;
 mod variables;
 
 use std::ffi::OsString;
@@ -10,10 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, anyhow};
-
-/// The name that cargo gives the provider, and the one that libfabric's providers have when installed.
-const PROVIDER_FILES: [&str; 2] = ["libemx_fi.so", "libemx-fi.so"];
+use anyhow::{Context, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,7 +20,7 @@ Examples:
   emx run srun -N 2 ./app
   EMX_STATS=1 emx run mpiexec -n 4 ./app    each rank prints what emx carried
 
-Every host needs the provider, libemx_fi.so, in the same folder as this one.
+Every host needs the provider, libemx-fi.so, in the same folder as this host.
 A job fails as it starts if one lacks it.")]
 pub struct Args {
     /// The launcher and its arguments, or an MPI program
@@ -37,7 +35,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let key_file = emx_core::Settings::from_env()?.key_file.as_deref().map(key_file_for_ranks).transpose()?;
     let path = mpi::find_program(name).with_context(|| format!("cannot run {name:?}: there is no such program"))?;
     let launcher = mpi::Launcher::at(&path);
-    let provider = find_provider()?;
+    let provider = provider::find()?;
     let mut variables = variables::for_job(provider.parent().unwrap_or(&provider));
     variables::check(&variables, arguments)?;
     variables.extend(key_file.map(variables::key_file));
@@ -57,26 +55,4 @@ fn key_file_for_ranks(path: &Path) -> Result<PathBuf> {
         emx_core::key_file::check(path)?;
     }
     std::path::absolute(path).context("cannot find the folder of EMX_KEY_FILE")
-}
-
-fn find_provider() -> Result<PathBuf> {
-    let program = std::env::current_exe().context("cannot find the emx program's own file")?;
-    let beside = program.parent().context("the emx program is in no folder")?;
-    let installed = beside.parent().unwrap_or(beside).join("lib/libfabric");
-    let mut files = [beside, &installed].into_iter().flat_map(|folder| PROVIDER_FILES.map(|file| folder.join(file)));
-    let provider = files.find(|file| file.is_file()).ok_or_else(|| {
-        anyhow!(
-            "the libfabric provider is in neither {0} nor {1}; run `cargo build --release` in emx's source, \
-             and copy target/release/{2} to one of them",
-            beside.display(),
-            installed.display(),
-            PROVIDER_FILES[0],
-        )
-    })?;
-    anyhow::ensure!(
-        !provider.to_string_lossy().contains(':'),
-        "libfabric cannot load {}, which has a colon in its path; move emx elsewhere",
-        provider.display()
-    );
-    Ok(provider)
 }
