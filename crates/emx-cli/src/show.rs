@@ -1,0 +1,89 @@
+//! How the tools print: columns, quantities and JSON.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+
+/// Writes to standard output. Returns `false` if its reader has gone, as `head` does.
+pub fn print(text: impl AsRef<[u8]>) -> Result<bool> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to standard output"),
+    }
+}
+
+/// Prints `facts` as one line of JSON, or else as `text` has them.
+pub fn report<T: serde::Serialize>(facts: &T, json: bool, text: impl FnOnce(&T) -> String) -> Result<bool> {
+    // Names come from other processes and hosts, and must not drive the terminal.
+    let harmless = |text: String| text.replace(|c: char| c.is_control() && c != '\n', "?");
+    print(if json { serde_json::to_string(facts)? + "\n" } else { harmless(text(facts)) })
+}
+
+/// The rows in aligned columns, each line after `indent`.
+pub fn columns<const N: usize>(indent: &str, head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<[String; N]> = [head.map(String::from)].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        format!("{indent}{}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// To about three digits, in the first of `units` that allows it. Each is `step` times the last.
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= step && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals = usize::from(value < 100.0 && value.fract() != 0.0);
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+pub fn bytes(count: u64) -> String {
+    scaled(count as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
+}
+
+pub fn nanoseconds(count: u64) -> String {
+    scaled(count as f64, 1000.0, &["ns", "µs", "ms", "s"])
+}
+
+pub fn megabits(count: u32) -> String {
+    scaled(count.into(), 1000.0, &["Mb/s", "Gb/s"])
+}
+
+/// `1 send`, `2 sends`.
+pub fn count(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The items with commas between, or a dash for none.
+pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "-".into() } else { items.join(", ") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_take_the_unit_that_suits_them() {
+        assert_eq!([0, 1023, 1536, 64 << 20].map(bytes), ["0 B", "1023 B", "1.5 KiB", "64 MiB"]);
+        assert_eq!(
+            [999, 12_340, 123_456, 5000 * 1_000_000_000].map(nanoseconds),
+            ["999 ns", "12.3 µs", "123 µs", "5000 s"]
+        );
+        assert_eq!([100, 2500].map(megabits), ["100 Mb/s", "2.5 Gb/s"]);
+    }
+
+    #[test]
+    fn columns_line_up_by_characters() {
+        assert_eq!(
+            columns(" ", ["A", "B"], [["1 µs", ""], ["2", "x"]].map(|row| row.map(String::from))),
+            " A     B\n 1 µs\n 2     x\n"
+        );
+    }
+}
