@@ -103,6 +103,7 @@ impl<B: Buffer> Session<B> {
             in_flight_bytes: path.in_flight,
             window_bytes: (!is_shm).then(|| path.congestion.window()),
             packet_bytes: path.mtu.shape().packet,
+            batches: path.mtu.shape().batched,
         }
     }
 }
