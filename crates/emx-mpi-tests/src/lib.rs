@@ -4,6 +4,7 @@
 //! for on `PATH`.
 
 mod build;
+mod cores;
 mod hosts;
 mod mpi;
 mod process;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use build::{Built, built, compile};
+pub use cores::outer_cores;
 pub use hosts::Hosts;
 pub use mpi::{Job, Kind, Mpi};
 pub use process::{Ran, bounded};

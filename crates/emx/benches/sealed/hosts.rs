@@ -38,15 +38,23 @@ pub fn enter(host: &File) {
     assert_eq!(unsafe { libc::setns(host.as_raw_fd(), libc::CLONE_NEWNET) }, 0);
 }
 
-/// Pins this thread to the `nth` core that it may use.
-pub fn pin(nth: usize) {
+/// The cores that this thread may use.
+pub fn cores() -> Vec<usize> {
     // SAFETY: a CPU set is plain bits, and is valid for the size given.
     unsafe {
         let mut set = mem::zeroed();
         libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        let core = (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).nth(nth);
-        libc::CPU_ZERO(&mut set);
-        libc::CPU_SET(core.expect("two cores are needed"), &mut set);
+        (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
+    }
+}
+
+/// Pins this thread to the `nth` of them.
+pub fn pin(nth: usize) {
+    let core = *cores().get(nth).expect("two cores are needed");
+    // SAFETY: a CPU set is plain bits, and is valid for the size given.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::CPU_SET(core, &mut set);
         libc::sched_setaffinity(0, size_of_val(&set), &set);
     }
 }
