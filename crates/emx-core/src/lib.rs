@@ -27,7 +27,8 @@ mod standby;
 mod tasks;
 mod topology;
 
-pub use emx_proto::{Access, Operands, Rights, Verb};
+pub use emx_link::wait::spawn;
+pub use emx_proto::{Access, Buffer, Operands, Rights, Verb};
 pub use emx_proto::{
     Claim, Context, Counters, Cursor, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, Selector, SendMode,
 };

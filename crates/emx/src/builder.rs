@@ -155,7 +155,7 @@ impl Builder {
         };
         let core = core.map_err(|error| Error::text(kind, error.to_string()))?;
         core.deliver_at_exit();
-        Ok(Endpoint { core, serial })
+        Ok(Endpoint::new(core, serial))
     }
 
     fn settings(&self) -> Result<Settings> {

@@ -1,6 +1,7 @@
 //! The endpoint.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use emx_core::SendMode;
@@ -9,7 +10,7 @@ use crate::message::Serial;
 use crate::operation::{self, Table, Work};
 use crate::{
     Address, Builder, Counters, Envelope, Error, Link, Peer, ReceiveBuffer, Request, Result, Selector, SendBuffer,
-    Within,
+    Within, active,
 };
 
 /// One end of any number of conversations. See the [crate's documentation](crate) for a tour.
@@ -17,11 +18,24 @@ use crate::{
 /// Dropping it closes it. Call [`close`](Self::close) to learn whether all that was sent was delivered. If the
 /// process exits first, the exit waits for that delivery, for the peer timeout at most.
 pub struct Endpoint {
-    pub(crate) core: emx_core::Endpoint<Table>,
+    pub(crate) core: Arc<emx_core::Endpoint<Table>>,
     pub(crate) serial: Serial,
+    /// The process in which dropping this closes the endpoint. A [share](Self::share) has none.
+    closes_in: Option<u32>,
 }
 
 impl Endpoint {
+    pub(crate) fn new(core: emx_core::Endpoint<Table>, serial: Serial) -> Self {
+        core.attend_with(operation::attend);
+        active::start_refusing(&mut core.lock());
+        Self { core: Arc::new(core), serial, closes_in: Some(std::process::id()) }
+    }
+
+    /// The same endpoint, for what may outlive the program's own handle to it.
+    pub(crate) fn share(&self) -> Self {
+        Self { core: self.core.clone(), serial: self.serial, closes_in: None }
+    }
+
     /// Opens an endpoint, as the `EMX_*` environment variables say.
     pub fn open() -> Result<Self> {
         Self::builder().open()
@@ -182,6 +196,7 @@ impl Endpoint {
         }
         let result = self.core.close().map_err(Error::core);
         operation::settle(&mut self.core.lock());
+        self.join_handlers();
         result
     }
 }
@@ -189,7 +204,9 @@ impl Endpoint {
 /// Closing comes first, because the table holds buffers that the engine may still be using.
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        _ = self.core.close();
+        if self.closes_in.is_some_and(|process| process == std::process::id()) {
+            _ = self.close();
+        }
     }
 }
 

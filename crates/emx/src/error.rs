@@ -34,7 +34,11 @@ pub enum ErrorKind {
     /// The peer refused a put, a get or an atomic, and touched nothing: the key is wrong, the window is closed, or
     /// the range is outside it.
     Denied,
-    /// The time given to [`Endpoint::within`](crate::Endpoint::within) has passed.
+    /// The peer has no handler of the name that was called.
+    UnknownHandler,
+    /// The handler that was called panicked, or refused. The text has its reason.
+    HandlerFailed,
+    /// The time given to [`Endpoint::within`](crate::Endpoint::within) or to a call has passed.
     TimedOut,
     /// The call can never succeed: for example, it names a peer of another endpoint.
     Invalid,
@@ -166,7 +170,10 @@ impl From<Error> for io::Error {
             ErrorKind::Closed => io::ErrorKind::NotConnected,
             ErrorKind::Truncated => io::ErrorKind::InvalidData,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,
-            ErrorKind::System | ErrorKind::Cancelled | ErrorKind::Withdrawn => io::ErrorKind::Other,
+            ErrorKind::UnknownHandler => io::ErrorKind::NotFound,
+            ErrorKind::System | ErrorKind::Cancelled | ErrorKind::Withdrawn | ErrorKind::HandlerFailed => {
+                io::ErrorKind::Other
+            }
         };
         Self::new(kind, error)
     }

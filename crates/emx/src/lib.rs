@@ -40,6 +40,27 @@
 //! A [`Selector`] says which messages a receive takes. [`Endpoint::probe`] and [`Endpoint::claim`] look before
 //! receiving, and [`Endpoint::within`] puts a time limit on blocking calls.
 //!
+//! # Async
+//!
+//! A [`Request`] is a future, and so is a [`Call`]. They are `Send` and need no particular runtime, and dropping one
+//! loses no message. [`Endpoint::descriptor`] serves a program that has an event loop of its own.
+//!
+//! ```
+//! async fn echo(endpoint: &emx::Endpoint) -> emx::Result<()> {
+//!     loop {
+//!         let (result, mut buffer) = endpoint.post_receive(1, vec![0; 1024]).await;
+//!         let envelope = result?;
+//!         buffer.truncate(envelope.len());
+//!         endpoint.post_send(envelope.peer(), 2, buffer).await.0?;
+//!     }
+//! }
+//! ```
+//!
+//! # Active messages
+//!
+//! [`Endpoint::register`] names a handler, which runs when a message for it arrives. [`Endpoint::call`] sends one and
+//! waits for the reply, with a deadline.
+//!
 //! # Remote memory
 //!
 //! A [`Window`] opens bytes to peers, who put, get and apply atomics through a [`Remote`] while its owner does
@@ -60,10 +81,12 @@
 //!
 //! [`Endpoint::open`] reads the `EMX_*` environment variables, which `emx --help` lists. [`Builder`] overrides them.
 
+mod active;
 mod address;
 mod buffer;
 mod builder;
 mod counters;
+mod descriptor;
 mod endpoint;
 mod error;
 mod message;
@@ -71,14 +94,18 @@ mod operation;
 mod probe;
 mod remote;
 mod request;
+mod returned;
 mod scope;
+mod tasks;
 mod window;
 mod within;
 
+pub use active::{Call, Message, Responder};
 pub use address::Address;
 pub use buffer::{ReceiveBuffer, SendBuffer};
 pub use builder::{Builder, Link, Wait};
 pub use counters::Counters;
+pub use descriptor::Descriptor;
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Peer, Selector};

@@ -3,11 +3,14 @@
 //! Every form of call comes down to these functions. An operation's memory is in use exactly while its state is
 //! not [`State::Done`].
 
-use emx_core::{Access, Context, Label, Memory, Outcome, Posted, ReceiveId, SendMode};
+use emx_core::{Access, Buffer, Completion, Context, Label, Memory, Outcome, Posted, ReceiveId, SendMode};
 use slab::Slab;
 
+use crate::active::{self, Active};
 use crate::buffer::Owner;
 use crate::message::Serial;
+use crate::returned::{self, MessageKey, Returned};
+use crate::tasks::{self, TaskKey, Tasks};
 use crate::{Envelope, Error, Peer, Result, Selector};
 
 pub type Guard<'a> = emx_core::Guard<'a, Table>;
@@ -15,6 +18,18 @@ pub type Guard<'a> = emx_core::Guard<'a, Table>;
 /// Names an operation until it is removed.
 #[derive(Clone, Copy, Debug)]
 pub struct Key(usize);
+
+impl Key {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0
+    }
+
+    #[inline]
+    pub fn context(self) -> Context {
+        Context(self.0 as u64, 0)
+    }
+}
 
 /// Names a scope until it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,9 +43,13 @@ impl ScopeKey {
 
 pub enum Work {
     Send(Peer, u64, SendMode),
+    /// For the handler whose name has this hash.
+    Notify(Peer, u64),
     Access(Peer, Access),
     Receive(Selector),
     Claimed(emx_core::Claim),
+    /// A claim of a message that was returned.
+    Reclaimed(MessageKey),
     /// Fails at once, so that the buffer goes back in the usual way.
     Refused(&'static str),
 }
@@ -40,6 +59,8 @@ pub enum State {
     Accessing(Envelope),
     /// The id is there while the receive may still be unmatched.
     Receiving(Option<ReceiveId>),
+    /// A receive that waits for a message which another has returned, or whose own it has returned.
+    Diverted,
     Done(Result<Envelope>),
 }
 
@@ -49,6 +70,9 @@ struct Operation {
     scope: Option<ScopeKey>,
     /// Nobody will ask for the result, so it is removed when it ends.
     detached: bool,
+    receives: bool,
+    /// The future that waits for it.
+    task: Option<TaskKey>,
 }
 
 #[derive(Default)]
@@ -65,14 +89,18 @@ pub struct Table {
     serial: Serial,
     operations: Slab<Operation>,
     scopes: Slab<Group>,
-    /// How many operations have ended, so that a waiter for many can tell that nothing has changed.
-    pub ended: u64,
+    pub tasks: Tasks,
+    pub returned: Returned,
+    pub active: Active,
+    /// Counts the ends of operations and calls, so that a waiter for many can tell that nothing has changed.
+    pub changes: u64,
     pub closed: bool,
 }
 
 impl Table {
     pub fn new(serial: Serial) -> Self {
-        Self { serial, operations: Slab::new(), scopes: Slab::new(), ended: 0, closed: false }
+        let (operations, scopes, tasks, returned, active) = Default::default();
+        Self { serial, operations, scopes, tasks, returned, active, changes: 0, closed: false }
     }
 
     /// Records what [`start`] has just returned.
@@ -83,7 +111,8 @@ impl Table {
             group.held += 1;
             group.pending += usize::from(!matches!(state, State::Done(_)));
         }
-        Key(self.operations.insert(Operation { state, owner, scope, detached: false }))
+        let receives = matches!(state, State::Receiving(_) | State::Diverted);
+        Key(self.operations.insert(Operation { state, owner, scope, detached: false, receives, task: None }))
     }
 
     #[inline]
@@ -116,9 +145,13 @@ impl Table {
         }
     }
 
-    #[inline]
-    fn end(&mut self, key: Key, outcome: Outcome, room: usize) {
+    /// Returns the future to wake.
+    #[inline(always)]
+    fn end(&mut self, key: Key, outcome: Outcome, memory: Memory, room: usize) -> Option<TaskKey> {
         let operation = &mut self.operations[key.0];
+        if operation.receives {
+            self.returned.note_ended(key, &outcome, memory, room);
+        }
         operation.state = State::Done(match (outcome, &operation.state) {
             (Outcome::Received(envelope), _) => match Envelope::received(self.serial, envelope) {
                 envelope if envelope.len > room => Err(Error::truncated(envelope, room)),
@@ -130,13 +163,43 @@ impl Table {
             (Outcome::Failed(error), _) => Err(Error::core(error)),
             _ => unreachable!("only a send is sent, and only once"),
         });
-        self.ended += 1;
+        self.changes += 1;
         if let Some(scope) = operation.scope {
             self.scopes[scope.index()].pending -= 1;
         }
+        let task = operation.task;
         if operation.detached {
             self.detach(key);
         }
+        task
+    }
+
+    /// Makes the end of the operation wake a future.
+    #[inline]
+    pub fn enlist(&mut self, key: Key, task: TaskKey) {
+        self.operations[key.0].task = Some(task);
+    }
+
+    pub fn has(&self, key: Key) -> bool {
+        self.operations.contains(key.0)
+    }
+
+    pub fn state_of(&self, key: Key) -> &State {
+        &self.operations[key.0].state
+    }
+
+    /// The receives, done or not. It visits all operations: for rare events.
+    pub fn receives(&self) -> impl Iterator<Item = Key> {
+        self.operations.iter().filter(|(_, operation)| operation.receives).map(|(key, _)| Key(key))
+    }
+
+    /// Makes a receive [`State::Diverted`], also one that was done. Returns what it was.
+    pub fn divert(&mut self, key: Key) -> State {
+        let operation = &mut self.operations[key.0];
+        if let (State::Done(_), Some(scope)) = (&operation.state, operation.scope) {
+            self.scopes[scope.index()].pending += 1;
+        }
+        std::mem::replace(&mut operation.state, State::Diverted)
     }
 
     pub fn open_scope(&mut self) -> ScopeKey {
@@ -171,24 +234,45 @@ impl Table {
 /// Gives work to the engine. Unless the state is `Done`, it must be the next that is inserted, under this guard.
 #[inline(always)]
 pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
+    if guard.state().returned.has_work() {
+        // The receives that are posted already come first.
+        settle(guard);
+    }
     let table = guard.state();
-    let (serial, context) = (table.serial, Context(table.operations.vacant_key() as u64, 0));
+    let (serial, key) = (table.serial, Key(table.operations.vacant_key()));
+    let context = key.context();
     let state = match work {
-        Work::Send(peer, tag, mode) => peer.id_at(serial).and_then(|id| {
-            let envelope = Envelope { peer, tag, len: memory.size() };
-            match guard.send(id, Label { tag, ..Label::default() }, memory, mode, context).map_err(Error::core)? {
-                Posted::Done => Ok(State::Done(Ok(envelope))),
-                Posted::Pending => Ok(State::Sending(envelope)),
-            }
-        }),
+        Work::Send(peer, tag, mode) => send(
+            guard,
+            Envelope { peer, tag, len: memory.size() },
+            Label { tag, ..Label::default() },
+            memory,
+            mode,
+            key,
+        ),
+        Work::Notify(peer, handler) => {
+            active::request_label(handler, 0, memory.size()).map_err(Error::core).and_then(|label| {
+                send(guard, Envelope { peer, tag: 0, len: memory.size() }, label, memory, SendMode::Standard, key)
+            })
+        }
         Work::Access(peer, access) => peer.id_at(serial).and_then(|id| {
             let envelope = Envelope { peer, tag: access.offset, len: memory.size() };
             guard.access(id, access, memory, context).map(|()| State::Accessing(envelope)).map_err(Error::core)
         }),
-        Work::Receive(selector) => {
-            selector.at(serial).map(|selector| State::Receiving(guard.receive(selector, memory, context)))
+        Work::Receive(selector) => selector.at(serial).map(|selector| {
+            let returned = returned::find(guard, &selector);
+            guard.state().returned.note_posted(key, Some(selector));
+            match returned {
+                None => State::Receiving(guard.receive(selector, memory, context)),
+                Some(message) => guard.state().returned.adopt(key, message, memory),
+            }
+        }),
+        Work::Reclaimed(message) => {
+            table.returned.note_posted(key, None);
+            Ok(table.returned.adopt(key, message, memory))
         }
         Work::Claimed(claim) => {
+            table.returned.note_posted(key, None);
             guard.receive_claimed(claim, memory, context);
             Ok(State::Receiving(None))
         }
@@ -197,34 +281,108 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
     state.unwrap_or_else(|error| State::Done(Err(error)))
 }
 
-/// Moves the engine's completions, whichever thread they are for, into the table.
+#[inline(always)]
+fn send(
+    guard: &mut Guard<'_>,
+    envelope: Envelope,
+    label: Label,
+    memory: Memory,
+    mode: SendMode,
+    key: Key,
+) -> Result<State> {
+    let peer = envelope.peer.id_at(guard.state().serial)?;
+    match guard.send(peer, label, memory, mode, key.context()).map_err(Error::core)? {
+        Posted::Done => Ok(State::Done(Ok(envelope))),
+        Posted::Pending => Ok(State::Sending(envelope)),
+    }
+}
+
+/// Brings the table up to date with the engine, and wakes the futures that can go on. Whoever makes progress calls it.
 #[inline]
 pub fn settle<'a>(guard: &'a mut Guard<'_>) -> &'a mut Table {
-    while let Some(completion) = guard.next_completion() {
-        // Only a libfabric peer asks for a notice, and a window here has no use for one.
-        if !matches!(completion.outcome, Outcome::Notice(_)) {
-            guard.state().end(Key(completion.context.0 as usize), completion.outcome, completion.buffer.size());
-        }
+    drain(guard);
+    let table = guard.state();
+    if table.active.has_called() | table.returned.has_work() | table.tasks.any_curious() {
+        settle_the_rest(guard);
     }
     guard.state()
+}
+
+#[inline(never)]
+fn settle_the_rest(guard: &mut Guard<'_>) {
+    if guard.state().active.has_called() {
+        active::take_replies(guard);
+        drain(guard);
+    }
+    if guard.state().returned.has_work() {
+        returned::settle(guard);
+    }
+    tasks::wake_curious(guard, false);
+}
+
+/// Moves the engine's completions, whichever thread they are for, into the table.
+#[inline]
+pub fn drain(guard: &mut Guard<'_>) {
+    while let Some(completion) = guard.next_completion() {
+        let (key, table) = (Key(completion.context.0 as usize), guard.state());
+        match completion {
+            // Only a libfabric peer asks for a notice, and a window here has no use for one.
+            Completion { outcome: Outcome::Notice(_), .. } => {}
+            Completion { context: Context(_, 1..), .. } => active::complete(guard, completion),
+            Completion { outcome, buffer, .. } if matches!(table.state_of(key), State::Diverted) => {
+                table.returned.divert(key, outcome, buffer);
+            }
+            Completion { outcome, buffer, .. } => {
+                let room = buffer.size();
+                end(guard, key, outcome, buffer, room);
+            }
+        }
+    }
+}
+
+/// Ends an operation, whose memory has room for so many bytes of a message.
+#[inline(always)]
+pub fn end(guard: &mut Guard<'_>, key: Key, outcome: Outcome, memory: Memory, room: usize) {
+    if let Some(task) = guard.state().end(key, outcome, memory, room) {
+        tasks::wake(guard, task);
+    }
+}
+
+/// What the standby thread does while the program is away.
+pub fn attend(guard: &mut Guard<'_>) {
+    settle(guard).tasks.forget_poller();
+    active::expire(guard);
+    drain(guard);
 }
 
 /// Makes an operation end soon: at once, unless it is a receive that has matched, or a long put or get.
 pub fn cancel(guard: &mut Guard<'_>, key: Key) {
     match guard.state().operations[key.0].state {
-        State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, Context(key.0 as u64, 0)),
-        State::Accessing(_) => _ = guard.cancel_access(Context(key.0 as u64, 0)),
+        State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, key.context()),
+        State::Accessing(_) => _ = guard.cancel_access(key.context()),
         State::Receiving(Some(id)) => _ = guard.cancel_receive(id),
-        State::Receiving(None) | State::Done(_) => {}
+        State::Receiving(None) | State::Diverted | State::Done(_) => {}
     }
 }
 
 /// Lets go of an operation whose request was dropped. Outside a scope nobody could read what a receive takes,
-/// so it is cancelled, and the message is left for another.
+/// so it is cancelled, or else gives its message back for another.
 pub fn abandon(guard: &mut Guard<'_>, key: Key) {
-    if let Operation { state: State::Receiving(_), scope: None, .. } = guard.state().operations[key.0] {
-        cancel(guard, key);
+    drain(guard);
+    if let Operation { receives: true, scope: None, .. } = guard.state().operations[key.0] {
+        let id = if let State::Receiving(id) = *guard.state().state_of(key) { id } else { None };
+        if !id.is_some_and(|id| guard.cancel_receive(id)) {
+            returned::give_back(guard, key);
+        }
     }
+    drain(guard);
+    guard.state().detach(key);
+}
+
+/// Receives a claimed message into nothing.
+pub fn discard(guard: &mut Guard<'_>, claim: Work) {
+    let state = start(guard, claim, Memory::nothing());
+    let key = guard.state().insert(state, Owner::Caller, None);
     settle(guard).detach(key);
 }
 
@@ -248,5 +406,5 @@ pub fn without_unwinding<T>(body: impl FnOnce() -> T) -> T {
 #[cfg(target_pointer_width = "64")]
 #[test]
 fn what_every_call_copies_stays_small() {
-    assert_eq!((size_of::<Result<Envelope>>(), size_of::<Operation>()), (24, 80));
+    assert_eq!((size_of::<Result<Envelope>>(), size_of::<Operation>()), (24, 88));
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::operation::{Guard, Work};
-use crate::{Endpoint, Envelope, Error, ErrorKind, ReceiveBuffer, Request, Result, Selector, Within};
+use crate::operation::{self, Guard, Work};
+use crate::{Endpoint, Envelope, Error, ErrorKind, ReceiveBuffer, Request, Result, Selector, Within, returned};
 
 /// A message that is set aside, so that no other receive can take it. Dropping the claim discards the message.
 #[must_use = "dropping a claim discards its message"]
@@ -12,7 +12,7 @@ pub struct Claim<'a> {
     endpoint: &'a Endpoint,
     envelope: Envelope,
     /// There until the claim is used.
-    claim: Option<emx_core::Claim>,
+    claim: Option<Work>,
 }
 
 impl Endpoint {
@@ -45,6 +45,12 @@ impl Endpoint {
         self.for_ever().claim(selector)
     }
 
+    /// As [`claim`](Self::claim), as a future. It takes nothing before it ends.
+    pub async fn claim_async(&self, selector: impl Into<Selector>) -> Result<Claim<'_>> {
+        let selector = selector.into().at(self.serial)?;
+        self.eventually(|guard| find(guard, &selector, claim)).await.map(|found| Claim::new(self, found))
+    }
+
     /// As [`claim`](Self::claim), but does not wait.
     pub fn try_claim(&self, selector: impl Into<Selector>) -> Result<Option<Claim<'_>>> {
         unless_timed_out(self.within(Duration::ZERO).claim(selector))
@@ -61,31 +67,50 @@ fn unless_timed_out<T>(result: Result<T>) -> Result<Option<T>> {
 impl<'a> Within<'a> {
     /// As [`Endpoint::probe`].
     pub fn probe(&self, selector: impl Into<Selector>) -> Result<Envelope> {
-        let envelope = self.find(selector.into(), |guard, selector| guard.probe(selector))?;
+        let envelope = self.find(selector.into(), probe)?;
         Ok(Envelope::received(self.endpoint.serial, envelope))
     }
 
     /// As [`Endpoint::claim`].
     pub fn claim(&self, selector: impl Into<Selector>) -> Result<Claim<'a>> {
-        let (envelope, claim) = self.find(selector.into(), |guard, selector| guard.claim(selector))?;
-        let envelope = Envelope::received(self.endpoint.serial, envelope);
-        Ok(Claim { endpoint: self.endpoint, envelope, claim: Some(claim) })
+        self.find(selector.into(), claim).map(|found| Claim::new(self.endpoint, found))
     }
 
-    fn find<T>(&self, selector: Selector, look: fn(&mut Guard<'_>, &emx_core::Selector) -> Option<T>) -> Result<T> {
+    fn find<T>(&self, selector: Selector, look: Look<T>) -> Result<T> {
         let selector = selector.at(self.endpoint.serial)?;
-        let found = self.wait(|guard| {
-            if guard.state().closed {
-                return Some(Err(emx_core::Error::Closed));
-            }
-            // What a peer sent before it was lost comes before the news of its loss.
-            look(guard, &selector).map(Ok).or_else(|| guard.check_peer(selector.source?).err().map(Err))
-        });
-        found.ok_or_else(Error::timed_out)?.map_err(Error::core)
+        self.wait(|guard| find(guard, &selector, look)).ok_or_else(Error::timed_out)?
     }
 }
 
+type Look<T> = fn(&mut Guard<'_>, &emx_core::Selector) -> Option<T>;
+
+fn find<T>(guard: &mut Guard<'_>, selector: &emx_core::Selector, look: Look<T>) -> Option<Result<T>> {
+    if operation::settle(guard).closed {
+        return Some(Err(Error::core(emx_core::Error::Closed)));
+    }
+    // What a peer sent before it was lost comes before the news of its loss.
+    look(guard, selector).map(Ok).or_else(|| guard.check_peer(selector.source?).err().map(Error::core).map(Err))
+}
+
+fn probe(guard: &mut Guard<'_>, selector: &emx_core::Selector) -> Option<emx_core::Envelope> {
+    let returned = returned::find(guard, selector).map(|message| guard.state().returned.envelope(message));
+    returned.or_else(|| guard.probe(selector))
+}
+
+fn claim(guard: &mut Guard<'_>, selector: &emx_core::Selector) -> Option<(emx_core::Envelope, Work)> {
+    let Some(message) = returned::find(guard, selector) else {
+        return guard.claim(selector).map(|(envelope, claim)| (envelope, Work::Claimed(claim)));
+    };
+    let returned = &mut guard.state().returned;
+    returned.set_aside(message);
+    Some((returned.envelope(message), Work::Reclaimed(message)))
+}
+
 impl<'a> Claim<'a> {
+    fn new(endpoint: &'a Endpoint, (envelope, claim): (emx_core::Envelope, Work)) -> Self {
+        Self { endpoint, envelope: Envelope::received(endpoint.serial, envelope), claim: Some(claim) }
+    }
+
     /// The message's sender, tag and length.
     pub fn envelope(&self) -> Envelope {
         self.envelope
@@ -102,14 +127,14 @@ impl<'a> Claim<'a> {
     }
 
     pub(crate) fn into_work(mut self) -> Work {
-        Work::Claimed(self.claim.take().expect("using a claim consumes it"))
+        self.claim.take().expect("using a claim consumes it")
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         if let Some(claim) = self.claim.take() {
-            Request::post(self.endpoint, Work::Claimed(claim), Vec::<u8>::new());
+            operation::discard(&mut self.endpoint.core.lock(), claim);
         }
     }
 }

@@ -3,27 +3,40 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::buffer::{Lend, Pieces};
-use crate::operation::{self, Key, ScopeKey, Work};
+use crate::operation::{self, Key, ScopeKey, Table, Work};
+use crate::tasks::{self, TaskKey};
 use crate::{Endpoint, Envelope, Result};
 
-/// A send or a receive in flight, with a buffer of type `B`.
+/// An operation in flight, with a buffer of type `B`. It is a future too, which gives what [`wait`](Self::wait) does.
 ///
 /// The operation makes progress whether or not the request is looked at. If the request is dropped:
 ///
-/// - A send goes on, and the endpoint frees the buffer when it ends. A failure is not reported.
-/// - A receive is cancelled. If it has matched already, the message is discarded;
-///   [`cancel`](Self::cancel) hands it over instead.
-/// - In a [`Scope`](crate::Scope), both go on. The scope waits for them and reports a failure.
+/// - A send, or an access to remote memory, goes on, and the endpoint frees the buffer when it ends. A failure is not reported.
+/// - A receive is cancelled. If it has matched already, its message goes to the next receive that selects it, ahead
+///   of later messages from the same sender: so `select!` and timeouts lose nothing and keep the order. A message that
+///   did not fit stays truncated.
+/// - In a [`Scope`](crate::Scope), all go on. The scope waits for them and reports a failure.
 ///
 /// If it is forgotten, the operation goes on, and the buffer is freed with the endpoint or the scope.
+///
+/// # Panics
+///
+/// If it is used after it has been awaited to its end.
 pub struct Request<'a, B: Lend> {
-    ticket: Ticket<'a>,
-    stub: B::Stub,
+    /// There until the buffer has been given back.
+    parts: Option<(Ticket<'a>, B::Stub)>,
     buffer: PhantomData<B>,
 }
+
+const ENDED: &str = "the request has been awaited to its end already";
+
+/// Nothing points into a request.
+impl<B: Lend> Unpin for Request<'_, B> {}
 
 // SAFETY: the stub stands for the parts of a `B` that the endpoint does not hold, and the endpoint is `Sync`.
 unsafe impl<B: Lend + Send> Send for Request<'_, B> {}
@@ -34,11 +47,14 @@ unsafe impl<B: Lend + Sync> Sync for Request<'_, B> {}
 struct Ticket<'a> {
     endpoint: &'a Endpoint,
     key: Key,
+    task: Option<TaskKey>,
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        operation::abandon(&mut self.endpoint.core.lock(), self.key);
+        let mut guard = self.endpoint.core.lock();
+        tasks::retire(&mut guard, self.task);
+        operation::abandon(&mut guard, self.key);
     }
 }
 
@@ -68,17 +84,21 @@ impl<'a, B: Lend> Request<'a, B> {
             operation::settle(&mut guard);
             key
         });
-        Self { ticket: Ticket { endpoint, key }, stub, buffer: PhantomData }
+        Self { parts: Some((Ticket { endpoint, key, task: None }, stub)), buffer: PhantomData }
     }
 
     /// Waits for the end, and gives the result and the buffer.
     #[inline]
     #[must_use = "the operation may have failed"]
     pub fn wait(self) -> (Result<Envelope>, B) {
-        let ticket = ManuallyDrop::new(self.ticket);
+        let (ticket, stub) = self.parts.expect(ENDED);
+        let ticket = ManuallyDrop::new(ticket);
+        if ticket.task.is_some() {
+            tasks::retire(&mut ticket.endpoint.core.lock(), ticket.task);
+        }
         let (result, owner) = ticket.endpoint.join(ticket.key);
         // SAFETY: the owner was stored under this request's key, and the operation has ended.
-        (result, unsafe { B::restore(owner, self.stub) })
+        (result, unsafe { B::restore(owner, stub) })
     }
 
     /// Whether the operation has ended, so that [`wait`](Self::wait) returns at once. It does a round of the
@@ -108,11 +128,26 @@ impl<'a, B: Lend> Request<'a, B> {
     }
 
     pub(crate) fn endpoint(&self) -> &'a Endpoint {
-        self.ticket.endpoint
+        self.parts.as_ref().expect(ENDED).0.endpoint
     }
 
     pub(crate) fn key(&self) -> Key {
-        self.ticket.key
+        self.parts.as_ref().expect(ENDED).0.key
+    }
+}
+
+impl<B: Lend> Future for Request<'_, B> {
+    type Output = (Result<Envelope>, B);
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let (Ticket { endpoint, key, task }, _) = self.parts.as_mut().expect(ENDED);
+        let enlist = |table: &mut Table, task| table.enlist(*key, task);
+        endpoint.poll(task, context, |guard| guard.state().take(*key), enlist).map(|(result, owner)| {
+            let (ticket, stub) = self.parts.take().expect(ENDED);
+            std::mem::forget(ticket);
+            // SAFETY: as in `wait`.
+            (result, unsafe { B::restore(owner, stub) })
+        })
     }
 }
 

@@ -58,7 +58,7 @@ impl<'a> Within<'a> {
         let mut seen = None;
         let index = self.wait(|guard| {
             let table = operation::settle(guard);
-            let changed = seen.replace(table.ended) != Some(table.ended);
+            let changed = seen.replace(table.changes) != Some(table.changes);
             changed.then(|| requests.iter().position(|request| table.is_done(request.key())))?
         });
         index.ok_or_else(Error::timed_out)

@@ -1,7 +1,10 @@
 //! The public API, on each link.
 
+mod active;
 mod damage;
+mod dropping;
 mod ending;
+mod futures;
 mod keys;
 mod matching;
 mod remote;

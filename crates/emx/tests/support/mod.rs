@@ -1,6 +1,7 @@
 //! Endpoints on real sockets, over loopback.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod executor;
 mod namespace;
 
 use std::io::Write;
