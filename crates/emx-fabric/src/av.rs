@@ -10,6 +10,7 @@ use emx_core::Address;
 
 use crate::abi::*;
 use crate::endpoint::Ep;
+use crate::eq;
 use crate::error::{Result, count, ensure, lock, status, tell_once};
 use crate::object::{Head, borrow, copy_out, copy_text, fid_ops, publish, slice, unsupported};
 
@@ -95,7 +96,7 @@ pub fn parse(bytes: &[u8]) -> Result<Address> {
     })
 }
 
-pub static FID_OPS: FidOps = fid_ops::<Av>();
+pub static FID_OPS: FidOps = FidOps { bind: eq::bind, ..fid_ops::<Av>() };
 static OPS: AvOps = AvOps {
     size: size_of::<AvOps>(),
     insert,

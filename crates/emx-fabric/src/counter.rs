@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::abi::*;
 use crate::endpoint;
-use crate::error::{ensure, status};
+use crate::error::{Result, ensure, status};
 use crate::members::{Member, Members};
-use crate::object::{Head, borrow, check_wait_object, deadline, fid_ops, publish};
+use crate::object::{Head, borrow, deadline, fid_ops, publish};
+use crate::wait::{self, WaitObject, Waitable};
 
 pub const SUCCESSES: usize = 0;
 pub const ERRORS: usize = 1;
@@ -18,11 +19,16 @@ pub struct Counter {
     head: Head<FidCntr>,
     pub members: Members,
     values: [AtomicU64; 2],
+    /// The values at the last `fi_trywait`.
+    armed_at: [AtomicU64; 2],
 }
 
 impl Counter {
     pub fn add(&self, which: usize, count: u64) {
-        self.values[which].fetch_add(count, Ordering::AcqRel);
+        if count > 0 {
+            self.values[which].fetch_add(count, Ordering::AcqRel);
+            self.members.wait.ring();
+        }
     }
 
     fn value(&self, which: usize) -> u64 {
@@ -39,7 +45,24 @@ impl Counter {
     }
 }
 
-pub static FID_OPS: FidOps = fid_ops::<Counter>();
+impl Waitable for Counter {
+    fn wait_object(&self) -> &WaitObject {
+        &self.members.wait
+    }
+
+    /// There is something to read if a value has changed since the last time.
+    fn arm(&self) -> Result {
+        self.members.arm(|_, _| false)?;
+        self.members.wait.silence();
+        let unchanged = [SUCCESSES, ERRORS].map(|which| {
+            let value = self.value(which);
+            self.armed_at[which].swap(value, Ordering::AcqRel) == value
+        });
+        ensure(unchanged == [true; 2], FI_EAGAIN)
+    }
+}
+
+pub static FID_OPS: FidOps = FidOps { control: wait::control::<Counter>, ..fid_ops::<Counter>() };
 static OPS: CntrOps = CntrOps {
     size: size_of::<CntrOps>(),
     read: read::<SUCCESSES>,
@@ -57,10 +80,12 @@ pub unsafe extern "C" fn open(_: Ptr, attr: *mut CntrAttr, out: Out, context: Pt
         let attr = unsafe { attr.as_ref() }.ok_or(FI_EINVAL)?;
         ensure(attr.events == FI_CNTR_EVENTS_COMP, FI_ENOSYS)?;
         ensure(attr.flags == 0, FI_EBADFLAGS)?;
-        check_wait_object(attr.wait_obj)?;
+        let members = Members::new(attr.wait_obj)?;
         let head = Head::new(FidCntr { fid: Fid { fclass: FI_CLASS_CNTR, context, ops: &FID_OPS }, ops: &OPS });
         // SAFETY: the caller's `out` is writable.
-        unsafe { publish(Arc::new(Counter { head, members: Members::default(), values: Default::default() }), out) }
+        unsafe {
+            publish(Arc::new(Counter { head, members, values: Default::default(), armed_at: Default::default() }), out)
+        }
     })
 }
 

@@ -9,7 +9,8 @@ use crate::abi::*;
 use crate::endpoint::{self, Entry, Guard, Reader};
 use crate::error::{Result, count, ensure, status, strerror};
 use crate::members::Members;
-use crate::object::{Head, borrow, check_wait_object, deadline, fid_ops, publish};
+use crate::object::{Head, borrow, deadline, fid_ops, publish};
+use crate::wait::{self, WaitObject, Waitable};
 
 #[repr(C)]
 pub struct Cq {
@@ -117,7 +118,19 @@ impl Cq {
     }
 }
 
-pub static FID_OPS: FidOps = fid_ops::<Cq>();
+impl Waitable for Cq {
+    fn wait_object(&self) -> &WaitObject {
+        &self.members.wait
+    }
+
+    fn arm(&self) -> Result {
+        self.members.wait.silence();
+        ensure(!self.signalled.swap(false, Ordering::AcqRel), FI_EAGAIN)?;
+        self.members.arm(|guard, queue| !guard.state().queues[queue].is_empty())
+    }
+}
+
+pub static FID_OPS: FidOps = FidOps { control: wait::control::<Cq>, ..fid_ops::<Cq>() };
 
 const fn ops<F: From<Entry>>() -> CqOps {
     CqOps {
@@ -138,7 +151,6 @@ pub unsafe extern "C" fn open(_: Ptr, attr: *mut CqAttr, out: Out, context: Ptr)
         // SAFETY: the caller's `attr` is null or valid.
         let attr = unsafe { attr.as_mut() }.ok_or(FI_EINVAL)?;
         ensure(attr.flags & !FI_AFFINITY == 0, FI_EBADFLAGS)?;
-        check_wait_object(attr.wait_obj)?;
         if attr.format == FI_CQ_FORMAT_UNSPEC {
             attr.format = FI_CQ_FORMAT_CONTEXT;
         }
@@ -150,7 +162,7 @@ pub unsafe extern "C" fn open(_: Ptr, attr: *mut CqAttr, out: Out, context: Ptr)
             _ => return Err(FI_EINVAL),
         };
         let head = Head::new(FidCq { fid: Fid { fclass: FI_CLASS_CQ, context, ops: &FID_OPS }, ops });
-        let cq = Cq { head, members: Members::default(), turn: 0.into(), signalled: false.into() };
+        let cq = Cq { head, members: Members::new(attr.wait_obj)?, turn: 0.into(), signalled: false.into() };
         // SAFETY: the caller's `out` is writable.
         unsafe { publish(Arc::new(cq), out) }
     })

@@ -8,7 +8,7 @@ use crate::error::status;
 use crate::hints::Hints;
 use crate::object::{Head, fid_ops, publish, unsupported};
 use crate::region::{self, Exposure};
-use crate::{av, counter, cq, endpoint, eq};
+use crate::{av, counter, cq, endpoint, eq, wait};
 
 #[repr(C)]
 pub struct Domain {
@@ -23,7 +23,7 @@ static FABRIC_OPS: FabricOps = FabricOps {
     passive_ep: unsupported,
     eq_open: eq::open,
     wait_open: unsupported,
-    trywait: unsupported,
+    trywait: wait::trywait,
     domain2: unsupported,
 };
 
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn open_fabric(attr: *mut FabricAttr, out: Out, context: P
 }
 
 unsafe extern "C" fn open_domain(_: Ptr, info: *mut Info, out: Out, context: Ptr) -> c_int {
-    static OPS: FidOps = fid_ops::<Domain>();
+    static OPS: FidOps = FidOps { bind: eq::bind, ..fid_ops::<Domain>() };
     let fid = Fid { fclass: FI_CLASS_DOMAIN, context, ops: &OPS };
     // SAFETY: the caller's `info` is valid and its `out` is writable.
     status(|| unsafe {

@@ -6,26 +6,49 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::abi::*;
-use crate::error::{count, ensure, lock, status, strerror};
-use crate::object::{Head, borrow, check_wait_object, fid_ops, publish, slice};
+use crate::error::{Result, count, ensure, lock, status, strerror};
+use crate::object::{Head, borrow, fid_ops, publish, slice};
+use crate::wait::{self, WaitObject, Waitable};
 
 #[repr(C)]
 pub struct Eq {
     head: Head<FidEq>,
     events: Mutex<VecDeque<(u32, Box<[u8]>)>>,
     written: Condvar,
+    /// Rung for as long as there are events.
+    wait: WaitObject,
 }
 
-pub static FID_OPS: FidOps = fid_ops::<Eq>();
+impl Waitable for Eq {
+    fn wait_object(&self) -> &WaitObject {
+        &self.wait
+    }
+
+    fn arm(&self) -> Result {
+        ensure(lock(&self.events).is_empty(), FI_EAGAIN)
+    }
+}
+
+pub static FID_OPS: FidOps = FidOps { control: wait::control::<Eq>, ..fid_ops::<Eq>() };
 static OPS: EqOps = EqOps { size: size_of::<EqOps>(), read, readerr, write, sread, strerror };
 
 pub unsafe extern "C" fn open(_: Ptr, attr: *mut EqAttr, out: Out, context: Ptr) -> c_int {
     status(|| {
         // SAFETY: the caller's `attr` is null or valid.
-        check_wait_object(unsafe { attr.as_ref() }.ok_or(FI_EINVAL)?.wait_obj)?;
+        let wait = WaitObject::new(unsafe { attr.as_ref() }.ok_or(FI_EINVAL)?.wait_obj)?;
         let head = Head::new(FidEq { fid: Fid { fclass: FI_CLASS_EQ, context, ops: &FID_OPS }, ops: &OPS });
         // SAFETY: the caller's `out` is writable.
-        unsafe { publish(Arc::new(Eq { head, events: Mutex::default(), written: Condvar::new() }), out) }
+        unsafe { publish(Arc::new(Eq { head, events: Mutex::default(), written: Condvar::new(), wait }), out) }
+    })
+}
+
+/// Binds a queue to an object that raises no events: its calls all end before they return.
+pub unsafe extern "C" fn bind(_: Ptr, eq: Ptr, flags: u64) -> c_int {
+    status(|| {
+        // SAFETY: the caller passes an open object.
+        let table = unsafe { eq.cast::<Fid>().as_ref() }.ok_or(FI_EINVAL)?.ops;
+        ensure(std::ptr::eq(table, &FID_OPS), FI_EINVAL)?;
+        ensure(flags == 0, FI_EBADFLAGS)
     })
 }
 
@@ -33,7 +56,9 @@ unsafe extern "C" fn write(fid: Ptr, event: u32, buf: Ptr, len: usize, _flags: u
     count(|| {
         // SAFETY: the caller passes its queue and `len` bytes.
         let (eq, bytes) = unsafe { (borrow::<Eq>(fid), slice(buf.cast::<u8>(), len)) };
-        lock(&eq.events).push_back((event, bytes.into()));
+        let mut events = lock(&eq.events);
+        events.push_back((event, bytes.into()));
+        eq.wait.ring();
         eq.written.notify_all();
         Ok(len)
     })
@@ -61,6 +86,9 @@ unsafe extern "C" fn sread(fid: Ptr, event: *mut u32, buf: Ptr, len: usize, time
         }
         if flags & FI_PEEK == 0 {
             events.pop_front();
+        }
+        if events.is_empty() {
+            eq.wait.silence();
         }
         Ok(size)
     })

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::fmt::Display;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -97,6 +98,13 @@ pub fn translate(error: &Error) -> (c_int, c_int) {
         Error::Denied(Denial::Overrun) => FI_EOVERRUN,
     };
     (number, tell_once(error))
+}
+
+/// Tells the user what the system has refused. libfabric's error numbers are the system's.
+#[track_caller]
+pub fn refused(error: io::Error) -> c_int {
+    log::tell(&error);
+    error.raw_os_error().unwrap_or(FI_EIO)
 }
 
 /// `fi_cq_strerror` and `fi_eq_strerror`.

@@ -8,7 +8,7 @@
 //! | `hints`, `info` | what is asked of us, and what we offer |
 //! | `domain`, `region`, `av`, `eq` | fabrics, domains, memory regions, address vectors, event queues |
 //! | `endpoint` | sends, receives, accesses, and the completions that they leave |
-//! | `cq`, `counter`, `members` | reading those completions |
+//! | `cq`, `counter`, `members`, `wait` | reading those completions, and waiting for them |
 //!
 //! All that a message touches lives under its endpoint's one lock, completions included: a
 //! completion queue or a counter only knows which endpoints to ask. An address vector's lock is
@@ -34,6 +34,7 @@ mod members;
 mod object;
 mod parameters;
 mod region;
+mod wait;
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering;

@@ -1,26 +1,34 @@
 //! The endpoints that a completion queue or a counter draws on.
 
+use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::endpoint::{Ep, Guard};
-use crate::error::lock;
+use crate::abi::FI_EAGAIN;
+use crate::endpoint::{self, Ep, Guard};
+use crate::error::{Result, ensure, lock, refused};
+use crate::wait::WaitObject;
 
 /// A thread can sleep on only one endpoint. This is how late it may notice the others.
 const SHARED_TURN: Duration = Duration::from_micros(200);
 /// How late a sleeping thread may notice that a second endpoint has been bound.
 const SOLE_TURN: Duration = Duration::from_millis(100);
 
+/// An endpoint that still has work after so many rounds is too busy to sleep on.
+const ARMING_ROUNDS: u32 = 8;
+
 #[derive(Clone)]
 pub struct Member {
     pub ep: Arc<Ep>,
     /// Which of the endpoint's queues is this completion queue's. Counters ignore it.
     pub queue: usize,
+    /// The endpoint's, where the wait object has one.
+    descriptor: Option<RawFd>,
 }
 
-#[derive(Default)]
 pub struct Members {
+    pub wait: WaitObject,
     /// Nearly always the only one. It is kept to the end, even when closed, so that reaching it takes no lock.
     first: OnceLock<Member>,
     several: AtomicBool,
@@ -29,17 +37,34 @@ pub struct Members {
 }
 
 impl Members {
-    pub fn add(&self, member: Member) {
+    pub fn new(wait_obj: u32) -> Result<Self> {
+        Ok(Self {
+            wait: WaitObject::new(wait_obj)?,
+            first: OnceLock::new(),
+            several: false.into(),
+            all: Mutex::default(),
+        })
+    }
+
+    pub fn add(&self, ep: &Arc<Ep>, guard: &mut Guard<'_>, queue: usize) -> Result {
+        let descriptor = self.wait.has_descriptor().then(|| guard.descriptor()).transpose().map_err(refused)?;
+        descriptor.map_or(Ok(()), |fd| self.wait.watch(fd))?;
+        // Whoever sleeps on the descriptor has not armed this endpoint.
+        self.wait.ring();
+        let member = Member { ep: ep.clone(), queue, descriptor };
         let mut all = lock(&self.all);
         if self.first.set(member.clone()).is_err() {
             self.several.store(true, Ordering::Release);
         }
         *all = all.iter().cloned().chain([member]).collect();
+        Ok(())
     }
 
     pub fn remove(&self, ep: &Ep) {
         let mut all = lock(&self.all);
-        *all = all.iter().filter(|member| !std::ptr::eq(&*member.ep, ep)).cloned().collect();
+        let (gone, kept): (Vec<_>, Vec<_>) = all.iter().cloned().partition(|member| std::ptr::eq(&*member.ep, ep));
+        gone.iter().filter_map(|member| member.descriptor).for_each(|fd| self.wait.unwatch(fd));
+        *all = kept.into();
     }
 
     #[inline(always)]
@@ -52,7 +77,29 @@ impl Members {
     }
 
     pub fn wake(&self) {
+        self.wait.ring();
         self.all().iter().for_each(|member| member.ep.core.lock().wake());
+    }
+
+    /// Arms each endpoint's descriptor, unless `ready` holds of one, which is `FI_EAGAIN`.
+    pub fn arm(&self, ready: impl Fn(&mut Guard<'_>, usize) -> bool) -> Result {
+        self.all().iter().try_for_each(|member| {
+            let mut guard = member.ep.core.lock();
+            for _ in 0..ARMING_ROUNDS {
+                endpoint::progress(&mut guard);
+                endpoint::collect_counts(&mut guard);
+                ensure(!ready(&mut guard, member.queue), FI_EAGAIN)?;
+                if !guard.state().is_open() {
+                    self.remove(&member.ep);
+                    return Ok(());
+                }
+                guard.state().ring_queues();
+                if guard.arm() {
+                    return Ok(());
+                }
+            }
+            Err(FI_EAGAIN)
+        })
     }
 
     /// Makes progress until `ready` gives a value or the deadline passes. `ready` is called with

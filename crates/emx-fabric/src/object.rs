@@ -95,11 +95,6 @@ pub const fn unsupported_ops<const N: usize>() -> UnsupportedOps<N> {
     UnsupportedOps { size: size_of::<UnsupportedOps<N>>(), slots: [unsupported; N] }
 }
 
-/// Accepts the ways of waiting that hand the caller no descriptor or lock.
-pub fn check_wait_object(wait_obj: u32) -> Result {
-    ensure(matches!(wait_obj, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD), FI_ENOSYS)
-}
-
 /// A negative timeout is for ever.
 pub fn deadline(timeout_ms: c_int) -> Option<Instant> {
     u64::try_from(timeout_ms).ok().map(|ms| Instant::now() + Duration::from_millis(ms))

@@ -22,7 +22,8 @@ fn conformance_program() -> Option<PathBuf> {
         return skip("there is no C compiler, or no libfabric headers (Debian: libfabric-dev)");
     }
     let source = |name| repository(&format!("crates/emx-mpi-tests/c/provider/{name}.c"));
-    let sources = ["atomics", "harness", "objects", "queues", "rma", "tagged", "threads", "untagged"].map(source);
+    let sources =
+        ["atomics", "descriptors", "harness", "objects", "queues", "rma", "tagged", "threads", "untagged"].map(source);
     Some(compile("conformance", &sources, &["-lfabric".into()]))
 }
 

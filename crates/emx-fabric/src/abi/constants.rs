@@ -64,6 +64,7 @@ constants! {
         FI_RM_ENABLED = 2,
         FI_WAIT_NONE = 0,
         FI_WAIT_UNSPEC = 1,
+        FI_WAIT_FD = 3,
         FI_WAIT_YIELD = 5,
         FI_CQ_FORMAT_UNSPEC = 0,
         FI_CQ_FORMAT_CONTEXT = 1,
@@ -82,7 +83,9 @@ constants! {
     c_int {
         FI_GETOPSFLAG = 2,
         FI_SETOPSFLAG = 3,
+        FI_GETWAIT = 5,
         FI_ENABLE = 6,
+        FI_GETWAITOBJ = 16,
         FI_OPT_ENDPOINT = 0,
         FI_OPT_MIN_MULTI_RECV = 0,
 

@@ -61,7 +61,7 @@ structs! {
         passive_ep: Unsupported,
         eq_open: unsafe extern "C" fn(Ptr, *mut EqAttr, Out, Ptr) -> c_int,
         wait_open: Unsupported,
-        trywait: Unsupported,
+        trywait: unsafe extern "C" fn(Ptr, *const Ptr, c_int) -> c_int,
         domain2: Unsupported,
     }
     struct FidDomain = fid_domain {

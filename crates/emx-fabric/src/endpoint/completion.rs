@@ -94,6 +94,12 @@ impl State {
         }
     }
 
+    /// Wakes those who sleep on the descriptor of a queue that has entries here.
+    pub fn ring_queues(&self) {
+        let filled = self.sides.iter().filter(|side| !self.queues[side.queue].is_empty());
+        filled.filter_map(|side| side.cq.as_ref()).for_each(|cq| cq.members.wait.ring());
+    }
+
     pub fn take_error(&mut self, queue: usize) -> Option<Entry> {
         let queue = &mut self.queues[queue];
         queue.front().filter(|entry| entry.err != 0)?;

@@ -31,7 +31,6 @@ use crate::cq::{self, Cq};
 use crate::domain::Domain;
 use crate::error::{Result, count, ensure, status};
 use crate::hints::Hints;
-use crate::members::Member;
 use crate::object::{Head, borrow, copy_out, fid_ops, publish, share, unsupported, unsupported_ops};
 use crate::region::{Exposure, REMOTE};
 use crate::{eq, log, parameters};
@@ -133,32 +132,34 @@ impl Ep {
         Ok(())
     }
 
-    fn bind_cq(self: &Arc<Self>, state: &mut State, cq: &Arc<Cq>, flags: u64) -> Result {
+    fn bind_cq(self: &Arc<Self>, guard: &mut Guard<'_>, cq: &Arc<Cq>, flags: u64) -> Result {
+        let state = guard.state();
         ensure(flags & !(FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION) == 0, FI_EBADFLAGS)?;
         let first = sides(flags).next().ok_or(FI_EBADFLAGS)?;
         ensure(sides(flags).all(|side| state.sides[side].cq.is_none()), FI_EINVAL)?;
         let sharing = state.sides.iter().find(|side| side.cq.as_ref().is_some_and(|bound| Arc::ptr_eq(bound, cq)));
-        let queue = sharing.map(|side| side.queue).unwrap_or_else(|| {
-            cq.members.add(Member { ep: self.clone(), queue: first });
-            first
-        });
+        let queue = match sharing {
+            Some(side) => side.queue,
+            None => cq.members.add(self, guard, first).map(|()| first)?,
+        };
         for side in sides(flags) {
-            let side = &mut state.sides[side];
+            let side = &mut guard.state().sides[side];
             (side.cq, side.queue) = (Some(cq.clone()), queue);
             side.forced = if flags & FI_SELECTIVE_COMPLETION == 0 { FI_COMPLETION } else { 0 };
         }
         Ok(())
     }
 
-    fn bind_counter(self: &Arc<Self>, state: &mut State, counter: &Arc<Counter>, flags: u64) -> Result {
+    fn bind_counter(self: &Arc<Self>, guard: &mut Guard<'_>, counter: &Arc<Counter>, flags: u64) -> Result {
+        let state = guard.state();
         ensure(flags & !(FI_SEND | FI_RECV | FI_READ | FI_WRITE) == 0, FI_EBADFLAGS)?;
         let kinds = || (0..COUNTED.len()).filter(|&kind| flags & COUNTED[kind] != 0);
         ensure(kinds().all(|kind| state.tallies[kind].counter.is_none()), FI_EINVAL)?;
-        kinds().for_each(|kind| state.tallies[kind].counter = Some(counter.clone()));
         if !state.counters.iter().any(|bound| Arc::ptr_eq(bound, counter)) {
-            state.counters.push(counter.clone());
-            counter.members.add(Member { ep: self.clone(), queue: 0 });
+            counter.members.add(self, guard, 0)?;
+            guard.state().counters.push(counter.clone());
         }
+        kinds().for_each(|kind| guard.state().tallies[kind].counter = Some(counter.clone()));
         Ok(())
     }
 }
@@ -175,14 +176,13 @@ unsafe extern "C" fn bind(fid: Ptr, other: Ptr, flags: u64) -> c_int {
         let table = other.cast::<Fid>().as_ref().ok_or(FI_EINVAL)?.ops;
         let is = |ours: &FidOps| std::ptr::eq(table, ours);
         let mut guard = ep.core.lock();
-        let state = guard.state();
-        ensure(state.is_new(), FI_EOPBADSTATE)?;
+        ensure(guard.state().is_new(), FI_EOPBADSTATE)?;
         if is(&av::FID_OPS) {
-            ep.bind_av(state, share(other))
+            ep.bind_av(guard.state(), share(other))
         } else if is(&cq::FID_OPS) {
-            ep.bind_cq(state, &share(other), flags)
+            ep.bind_cq(&mut guard, &share(other), flags)
         } else if is(&counter::FID_OPS) {
-            ep.bind_counter(state, &share(other), flags)
+            ep.bind_counter(&mut guard, &share(other), flags)
         } else {
             ensure(is(&eq::FID_OPS), FI_EINVAL)
         }

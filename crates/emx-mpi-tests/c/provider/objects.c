@@ -50,7 +50,7 @@ CASE(what_is_not_offered_says_so) {
   struct fid_av *av;
   EQUAL(fi_barrier(a.ep, B, NULL), -FI_ENOSYS);
   EQUAL(fi_connect(a.ep, b.name, NULL, 0), -FI_ENOSYS);
-  EQUAL(fi_cq_open(domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), -FI_ENOSYS);
+  EQUAL(fi_cq_open(domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_MUTEX_COND}, &cq, NULL), -FI_ENOSYS);
   EQUAL(fi_av_open(domain, &(struct fi_av_attr){.name = "shared"}, &av, NULL), -FI_ENOSYS);
 }
 

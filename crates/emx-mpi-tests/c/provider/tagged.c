@@ -184,6 +184,7 @@ CASE(delivery_needs_the_peer_and_a_match_needs_a_receive) {
   for (uint64_t tag = 1; tag <= 2; tag++) {
     POST(send_with(8, tag, tag == 1 ? FI_DELIVERY_COMPLETE : FI_TRANSMIT_COMPLETE));
     success(&a, CONTEXT(1));
+    EQUAL(fi_cq_read(b.cq, NULL, 0), -FI_EAGAIN);
     post_probe(&b, A, tag, CONTEXT(2), FI_PEEK);
     success(&b, CONTEXT(2));
   }
