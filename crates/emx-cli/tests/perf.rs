@@ -148,7 +148,7 @@ fn raw_frames_are_measured_where_they_are_permitted() {
     let unprivileged = [&namespace[..], &["setpriv", "--bounding-set", "-net_raw"]].concat();
     let refused = report(wrapped(&unprivileged, QUICK).env("EMX_LINKS", ""));
     assert_eq!(each(&refused["series"], "name"), "shm udp tcp");
-    assert_eq!(each(&refused["left_out"], "why"), "it needs CAP_NET_RAW");
+    assert_eq!(each(&refused["left_out"], "why"), "it needs CAP_NET_RAW or emx raw-gate");
 }
 
 #[test]

@@ -91,7 +91,9 @@ impl Plan {
         for (link, allowed) in [(Link::Shm, allowed.shm), (Link::Raw, allowed.raw), (Link::Udp, allowed.udp)] {
             let opened = match link {
                 _ if !allowed => Err(anyhow!("EMX_LINKS excludes it")),
-                Link::Raw if emx_link::raw::permitted().is_err() => Err(anyhow!("it needs CAP_NET_RAW")),
+                Link::Raw if emx_link::raw::permitted().is_err() => {
+                    Err(anyhow!("it needs CAP_NET_RAW or emx raw-gate"))
+                }
                 _ => self.leader.open_emx(Some(link), self.leader.waiting.wait)?,
             };
             self.add(link, opened);
@@ -111,7 +113,7 @@ impl Plan {
         if self.leader.link(channel) == Some(Link::Udp) {
             let why = match emx_link::raw::permitted() {
                 _ if !allowed.raw => "EMX_LINKS excludes it",
-                Err(_) => "it needs CAP_NET_RAW",
+                Err(_) => "it needs CAP_NET_RAW or emx raw-gate",
                 Ok(()) => "the other end may not use it, or its frames do not arrive",
             };
             self.add(Link::Raw, Err(anyhow!(why)));
