@@ -11,6 +11,7 @@ use emx_wire::{Address, EndpointId, HostId, Secret};
 
 use crate::forks::Generation;
 use crate::input::{ShmInput, UdpInput, capacity, read_raw};
+use crate::names::Names;
 use crate::news::News;
 use crate::output::{Output, say};
 use crate::settings::Links;
@@ -66,6 +67,7 @@ pub(crate) struct Driver {
     pub engine: Engine<Memory>,
     pub output: Output,
     pub address: Address,
+    pub names: Names,
     udp: Option<UdpInput>,
     raw: Raw,
     /// Held whether or not the link is used, so that no other user is given frames that were meant for us.
@@ -125,6 +127,7 @@ impl Driver {
         let raw_essential = !wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]);
         output.wants_raw = raw && raw_essential;
         Ok(Self {
+            names: Names::new(settings, config.key.clone()),
             engine: Engine::new(address, config),
             output,
             address,
@@ -212,6 +215,9 @@ impl Driver {
             }
         }
         let now = self.output.now();
+        if now >= self.names.look_at {
+            self.names.advance(&mut self.engine, &mut self.output);
+        }
         if now >= self.news.look_at {
             self.news.read(now, self.udp.as_mut().map(|udp| &mut udp.socket), &mut self.engine, &mut self.output);
         }
@@ -260,7 +266,8 @@ impl Driver {
             matches!(self.raw, Raw::Opening(_)) || (self.output.wants_raw && matches!(self.raw, Raw::Unwanted));
         let unsignalled =
             raw_pending || self.output.shm.as_ref().is_some_and(|shm| shm.attaching() || shm.has_departed());
-        let mut at = self.engine.deadline().min(if unsignalled { now + NAP } else { Time::NEVER });
+        let mut at =
+            self.engine.deadline().min(self.names.look_at).min(if unsignalled { now + NAP } else { Time::NEVER });
         match self.shm.as_mut().filter(|_| at > now).map(|shm| shm.inbox.prepare_sleep()) {
             Some(shm::Sleep::No) => return None,
             Some(shm::Sleep::AtMost(longest)) => at = at.min(now + longest),
@@ -277,7 +284,7 @@ impl Driver {
 
     /// By when a thread that sleeps must be up.
     pub fn deadline(&self) -> Time {
-        if self.fds_changed { Time(0) } else { self.engine.deadline() }
+        if self.fds_changed { Time(0) } else { self.engine.deadline().min(self.names.look_at) }
     }
 
     /// Makes the next round read what ended a sleep.

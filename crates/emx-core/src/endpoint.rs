@@ -180,6 +180,7 @@ impl<S: Send + 'static> Endpoint<S> {
         if self.process != std::process::id() {
             return Ok(());
         }
+        self.lock().with_driver(|driver| driver.names.close(&mut driver.engine));
         self.lock().locked().driver.close(self.linger);
         let result = self.wait(None, |guard| guard.locked().driver.closed()).unwrap_or(Ok(()));
         let standby = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take();

@@ -17,6 +17,7 @@ mod input;
 pub mod key_file;
 mod memory;
 mod mx;
+pub mod names;
 mod news;
 mod output;
 mod packet_core;

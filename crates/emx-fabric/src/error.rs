@@ -88,6 +88,7 @@ pub fn translate(error: &Error) -> (c_int, c_int) {
         Error::Cancelled => return (FI_ECANCELED, 0),
         Error::Unreachable(_) => return (FI_EHOSTUNREACH, log_once(error)),
         Error::Incompatible(_) => return (FI_ECONNREFUSED, log_once(error)),
+        Error::Connect(..) => FI_ECONNREFUSED,
         Error::Closed => FI_EOPBADSTATE,
         Error::Withdrawn => FI_ECONNABORTED,
         Error::PeerClosed(_) => FI_ECONNRESET,

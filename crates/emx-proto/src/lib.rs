@@ -15,6 +15,7 @@ mod credit;
 mod engine;
 mod io;
 mod journal;
+mod listener;
 pub mod matching;
 mod memory;
 mod path;
@@ -31,13 +32,14 @@ pub use counters::Counters;
 pub use engine::{Arrival, Claim, Config, Engine};
 pub use io::{Candidate, Io, Link, Refusal, Route, Source, Transmit};
 pub use journal::{Journal, LogLevel};
+pub use listener::{Listener, Surroundings, is_same_host};
 pub use matching::{Cursor, ReceiveId};
 pub use memory::update;
 pub use remote::{Access, Operands, Rights, Verb};
 pub use report::Report;
-pub use seal::Key;
+pub use seal::{Key, Salt};
 pub use types::{
-    Buffer, Completion, Context, Envelope, Error, Order, Outcome, PeerId, Posted, Selector, SendMode, Time,
+    Buffer, Completion, Context, Envelope, Error, Failure, Order, Outcome, PeerId, Posted, Selector, SendMode, Time,
 };
 
 /// The largest message that is copied, so that its send completes without the receiver.

@@ -113,6 +113,9 @@ pub(crate) struct Shared<B> {
     pub by_peer_token: FxHashMap<u64, PeerId>,
     /// See [`crate::Engine::report_cuts`].
     pub reports_cuts: bool,
+    /// The endpoint's name, if it listens, and the peers that have called it and are yet to be accepted.
+    pub card: Option<emx_wire::lookup::Card>,
+    pub callers: VecDeque<PeerId>,
     pub closing: bool,
     /// Why something that was reported sent was not delivered.
     pub undelivered: Option<Error>,
@@ -147,6 +150,8 @@ impl<B: Buffer> Shared<B> {
             ports_serial: 0,
             by_peer_token: FxHashMap::default(),
             reports_cuts: false,
+            card: None,
+            callers: VecDeque::new(),
             closing: false,
             undelivered: None,
         }

@@ -146,6 +146,8 @@ pub enum Outcome {
     /// Not the end of an operation: a put with data has landed in the window with this context. The tag is its
     /// offset, and the buffer its range.
     Notice(Envelope),
+    /// A connect has found this peer, and met it.
+    Connected(PeerId),
     /// An operation failed.
     Failed(Error),
 }
@@ -174,12 +176,30 @@ pub enum Error {
     /// The peer refused an access, and touched nothing.
     #[error("{0}")]
     Denied(Denial),
+    /// A connect by name failed. The text names the listener and the cause.
+    #[error("{1}")]
+    Connect(Failure, Arc<str>),
     /// This endpoint is closed.
     #[error("the endpoint is closed")]
     Closed,
     /// The call can never succeed, for the reason given.
     #[error("{0}")]
     Invalid(&'static str),
+}
+
+/// Why a connect by name failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// Nothing answers to the host's name, or the host has no such board.
+    HostNotFound,
+    /// Nothing listens there under the number.
+    NoSuchEndpoint,
+    /// The listener's key is another.
+    WrongKey,
+    /// The listener takes no callers from this network.
+    Denied,
+    /// No answer came in time.
+    TimedOut,
 }
 
 /// Memory that an operation reads or fills, in one piece or several.

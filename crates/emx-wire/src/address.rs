@@ -49,6 +49,19 @@ pub struct HostId(pub u32);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Mac(pub [u8; 6]);
 
+impl Mac {
+    /// As a NIC id, whose lowest byte is the address's last.
+    pub fn to_bits(self) -> u64 {
+        self.0.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+    }
+
+    /// From the low 48 bits.
+    pub fn from_bits(bits: u64) -> Self {
+        let [_, _, mac @ ..] = bits.to_be_bytes();
+        Self(mac)
+    }
+}
+
 impl fmt::Display for Mac {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [a, b, c, d, e, f] = self.0;

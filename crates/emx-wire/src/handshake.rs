@@ -1,6 +1,7 @@
 //! What two endpoints tell each other when they meet.
 
 use crate::cursor::{Cursor, Writer};
+use crate::lookup::Card;
 use crate::{Locator, Token};
 
 /// One address of one of an endpoint's interfaces.
@@ -23,10 +24,14 @@ pub struct Greeting {
     pub ports: Vec<Port>,
     /// The name of the greeter's host, for messages. What is read is short, and safe to print.
     pub host: String,
+    /// The rest of its name, if it listens.
+    pub card: Option<Card>,
 }
 
 /// The most that Linux allows a host's name.
 const HOST_MAX: usize = 64;
+/// The type of the extension that holds a card.
+const CARD: u8 = 1;
 
 impl Greeting {
     /// As many as keep a hello within the smallest packet.
@@ -35,18 +40,33 @@ impl Greeting {
     pub(crate) fn write(&self, out: &mut Writer<'_>) {
         out.put(&self.token.0.to_le_bytes());
         write_ports(out, &self.ports);
-        let host = &self.host.as_bytes()[..self.host.len().min(HOST_MAX)];
-        out.put(&[host.len() as u8]);
-        out.put(host);
+        write_host(out, &self.host);
+        if let Some(card) = &self.card {
+            out.put(&[CARD, Card::LEN]);
+            card.write(out);
+        }
     }
 
-    /// Leaves what follows the host's name unread: that is where a later release adds its own.
+    /// Skips the extensions that it does not know: that is where a later release adds its own.
     pub(crate) fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
-        let (token, ports, len) = (Token(cursor.u64()?), read_ports(cursor)?, cursor.u8()?);
-        let printable =
-            |&byte: &u8| if byte.is_ascii_alphanumeric() || b".-_".contains(&byte) { byte.into() } else { '?' };
-        Some(Self { token, ports, host: cursor.bytes(len.into())?.iter().take(HOST_MAX).map(printable).collect() })
+        let (token, ports, host) = (Token(cursor.u64()?), read_ports(cursor)?, read_host(cursor)?);
+        let extension = || cursor.array().and_then(|[kind, len]| Some((kind, cursor.bytes(len.into())?)));
+        let card = std::iter::from_fn(extension).find(|&(kind, _)| kind == CARD);
+        Some(Self { token, ports, host, card: card.and_then(|(_, bytes)| Card::read(&mut Cursor(bytes))) })
     }
+}
+
+pub(crate) fn write_host(out: &mut Writer<'_>, host: &str) {
+    let host = &host.as_bytes()[..host.len().min(HOST_MAX)];
+    out.put(&[host.len() as u8]);
+    out.put(host);
+}
+
+/// What it gives is short, and safe to print.
+pub(crate) fn read_host(cursor: &mut Cursor<'_>) -> Option<String> {
+    let printable = |&byte: &u8| if byte.is_ascii_alphanumeric() || b".-_".contains(&byte) { byte.into() } else { '?' };
+    let len = cursor.u8()?;
+    Some(cursor.bytes(len.into())?.iter().take(HOST_MAX).map(printable).collect())
 }
 
 /// A list of ports within a frame, which has been checked.
@@ -94,7 +114,7 @@ mod tests {
     fn a_host_name_cannot_forge_a_line_or_drive_a_terminal() {
         let mut bytes = [0; 200];
         let host = format!("n1.example\n\x1b[2Jé{}", "x".repeat(300));
-        Greeting { token: Token(1), ports: Vec::new(), host }.write(&mut Writer::new(&mut bytes));
+        Greeting { token: Token(1), ports: Vec::new(), host, card: None }.write(&mut Writer::new(&mut bytes));
         let read = Greeting::read(&mut Cursor(&bytes)).unwrap().host;
         assert_eq!(read, format!("n1.example???2J??{}", "x".repeat(47)));
     }

@@ -12,6 +12,7 @@ mod cursor;
 mod frame;
 mod handshake;
 mod label;
+pub mod lookup;
 mod packet;
 mod remote;
 mod sealed;

@@ -78,6 +78,8 @@ pub enum Wait {
 pub struct Builder {
     /// As the variables' text, so that one parser decides what is allowed.
     overrides: BTreeMap<&'static str, OsString>,
+    pub(crate) listen: Option<emx_core::names::Listen>,
+    pub(crate) board: Option<u8>,
 }
 
 impl Builder {
@@ -139,6 +141,12 @@ impl Builder {
         self
     }
 
+    /// The networks, besides its own subnets, from which an endpoint that [listens](Self::listen) takes callers
+    /// (`EMX_ALLOW`): `"10.2.0.0/16,fd00::/8"`, or `"any"`. The default is none, or any with a key file.
+    pub fn allow(self, networks: &str) -> Self {
+        self.set("EMX_ALLOW", networks)
+    }
+
     /// Whether the endpoint prints its counters on standard error when it closes (`EMX_STATS`).
     pub fn stats(self, print: bool) -> Self {
         self.set("EMX_STATS", print)
@@ -155,7 +163,11 @@ impl Builder {
         };
         let core = core.map_err(|error| Error::text(kind, error.to_string()))?;
         core.deliver_at_exit();
-        Ok(Endpoint::new(core, serial))
+        let endpoint = Endpoint::new(core, serial);
+        self.listen
+            .map(|listen| endpoint.listen(&emx_core::names::Listen { board: self.board, ..listen }))
+            .transpose()?;
+        Ok(endpoint)
     }
 
     fn settings(&self) -> Result<Settings> {
@@ -186,6 +198,7 @@ mod tests {
             .packet_core(Some(5))
             .unexpected_max(3 << 20)
             .key_file("/etc/Key")
+            .allow("10.2.0.0/16")
             .stats(true);
         assert!(settings::names().all(|name| builder.overrides.contains_key(name)));
         let expected = Settings {
@@ -198,6 +211,7 @@ mod tests {
             local_rank: 0,
             unexpected_max: 3 << 20,
             key_file: Some("/etc/Key".into()),
+            allow: settings::Networks::parse("10.2.0.0/16").unwrap(),
             stats: true,
         };
         assert_eq!(builder.settings().unwrap(), expected);

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use emx_core::names::Failure;
+
 use crate::Envelope;
 
 /// The result of a call of emx.
@@ -13,8 +15,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// An `EMX_*` variable, or a value given to the [`Builder`](crate::Builder), is not allowed, or the key file is of no use.
     Setting,
-    /// Text or bytes are not an address.
+    /// Text or bytes are not an address, or not a host's name.
     Address,
+    /// Another endpoint on this host listens under the number, or another program has its port.
+    NameInUse,
+    /// Nothing answers to the name given to [`Endpoint::connect`](crate::Endpoint::connect), or the host has no such board.
+    HostNotFound,
+    /// Nothing listens on that host under that number.
+    NoSuchEndpoint,
+    /// The listener's key is not the one given.
+    WrongKey,
     /// The operating system refused something.
     System,
     /// The peer never answered, or stopped answering.
@@ -32,13 +42,13 @@ pub enum ErrorKind {
     /// The receive matched a message that its sender cancelled before all of it had left.
     Withdrawn,
     /// The peer refused a put, a get or an atomic, and touched nothing: the key is wrong, the window is closed, or
-    /// the range is outside it.
+    /// the range is outside it. Or a listener takes no callers from this network.
     Denied,
     /// The peer has no handler of the name that was called.
     UnknownHandler,
     /// The handler that was called panicked, or refused. The text has its reason.
     HandlerFailed,
-    /// The time given to [`Endpoint::within`](crate::Endpoint::within) or to a call has passed.
+    /// The time given to [`Endpoint::within`](crate::Endpoint::within) or to a call has passed, or a connect got no answer.
     TimedOut,
     /// The call can never succeed: for example, it names a peer of another endpoint.
     Invalid,
@@ -115,6 +125,11 @@ impl Error {
             Core::PeerClosed(_) => ErrorKind::PeerClosed,
             Core::Incompatible(_) => ErrorKind::Incompatible,
             Core::Denied(_) => ErrorKind::Denied,
+            Core::Connect(Failure::HostNotFound, _) => ErrorKind::HostNotFound,
+            Core::Connect(Failure::NoSuchEndpoint, _) => ErrorKind::NoSuchEndpoint,
+            Core::Connect(Failure::WrongKey, _) => ErrorKind::WrongKey,
+            Core::Connect(Failure::Denied, _) => ErrorKind::Denied,
+            Core::Connect(Failure::TimedOut, _) => ErrorKind::TimedOut,
             Core::Closed => ErrorKind::Closed,
             Core::Busy | Core::Invalid(_) => ErrorKind::Invalid,
         };
@@ -163,10 +178,12 @@ impl From<Error> for io::Error {
         }
         let kind = match error.kind {
             ErrorKind::Setting | ErrorKind::Address | ErrorKind::Invalid => io::ErrorKind::InvalidInput,
-            ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
+            ErrorKind::Unreachable | ErrorKind::HostNotFound => io::ErrorKind::HostUnreachable,
+            ErrorKind::NameInUse => io::ErrorKind::AddrInUse,
+            ErrorKind::NoSuchEndpoint => io::ErrorKind::ConnectionRefused,
             ErrorKind::PeerClosed => io::ErrorKind::ConnectionReset,
             ErrorKind::Incompatible => io::ErrorKind::Unsupported,
-            ErrorKind::Denied => io::ErrorKind::PermissionDenied,
+            ErrorKind::Denied | ErrorKind::WrongKey => io::ErrorKind::PermissionDenied,
             ErrorKind::Closed => io::ErrorKind::NotConnected,
             ErrorKind::Truncated => io::ErrorKind::InvalidData,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,

@@ -66,6 +66,11 @@
 //! A [`Window`] opens bytes to peers, who put, get and apply atomics through a [`Remote`] while its owner does
 //! anything else.
 //!
+//! # Names
+//!
+//! A server can [listen](Builder::listen) under a number and a key. Clients then [`connect`](Endpoint::connect) to it
+//! by its host's name, and no address needs to be handed round.
+//!
 //! # Threads and progress
 //!
 //! Any number of threads may use an endpoint at once. They share its one lock, so threads that are all busy with
@@ -90,6 +95,7 @@ mod descriptor;
 mod endpoint;
 mod error;
 mod message;
+mod names;
 mod operation;
 mod probe;
 mod remote;
@@ -109,6 +115,7 @@ pub use descriptor::Descriptor;
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Peer, Selector};
+pub use names::Name;
 pub use probe::Claim;
 pub use remote::{Atomic, Number, Remote};
 pub use request::Request;

@@ -48,6 +48,8 @@ pub enum Work {
     Access(Peer, Access),
     Receive(Selector),
     Claimed(emx_core::Claim),
+    /// Its envelope names the peer.
+    Connect(Box<emx_core::names::Target>),
     /// A claim of a message that was returned.
     Reclaimed(MessageKey),
     /// Fails at once, so that the buffer goes back in the usual way.
@@ -61,6 +63,7 @@ pub enum State {
     Receiving(Option<ReceiveId>),
     /// A receive that waits for a message which another has returned, or whose own it has returned.
     Diverted,
+    Connecting,
     Done(Result<Envelope>),
 }
 
@@ -86,7 +89,7 @@ struct Group {
 }
 
 pub struct Table {
-    serial: Serial,
+    pub serial: Serial,
     operations: Slab<Operation>,
     scopes: Slab<Group>,
     pub tasks: Tasks,
@@ -160,6 +163,7 @@ impl Table {
             (Outcome::Sent, State::Sending(envelope)) | (Outcome::Accessed, State::Accessing(envelope)) => {
                 Ok(*envelope)
             }
+            (Outcome::Connected(id), _) => Ok(Envelope { peer: Peer { endpoint: self.serial, id }, tag: 0, len: 0 }),
             (Outcome::Failed(error), _) => Err(Error::core(error)),
             _ => unreachable!("only a send is sent, and only once"),
         });
@@ -276,6 +280,10 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
             guard.receive_claimed(claim, memory, context);
             Ok(State::Receiving(None))
         }
+        Work::Connect(target) => {
+            guard.connect(*target, context);
+            Ok(State::Connecting)
+        }
         Work::Refused(why) => Err(Error::invalid(why)),
     };
     state.unwrap_or_else(|error| State::Done(Err(error)))
@@ -361,6 +369,7 @@ pub fn cancel(guard: &mut Guard<'_>, key: Key) {
         State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, key.context()),
         State::Accessing(_) => _ = guard.cancel_access(key.context()),
         State::Receiving(Some(id)) => _ = guard.cancel_receive(id),
+        State::Connecting => _ = guard.cancel_connect(key.context()),
         State::Receiving(None) | State::Diverted | State::Done(_) => {}
     }
 }
@@ -368,6 +377,9 @@ pub fn cancel(guard: &mut Guard<'_>, key: Key) {
 /// Lets go of an operation whose request was dropped. Outside a scope nobody could read what a receive takes,
 /// so it is cancelled, or else gives its message back for another.
 pub fn abandon(guard: &mut Guard<'_>, key: Key) {
+    if let State::Connecting = guard.state().operations[key.0].state {
+        cancel(guard, key);
+    }
     drain(guard);
     if let Operation { receives: true, scope: None, .. } = guard.state().operations[key.0] {
         let id = if let State::Receiving(id) = *guard.state().state_of(key) { id } else { None };

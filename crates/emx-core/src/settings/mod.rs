@@ -2,6 +2,7 @@
 
 mod cores;
 mod interfaces;
+mod networks;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use interfaces::Interfaces;
+pub use networks::Networks;
 use table::TABLE;
 pub use table::{descriptions, help, names};
 pub use values::{bytes as parse_bytes, switch as parse_switch};
@@ -63,6 +65,8 @@ pub struct Settings {
     pub unexpected_max: usize,
     /// `EMX_KEY_FILE`
     pub key_file: Option<PathBuf>,
+    /// `EMX_ALLOW`
+    pub allow: Networks,
     /// `EMX_STATS`
     pub stats: bool,
 }
@@ -79,6 +83,7 @@ impl Default for Settings {
             ports: None,
             unexpected_max: 64 << 20,
             key_file: None,
+            allow: Networks::default(),
             stats: false,
         }
     }

@@ -1,6 +1,6 @@
 //! The one declaration of every setting, and the help text that is made from it.
 
-use super::{Interfaces, Settings, UNEXPECTED_MIN, cores, values};
+use super::{Interfaces, Networks, Settings, UNEXPECTED_MIN, cores, values};
 
 /// The texts are Markdown. Help and errors drop the backquotes.
 pub(super) struct Setting {
@@ -113,6 +113,17 @@ that is missing, malformed or open to other users fails the open. Letter case ma
             settings.key_file = (!text.eq_ignore_ascii_case("none")).then(|| text.into());
             Some(())
         },
+    },
+    Setting {
+        name: "EMX_ALLOW",
+        summary: "The networks from which callers may connect by name",
+        allowed: "`subnet`, `any`, or a list of networks such as `10.2.0.0/16,fd00::/8`",
+        default: "subnet",
+        detail: "\
+An endpoint that listens under a [name](names.md) always takes callers from its own host and subnets, and the list
+adds to those. With a key file, the default takes callers from anywhere. Peers that were given the endpoint's address,
+as MPI ranks are, need no leave.",
+        apply: |settings, text| Networks::parse(text).map(|networks| settings.allow = networks),
     },
     Setting {
         name: "EMX_STATS",

@@ -1,5 +1,6 @@
 //! This host's interfaces, and the routes over them that may reach a peer.
 
+mod boards;
 mod sources;
 #[cfg(test)]
 mod tests;

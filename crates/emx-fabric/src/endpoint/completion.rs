@@ -123,7 +123,7 @@ fn settle(state: &mut State, completion: Completion) {
         context.0 = state.multi.context_of(id);
     }
     let entry = match outcome {
-        Outcome::Sent | Outcome::Accessed => Entry::new(context),
+        Outcome::Sent | Outcome::Accessed | Outcome::Connected(_) => Entry::new(context),
         Outcome::Notice(_) if state.sides[RX].cq.is_none() => return,
         // It ends no operation of this endpoint's, so no counter or selection applies.
         Outcome::Notice(envelope) => {

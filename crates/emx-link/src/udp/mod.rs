@@ -8,6 +8,7 @@ mod backlog;
 mod control;
 mod lane;
 mod lend;
+mod lookup;
 mod receive;
 mod send;
 
@@ -22,6 +23,7 @@ use libc::c_int;
 use self::address::Name;
 pub use self::control::Local;
 pub use self::lane::steer;
+pub use self::lookup::open_for_lookups;
 pub use self::receive::{Datagram, Receiver};
 pub use self::send::{SendError, Sender};
 use crate::sys::{self, check, context};

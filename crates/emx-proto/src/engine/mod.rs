@@ -1,6 +1,7 @@
 //! One endpoint's protocol state, and the calls that drive it.
 
 mod arrival;
+mod callers;
 mod inspect;
 mod local;
 mod marks;

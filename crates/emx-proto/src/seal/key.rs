@@ -3,7 +3,7 @@
 use std::fmt;
 
 use emx_wire::Address;
-use ring::hkdf;
+use ring::{aead, hkdf};
 
 const PREFIX: &str = "emx-key:";
 
@@ -41,6 +41,12 @@ impl Key {
         let mut psk = [0; 32];
         both.expand(&[b"emx psk", &address.id().0.to_le_bytes()], hkdf::HKDF_SHA256).ok()?.fill(&mut psk).ok()?;
         Some(psk)
+    }
+
+    /// The key for one packet of a lookup.
+    pub(super) fn for_lookup(&self, salt: &super::Salt) -> Option<aead::LessSafeKey> {
+        let both = hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(&self.0);
+        Some(aead::LessSafeKey::new(both.expand(&[b"emx lookup"], &aead::AES_256_GCM).ok()?.into()))
     }
 }
 

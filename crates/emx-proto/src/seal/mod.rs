@@ -7,6 +7,7 @@
 mod ciphers;
 mod greeting;
 mod key;
+mod lookup;
 mod noise;
 mod replay;
 
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::ciphers::{Ciphers, TrainSeal};
 pub(crate) use self::greeting::mismatch_text;
 pub use self::key::Key;
+pub use self::lookup::Salt;
 pub(crate) use self::noise::is_proven;
 use self::noise::{Entropy, Noise};
 use crate::path::BASE_PACKET;

@@ -40,7 +40,7 @@ impl<B: Buffer> Session<B> {
         let (Phase::Connecting { routes, tries, next, .. }, Some(to)) = (&mut self.phase, &self.address) else {
             return;
         };
-        let greeting = Greeting { token: self.token, ports: io.ports(), host: io.host_name() };
+        let greeting = Greeting { token: self.token, ports: io.ports(), host: io.host_name(), card: shared.card };
         shared.send_hello_back(io, self.peer);
         for candidate in routes {
             shared.journal.debug(format_args!("peer {}: hello to {}", self.id, candidate.route));
@@ -68,9 +68,13 @@ impl<B: Buffer> Session<B> {
         let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
         io.note_caller(route);
         let mut out = Writer::new(&mut shared.staging);
-        Greeting { token: self.token, ports: io.ports(), host: io.host_name() }.welcome(&mut out, greeting.token);
+        let own = Greeting { token: self.token, ports: io.ports(), host: io.host_name(), card: shared.card };
+        own.welcome(&mut out, greeting.token);
         let len = out.position();
         shared.send_welcome(io, self.peer, greeting.token, route, len);
+        if !self.has_met() {
+            shared.note_caller(self.peer);
+        }
         self.on_welcome(shared, io, route, from, greeting);
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A new route is only ever a path that is down. It carries nothing until a probe on it is answered.
 
+use emx_wire::lookup::Card;
 use emx_wire::{Frame, Greeting, Port};
 
 use super::bundle::{self, Weight};
@@ -19,6 +20,7 @@ const RAIL_UNKNOWN: u32 = u32::MAX;
 #[derive(Debug)]
 pub(super) struct Contact {
     pub host: String,
+    card: Option<Card>,
     ports: Vec<Port>,
     /// The serials of those ports, and of the ones that the peer has been told.
     heard: u32,
@@ -29,7 +31,7 @@ pub(super) struct Contact {
 
 impl Contact {
     pub fn new(told: u32) -> Self {
-        Self { host: String::new(), ports: Vec::new(), heard: 0, told, translated: false }
+        Self { host: String::new(), card: None, ports: Vec::new(), heard: 0, told, translated: false }
     }
 }
 
@@ -37,9 +39,15 @@ impl<B: Buffer> Session<B> {
     /// Takes in the peer's greeting.
     pub(super) fn meet(&mut self, shared: &mut Shared<B>, io: &mut impl Io, greeting: &Greeting) {
         (self.contact.host, self.contact.ports) = (greeting.host.clone(), greeting.ports.clone());
+        self.contact.card = greeting.card;
         self.derive_paths(shared, io);
         // The hello that the peer took may be older than the last change.
         self.tell_ports(shared, io);
+    }
+
+    /// What the peer's greeting said of its name.
+    pub fn introduction(&self) -> Option<(String, Option<Card>)> {
+        self.has_met().then(|| (self.contact.host.clone(), self.contact.card))
     }
 
     /// This host's interfaces have changed.

@@ -211,6 +211,7 @@ impl Checker {
             Error::Busy => injected,
             // No progress would make room for it.
             Error::Invalid(_) => injected && matches!(record.kind, Kind::Send { to, .. } if to == record.endpoint),
+            Error::Connect(..) => false,
             Error::Denied(_) => false,
         }
     }

@@ -1,0 +1,249 @@
+//! The packets that turn a name into an address. They go to ports of their own, never to an engine.
+
+use crate::cursor::{Cursor, Writer};
+use crate::handshake::{read_host, write_host};
+use crate::packet::{HEADER, header};
+use crate::{Address, Check, Mac, VERSION, marker, seal};
+
+const SEEK: u8 = 6;
+const ANSWER: u8 = 7;
+const SEALED_SEEK: u8 = 8;
+const SEALED_ANSWER: u8 = 9;
+const REBUFF: u8 = 10;
+
+const CHECK: Check = Check::Crc32c;
+/// A seek is padded to this, which no answer exceeds.
+const SEEK_LEN: usize = 160;
+/// Room for any of these packets.
+pub const PACKET_MAX: usize = 256;
+
+/// The UDP port that all the listeners of a host share.
+pub const SHARED_PORT: u16 = 17_699;
+/// The numbers below this have the ports after [`SHARED_PORT`]. Each of the others is its own port.
+pub const LOW_NUMBERS: u16 = 1024;
+
+/// The UDP port at which the listener with `number` answers.
+pub fn port_of(number: u16) -> u16 {
+    if number < LOW_NUMBERS { SHARED_PORT + 1 + number } else { number }
+}
+
+/// What an endpoint that listens is known by, apart from its host's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Card {
+    /// The board's Ethernet address.
+    pub nic: Mac,
+    /// The board's place among its host's.
+    pub board: u8,
+    /// No other listener on the host has it.
+    pub number: u16,
+}
+
+impl Card {
+    pub(crate) const LEN: u8 = 9;
+
+    pub(crate) fn write(&self, out: &mut Writer<'_>) {
+        out.put(&self.nic.0);
+        out.put(&[self.board]);
+        out.put(&self.number.to_le_bytes());
+    }
+
+    pub(crate) fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
+        Some(Self { nic: Mac(cursor.array()?), board: cursor.u8()?, number: cursor.u16()? })
+    }
+}
+
+/// Which host is to answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Who {
+    /// Whichever gets the packet.
+    Any,
+    /// The one with this name.
+    Named(String),
+    /// The one with this board.
+    Nic(Mac),
+}
+
+/// A question to listeners.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seek {
+    /// The host.
+    pub who: Who,
+    /// The board, or any.
+    pub board: Option<u8>,
+    /// The listener, or any.
+    pub number: Option<u16>,
+    /// The listener's key, which asks for its address. It is never broadcast.
+    pub key: Option<u32>,
+}
+
+/// What a listener knows of the one that is sought.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is open on this host.
+    Open,
+    /// The host has no such board.
+    NoBoard,
+    /// Nothing on the host has the number.
+    Vacant,
+    /// It listens on another board.
+    OtherBoard,
+    /// Its key is another.
+    WrongKey,
+    /// The key is right.
+    Granted(Address),
+}
+
+/// A listener's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    /// Its host's name. What is read is short, and safe to print.
+    pub host: String,
+    /// The board that was sought, or else its own, and its own number.
+    pub card: Card,
+    /// The rest.
+    pub verdict: Verdict,
+}
+
+/// Why a listener does not answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rebuff {
+    /// It has a key file, and the seeker has none.
+    KeyWanted = 1,
+    /// It has none, and the seeker has one.
+    NoKey,
+    /// The two have different ones.
+    OtherKey,
+    /// The seeker is on a network that it does not allow.
+    Distant,
+}
+
+/// A packet of a lookup.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lookup {
+    /// To a listener.
+    Seek(Seek),
+    /// From one.
+    Answer(Answer),
+    /// A seek, as a whole packet, encrypted under a key file's key.
+    SealedSeek(Vec<u8>),
+    /// The same of an answer.
+    SealedAnswer(Vec<u8>),
+    /// From the listener with this number. Anyone on the way could forge it.
+    Rebuff(u16, Rebuff),
+}
+
+impl Lookup {
+    /// The ticket, which an answer repeats from its seek, and the packet. Padding may follow it.
+    pub fn parse(bytes: &[u8]) -> Option<(u64, Self)> {
+        let mut cursor = Cursor(bytes);
+        let (first, kind, len, ticket) = (cursor.u8()?, cursor.u8()?, usize::from(cursor.u16()?), cursor.u64()?);
+        let (checked, found) = bytes.get(..len).filter(|_| len <= PACKET_MAX)?.split_last_chunk()?;
+        (first == marker(VERSION) && CHECK.of(checked) == Some(*found)).then_some(())?;
+        let mut cursor = Cursor(checked.get(HEADER..)?);
+        let packet = match kind {
+            SEEK if len >= SEEK_LEN => Self::Seek(Seek::read(&mut cursor)?),
+            ANSWER => Self::Answer(Answer::read(&mut cursor)?),
+            SEALED_SEEK if len >= SEEK_LEN => Self::SealedSeek(cursor.0.to_vec()),
+            SEALED_ANSWER => Self::SealedAnswer(cursor.0.to_vec()),
+            REBUFF => {
+                let (number, why) = (cursor.u16()?, cursor.u8()?);
+                let all = [Rebuff::KeyWanted, Rebuff::NoKey, Rebuff::OtherKey, Rebuff::Distant];
+                Self::Rebuff(number, all.into_iter().find(|&each| each as u8 == why)?)
+            }
+            _ => return None,
+        };
+        Some((ticket, packet))
+    }
+
+    /// The whole packet. What is sealed must leave it within [`PACKET_MAX`].
+    pub fn write(&self, ticket: u64) -> Vec<u8> {
+        let mut bytes = [0; PACKET_MAX];
+        let mut out = Writer::new(&mut bytes);
+        match self {
+            Self::Seek(seek) => {
+                header(&mut out, SEEK, ticket);
+                seek.write(&mut out);
+                out.reserve(SEEK_LEN - CHECK.size() - out.position());
+            }
+            Self::Answer(answer) => {
+                header(&mut out, ANSWER, ticket);
+                answer.write(&mut out);
+            }
+            Self::SealedSeek(sealed) | Self::SealedAnswer(sealed) => {
+                header(&mut out, if matches!(self, Self::SealedSeek(_)) { SEALED_SEEK } else { SEALED_ANSWER }, ticket);
+                out.put(sealed);
+            }
+            Self::Rebuff(number, why) => {
+                header(&mut out, REBUFF, ticket);
+                out.put(&number.to_le_bytes());
+                out.put(&[*why as u8]);
+            }
+        }
+        seal(&mut out, CHECK, 0);
+        out.written().to_vec()
+    }
+}
+
+impl Seek {
+    fn write(&self, out: &mut Writer<'_>) {
+        let present = [self.board.is_some(), self.number.is_some(), self.key.is_some()].map(u8::from);
+        out.put(&[present[0] | present[1] << 1 | present[2] << 2, self.board.unwrap_or(0)]);
+        out.put(&self.number.unwrap_or(0).to_le_bytes());
+        out.put(&self.key.unwrap_or(0).to_le_bytes());
+        match &self.who {
+            Who::Any => out.put(&[0]),
+            Who::Named(host) => {
+                out.put(&[1]);
+                write_host(out, host);
+            }
+            Who::Nic(nic) => {
+                out.put(&[2]);
+                out.put(&nic.0);
+            }
+        }
+    }
+
+    fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
+        let (present, board, number, key) = (cursor.u8()?, cursor.u8()?, cursor.u16()?, cursor.u32()?);
+        let who = match cursor.u8()? {
+            0 => Who::Any,
+            1 => Who::Named(read_host(cursor)?),
+            2 => Who::Nic(Mac(cursor.array()?)),
+            _ => return None,
+        };
+        let has = |bit: u8| present & bit != 0;
+        Some(Self { who, board: has(1).then_some(board), number: has(2).then_some(number), key: has(4).then_some(key) })
+    }
+}
+
+impl Answer {
+    fn write(&self, out: &mut Writer<'_>) {
+        self.card.write(out);
+        write_host(out, &self.host);
+        out.put(&[match self.verdict {
+            Verdict::Open => 0,
+            Verdict::NoBoard => 1,
+            Verdict::Vacant => 2,
+            Verdict::OtherBoard => 3,
+            Verdict::WrongKey => 4,
+            Verdict::Granted(_) => 5,
+        }]);
+        if let Verdict::Granted(address) = &self.verdict {
+            out.put(address.as_bytes());
+        }
+    }
+
+    fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
+        let (card, host) = (Card::read(cursor)?, read_host(cursor)?);
+        let verdict = match cursor.u8()? {
+            0 => Verdict::Open,
+            1 => Verdict::NoBoard,
+            2 => Verdict::Vacant,
+            3 => Verdict::OtherBoard,
+            4 => Verdict::WrongKey,
+            5 => Verdict::Granted(Address::from_bytes(cursor.bytes(Address::LEN)?).ok()?),
+            _ => return None,
+        };
+        Some(Self { host, card, verdict })
+    }
+}
