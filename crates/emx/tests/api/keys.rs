@@ -11,10 +11,10 @@ use crate::support::*;
 
 crate::on_each_link!(messages_of_every_size_arrive_whole, a_wrong_key_or_a_missing_one_fails_both_ends);
 
-struct KeyFile(PathBuf);
+pub struct KeyFile(PathBuf);
 
 impl KeyFile {
-    fn new() -> Self {
+    pub fn new() -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let name = format!("key-{}-{}", std::process::id(), MADE.fetch_add(1, Relaxed));
         let file = Self(PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name));
@@ -23,7 +23,7 @@ impl KeyFile {
         file
     }
 
-    fn builder(&self, link: Link) -> Builder {
+    pub fn builder(&self, link: Link) -> Builder {
         builder(link).key_file(&self.0)
     }
 }

@@ -7,6 +7,7 @@ mod ending;
 mod futures;
 mod keys;
 mod matching;
+mod names;
 mod remote;
 mod requests;
 #[path = "../support/mod.rs"]
