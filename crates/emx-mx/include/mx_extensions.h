@@ -15,7 +15,7 @@ extern "C" {
 mx_return_t mx_iconnect(mx_endpoint_t endpoint, uint64_t nic_id, uint32_t endpoint_id, uint32_t key,
                         uint64_t match_info, void *context, mx_request_t *request);
 
-/* Fails what is pending with this peer. Sends to it fail until either end connects again. */
+/* Fails the pending sends to this peer, and the receives that its messages have matched. */
 mx_return_t mx_disconnect(mx_endpoint_t endpoint, mx_endpoint_addr_t addr);
 
 /* Each peer has one pointer for the caller's use, at first NULL. */

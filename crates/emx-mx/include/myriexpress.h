@@ -114,7 +114,7 @@ const char *mx_strstatus(mx_status_code_t code);
 mx_return_t mx__init_api(int api);
 #define mx_init() mx__init_api(MX_API)
 
-/* Also closes the endpoints that are still open. */
+/* Endpoints that are open stay so. */
 mx_return_t mx_finalize(void);
 
 /* What a handler returns is what the failed call returns. It also hears of each failed request,
@@ -164,7 +164,7 @@ mx_return_t mx_open_endpoint(uint32_t board, uint32_t endpoint_id, uint32_t key,
                              uint32_t param_count, mx_endpoint_t *endpoint);
 
 /* Waits, for a bounded time, until the sends that have completed are delivered. The endpoint's
- * requests and addresses end with it, and no other call on it may be under way. */
+ * requests and addresses end with it. Calls that are blocked on it return, with a result of 0. */
 mx_return_t mx_close_endpoint(mx_endpoint_t endpoint);
 
 /* Makes the calls that are blocked on the endpoint now return, with a result of 0. */
