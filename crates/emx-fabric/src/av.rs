@@ -10,9 +10,10 @@ use emx_core::Address;
 
 use crate::abi::*;
 use crate::endpoint::Ep;
-use crate::eq;
 use crate::error::{Result, count, ensure, lock, status, tell_once};
+use crate::name::Name;
 use crate::object::{Head, borrow, copy_out, copy_text, fid_ops, publish, slice, unsupported};
+use crate::{eq, parameters};
 
 #[repr(C)]
 pub struct Av {
@@ -89,7 +90,7 @@ impl Av {
     }
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Address> {
+fn parse(bytes: &[u8]) -> Result<Address> {
     Address::from_bytes(bytes).map_err(|error| {
         tell_once(format_args!("cannot use a peer's address: {error}"));
         FI_EINVAL
@@ -97,16 +98,8 @@ pub fn parse(bytes: &[u8]) -> Result<Address> {
 }
 
 pub static FID_OPS: FidOps = FidOps { bind: eq::bind, ..fid_ops::<Av>() };
-static OPS: AvOps = AvOps {
-    size: size_of::<AvOps>(),
-    insert,
-    insertsvc: unsupported,
-    insertsym: unsupported,
-    remove,
-    lookup,
-    straddr,
-    av_set: unsupported,
-};
+static OPS: AvOps =
+    AvOps { size: size_of::<AvOps>(), insert, insertsvc, insertsym, remove, lookup, straddr, av_set: unsupported };
 
 pub unsafe extern "C" fn open(_: Ptr, attr: *mut AvAttr, out: Out, context: Ptr) -> c_int {
     status(|| {
@@ -124,28 +117,87 @@ pub unsafe extern "C" fn open(_: Ptr, attr: *mut AvAttr, out: Out, context: Ptr)
     })
 }
 
-unsafe extern "C" fn insert(fid: Ptr, addresses: Ptr, n: usize, addrs: *mut u64, flags: u64, errors: Ptr) -> c_int {
-    count(|| {
-        ensure(flags & !(FI_MORE | FI_SYNC_ERR) == 0, FI_EBADFLAGS)?;
-        ensure(n == 0 || !addresses.is_null(), FI_EINVAL)?;
-        // SAFETY: the caller passes its address vector and `n` addresses.
-        let (av, addresses) = unsafe { (borrow::<Av>(fid), slice(addresses.cast::<[u8; Address::LEN]>(), n)) };
+/// What can be inserted.
+enum Given<'a> {
+    Address(&'a [u8]),
+    Name(Name),
+}
+
+/// Inserts each, and counts those that went in. No lock is held while a name is looked up.
+///
+/// # Safety
+/// `fid` is an address vector. `addrs`, and with `FI_SYNC_ERR` `errors`, are null or have an element for each.
+unsafe fn insert_all<'a>(
+    fid: Ptr,
+    all: impl Iterator<Item = Result<Given<'a>>>,
+    addrs: *mut u64,
+    flags: u64,
+    errors: Ptr,
+) -> Result<usize> {
+    ensure(flags & !(FI_MORE | FI_SYNC_ERR) == 0, FI_EBADFLAGS)?;
+    // SAFETY: by the contract.
+    let av = unsafe { borrow::<Av>(fid) };
+    // Once a listener has failed to appear, the others have had their time too.
+    let (mut inserted, mut patient) = (0, true);
+    for (i, given) in all.enumerate() {
+        let address = given.and_then(|given| match given {
+            Given::Address(bytes) => parse(bytes),
+            Given::Name(name) => name.resolve(&parameters::settings()?, patient).inspect_err(|_| patient = false),
+        });
         let mut table = lock(&av.table);
-        let mut inserted = 0;
-        for (i, bytes) in addresses.iter().enumerate() {
-            let result = parse(bytes).and_then(|address| table.insert(address));
-            inserted += usize::from(result.is_ok());
-            // SAFETY: each of these arrays, where there is one, has `n` elements.
-            unsafe {
-                if !addrs.is_null() {
-                    addrs.add(i).write(result.unwrap_or(FI_ADDR_NOTAVAIL));
-                }
-                if flags & FI_SYNC_ERR != 0 && !errors.is_null() {
-                    errors.cast::<c_int>().add(i).write(result.err().unwrap_or(0));
-                }
+        let result = address.and_then(|address| table.insert(address));
+        inserted += usize::from(result.is_ok());
+        // SAFETY: by the contract.
+        unsafe {
+            if !addrs.is_null() {
+                addrs.add(i).write(result.unwrap_or(FI_ADDR_NOTAVAIL));
+            }
+            if flags & FI_SYNC_ERR != 0 && !errors.is_null() {
+                errors.cast::<c_int>().add(i).write(result.err().unwrap_or(0));
             }
         }
-        Ok(inserted)
+    }
+    Ok(inserted)
+}
+
+unsafe extern "C" fn insert(fid: Ptr, addresses: Ptr, n: usize, addrs: *mut u64, flags: u64, errors: Ptr) -> c_int {
+    // SAFETY: the caller passes its address vector, `n` addresses and room for as many results.
+    count(|| unsafe {
+        ensure(n == 0 || !addresses.is_null(), FI_EINVAL)?;
+        let all = slice(addresses.cast::<[u8; Address::LEN]>(), n).iter();
+        let all = all.map(|bytes| Ok(Name::from_bytes(bytes).map_or(Given::Address(bytes), Given::Name)));
+        insert_all(fid, all, addrs, flags, errors)
+    }) as c_int
+}
+
+unsafe extern "C" fn insertsvc(
+    fid: Ptr,
+    node: *const c_char,
+    service: *const c_char,
+    addr: *mut u64,
+    flags: u64,
+    error: Ptr,
+) -> c_int {
+    // SAFETY: the same contract.
+    unsafe { insertsym(fid, node, 1, service, 1, addr, flags, error) }
+}
+
+unsafe extern "C" fn insertsym(
+    fid: Ptr,
+    node: *const c_char,
+    nodes: usize,
+    service: *const c_char,
+    services: usize,
+    addrs: *mut u64,
+    flags: u64,
+    errors: Ptr,
+) -> c_int {
+    // SAFETY: the caller passes its address vector, two strings, and room for each node's services.
+    count(|| unsafe {
+        let first = Name::new(node, service).map_err(tell_once).or(Err(FI_EINVAL))?;
+        let n = nodes.checked_mul(services).ok_or(FI_EINVAL)?;
+        let all = (0..n).map(|i| first.further(i / services, i % services).map(Given::Name).ok_or(FI_EINVAL));
+        insert_all(fid, all, addrs, flags, errors)
     }) as c_int
 }
 
@@ -170,9 +222,10 @@ unsafe extern "C" fn lookup(fid: Ptr, addr: u64, out: Ptr, len: *mut usize) -> c
 unsafe extern "C" fn straddr(_: Ptr, address: Ptr, buf: *mut c_char, len: *mut usize) -> *const c_char {
     // SAFETY: the caller passes an address and a buffer of `*len` bytes.
     status(|| unsafe {
-        let text = match Address::from_bytes(slice(address.cast(), Address::LEN)) {
+        let bytes = slice(address.cast(), Address::LEN);
+        let text = match Address::from_bytes(bytes) {
             Ok(address) => format!("emx://{}", address.id()),
-            Err(_) => "emx://damaged".to_owned(),
+            Err(_) => Name::from_bytes(bytes).map_or("emx://damaged".to_owned(), |name| name.to_string()),
         };
         copy_text(text.as_bytes(), buf, len.replace(text.len() + 1));
         Ok(())

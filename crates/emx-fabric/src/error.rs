@@ -6,6 +6,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use emx_core::names::Failure;
 use emx_core::{Denial, Error};
 
 use crate::abi::*;
@@ -88,7 +89,8 @@ pub fn translate(error: &Error) -> (c_int, c_int) {
         Error::Cancelled => return (FI_ECANCELED, 0),
         Error::Unreachable(_) => return (FI_EHOSTUNREACH, log_once(error)),
         Error::Incompatible(_) => return (FI_ECONNREFUSED, log_once(error)),
-        Error::Connect(..) => FI_ECONNREFUSED,
+        Error::Connect(Failure::WrongKey | Failure::Denied, _) => FI_ECONNREFUSED,
+        Error::Connect(..) => FI_EADDRNOTAVAIL,
         Error::Closed => FI_EOPBADSTATE,
         Error::Withdrawn => FI_ECONNABORTED,
         Error::PeerClosed(_) => FI_ECONNRESET,

@@ -7,6 +7,8 @@ use emx_core::{ATOMIC_MAX, EAGER_MAX};
 use crate::abi::*;
 use crate::endpoint::{RECEIVE_DEFAULTS, SEND_DEFAULTS};
 use crate::error::Result;
+use crate::name::Name;
+use crate::object::slice;
 use crate::region::REMOTE;
 use crate::{NAME, log};
 
@@ -39,6 +41,8 @@ pub struct Hints {
     pub ep: EpAttr,
     pub domain: DomainAttr,
     fabric: FabricAttr,
+    /// What `src_addr` names, unless it is something else than a name.
+    pub source: Option<Name>,
 }
 
 impl Hints {
@@ -55,7 +59,12 @@ impl Hints {
         unsafe {
             let info = or_zero(info);
             let (tx, rx, ep) = (or_zero(info.tx_attr), or_zero(info.rx_attr), or_zero(info.ep_attr));
-            let hints = Self { info, tx, rx, ep, domain: or_zero(info.domain_attr), fabric: or_zero(info.fabric_attr) };
+            let source = match info.src_addr.is_null() {
+                true => Some(Name::default()),
+                false => Name::from_bytes(slice(info.src_addr.cast(), info.src_addrlen)),
+            };
+            let (domain, fabric) = (or_zero(info.domain_attr), or_zero(info.fabric_attr));
+            let hints = Self { info, tx, rx, ep, domain, fabric, source };
             let ours = |name: *mut c_char| name.is_null() || CStr::from_ptr(name) == NAME;
             let foreign = !ours(hints.domain.name) || !ours(hints.fabric.name);
             let Some(unmet) = hints.unmet().or(foreign.then(|| "another fabric or domain than emx".into())) else {
@@ -98,7 +107,7 @@ impl Hints {
             ("another protocol", ![0, PROTOCOL].contains(&ep.protocol)),
             ("another addr_format than FI_FORMAT_UNSPEC", info.addr_format != FI_FORMAT_UNSPEC),
             // An address is made anew for each endpoint, so none can be asked for.
-            ("a src_addr", !info.src_addr.is_null()),
+            ("a src_addr that fi_getinfo did not make", self.source.is_none()),
             // The target of an access is an offset within its region, never a virtual address.
             (
                 "FI_MR_BASIC",

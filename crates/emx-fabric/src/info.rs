@@ -8,8 +8,9 @@ use crate::abi::*;
 use crate::endpoint::STRENGTHS;
 use crate::error::{ensure, status};
 use crate::hints::{Hints, IOV_LIMIT, MAX_MESSAGE, ORDERS, PROTOCOL, REACH, RX_CAPS, TX_CAPS};
+use crate::name::Name;
 use crate::object::slice;
-use crate::{NAME, av, host};
+use crate::{NAME, host, log};
 
 /// Queues grow as needed. This is reported to callers that size their own by ours.
 const QUEUE_SIZE: usize = 1 << 16;
@@ -83,6 +84,39 @@ fn malloc_copy<T>(bytes: &[u8]) -> *mut T {
     }
 }
 
+/// The answer's source and destination. A node and a service stand for one of the two, and the hints for the other.
+///
+/// # Safety
+/// `node` and `service` are null or strings, and the `fi_info` of the hints still lives.
+unsafe fn addresses(
+    node: *const c_char,
+    service: *const c_char,
+    flags: u64,
+    hints: &Hints,
+) -> Result<(Name, Option<Vec<u8>>), String> {
+    // SAFETY: by the contract.
+    let name = (!node.is_null() || !service.is_null()).then(|| unsafe { Name::new(node, service) }).transpose()?;
+    let mut source = hints.source.clone().unwrap_or_default();
+    match name {
+        Some(name) if flags & FI_NUMERICHOST != 0 && !name.is_numeric() => {
+            return Err(format!("{name} is not numeric"));
+        }
+        Some(name) if flags & FI_SOURCE != 0 => source = name,
+        Some(name) if !name.has_service() => return Err(format!("the destination {name} has no service")),
+        Some(name) => return Ok((source, Some(name.to_bytes()))),
+        None => {}
+    }
+    if hints.info.dest_addr.is_null() {
+        return Ok((source, None));
+    }
+    // SAFETY: the hints give its length.
+    let bytes = unsafe { slice(hints.info.dest_addr.cast(), hints.info.dest_addrlen) };
+    if Name::from_bytes(bytes).is_none() {
+        Address::from_bytes(bytes).map_err(|error| format!("cannot use the dest_addr: {error}"))?;
+    }
+    Ok((source, Some(bytes.to_vec())))
+}
+
 /// Settings are not read here. An error would only make the caller pick another provider.
 pub unsafe extern "C" fn getinfo(
     version: u32,
@@ -93,25 +127,23 @@ pub unsafe extern "C" fn getinfo(
     out: *mut *mut Info,
 ) -> c_int {
     status(|| {
-        ensure(node.is_null() && service.is_null(), FI_ENODATA)?;
         ensure(flags & LAYERING == 0 && !OLD_VERSIONS.contains(&version), FI_ENODATA)?;
         // SAFETY: the caller's hints are null or valid.
         let hints = unsafe { Hints::read(hints) }?;
-        let mut destination = None;
-        if !hints.info.dest_addr.is_null() {
-            ensure(hints.info.dest_addrlen == Address::LEN, FI_ENODATA)?;
-            // SAFETY: the hints give its length.
-            let bytes = unsafe { slice(hints.info.dest_addr.cast(), Address::LEN) };
-            destination = Some(av::parse(bytes).or(Err(FI_ENODATA))?);
-        }
+        // SAFETY: the caller's node and service are null or strings, and its hints are valid.
+        let (source, destination) = unsafe { addresses(node, service, flags, &hints) }.map_err(|reason| {
+            log::info(FI_LOG_CORE, reason);
+            FI_ENODATA
+        })?;
 
         // SAFETY: `fi_dupinfo` gives an `fi_info` with all its parts, or null.
         unsafe {
             let made = (host::get().ok_or(FI_ENODATA)?.dupinfo)(std::ptr::null());
             let info = made.as_mut().ok_or(FI_ENOMEM)?;
             info.caps = hints.caps();
-            if let Some(address) = destination {
-                (info.dest_addr, info.dest_addrlen) = (malloc_copy(address.as_bytes()), Address::LEN);
+            (info.src_addr, info.src_addrlen) = (malloc_copy(&source.to_bytes()), Address::LEN);
+            if let Some(bytes) = destination {
+                (info.dest_addr, info.dest_addrlen) = (malloc_copy(&bytes), Address::LEN);
             }
             hints.fill_endpoint(&mut *info.tx_attr, &mut *info.rx_attr, &mut *info.ep_attr);
             hints.fill_domain(&mut *info.domain_attr);

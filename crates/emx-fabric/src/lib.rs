@@ -7,6 +7,7 @@
 //! | `host`, `log`, `parameters` | the libfabric that loaded us, its log and its variables |
 //! | `hints`, `info` | what is asked of us, and what we offer |
 //! | `domain`, `region`, `av`, `eq` | fabrics, domains, memory regions, address vectors, event queues |
+//! | `name` | node and service names |
 //! | `endpoint` | sends, receives, accesses, and the completions that they leave |
 //! | `cq`, `counter`, `members`, `wait` | reading those completions, and waiting for them |
 //!
@@ -31,6 +32,7 @@ mod host;
 mod info;
 mod log;
 mod members;
+mod name;
 mod object;
 mod parameters;
 mod region;

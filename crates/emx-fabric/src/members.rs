@@ -10,11 +10,12 @@ use crate::endpoint::{self, Ep, Guard};
 use crate::error::{Result, ensure, lock, refused};
 use crate::wait::WaitObject;
 
-/// A thread can sleep on only one endpoint. This is how late it may notice the others.
-const SHARED_TURN: Duration = Duration::from_micros(200);
-/// How late a sleeping thread may notice that a second endpoint has been bound.
+/// How long a thread that waits on several endpoints polls them before it sleeps, as the core does for one.
+const SPIN: Duration = Duration::from_micros(100);
+/// Its longest sleep. Another thread that arms the same endpoint can take its wake-up away.
+const SHARED_TURN: Duration = Duration::from_millis(5);
+/// How late a thread that sleeps on one endpoint may notice that a second has been bound.
 const SOLE_TURN: Duration = Duration::from_millis(100);
-
 /// An endpoint that still has work after so many rounds is too busy to sleep on.
 const ARMING_ROUNDS: u32 = 8;
 
@@ -85,20 +86,11 @@ impl Members {
     pub fn arm(&self, ready: impl Fn(&mut Guard<'_>, usize) -> bool) -> Result {
         self.all().iter().try_for_each(|member| {
             let mut guard = member.ep.core.lock();
-            for _ in 0..ARMING_ROUNDS {
-                endpoint::progress(&mut guard);
-                endpoint::collect_counts(&mut guard);
-                ensure(!ready(&mut guard, member.queue), FI_EAGAIN)?;
-                if !guard.state().is_open() {
-                    self.remove(&member.ep);
-                    return Ok(());
-                }
-                guard.state().ring_queues();
-                if guard.arm() {
-                    return Ok(());
-                }
+            ensure(arm(&mut guard, |guard| ready(guard, member.queue)), FI_EAGAIN)?;
+            if !guard.state().is_open() {
+                self.remove(&member.ep);
             }
-            Err(FI_EAGAIN)
+            Ok(())
         })
     }
 
@@ -109,30 +101,67 @@ impl Members {
         deadline: Option<Instant>,
         mut ready: impl FnMut(Option<(&mut Guard<'_>, usize)>) -> Option<T>,
     ) -> Option<T> {
+        let began = Instant::now();
         loop {
-            let all = self.all();
-            let mut open = Vec::with_capacity(all.len());
-            for member in &*all {
-                let mut guard = member.ep.core.lock();
-                if let Some(value) = ready(Some((&mut guard, member.queue))) {
-                    return Some(value);
+            let (all, now) = (self.all(), Instant::now());
+            let end = |turn: Duration| deadline.map_or(now + turn, |deadline| deadline.min(now + turn));
+            let value = match &*all {
+                [sole] if sole.ep.core.lock().state().is_open() => {
+                    sole.ep.core.wait(Some(end(SOLE_TURN)), |guard| ready(Some((guard, sole.queue))))
                 }
-                open.extend(guard.state().is_open().then_some(member));
-            }
-            let turn = if open.len() == 1 { SOLE_TURN } else { SHARED_TURN };
-            for member in &open {
-                let end = deadline.into_iter().chain([Instant::now() + turn]).min();
-                if let Some(value) = member.ep.core.wait(end, |guard| ready(Some((guard, member.queue)))) {
-                    return Some(value);
-                }
-            }
-            let value = ready(None);
-            if value.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                all => visit(all, (now - began > SPIN).then(|| end(SHARED_TURN)), &mut ready),
+            };
+            let value = value.or_else(|| ready(None));
+            if value.is_some() || deadline.is_some_and(|deadline| now >= deadline) {
                 return value;
-            }
-            if open.is_empty() {
-                std::thread::sleep(turn);
             }
         }
     }
+}
+
+/// Arms an endpoint's descriptor. `false`: `ready` holds, or the endpoint is too busy to sleep on.
+fn arm(guard: &mut Guard<'_>, mut ready: impl FnMut(&mut Guard<'_>) -> bool) -> bool {
+    for _ in 0..ARMING_ROUNDS {
+        endpoint::progress(guard);
+        endpoint::collect_counts(guard);
+        if ready(guard) {
+            return false;
+        }
+        guard.state().ring_queues();
+        if !guard.state().is_open() || guard.arm() {
+            return true;
+        }
+    }
+    false
+}
+
+/// Makes progress on each endpoint. If none gives a value and there is an `until`, it sleeps on them all.
+fn visit<T>(
+    all: &[Member],
+    mut until: Option<Instant>,
+    ready: &mut impl FnMut(Option<(&mut Guard<'_>, usize)>) -> Option<T>,
+) -> Option<T> {
+    let mut polls = Vec::new();
+    for member in all {
+        let (mut guard, mut value) = (member.ep.core.lock(), None);
+        if until.is_none() || !guard.state().is_open() {
+            endpoint::progress(&mut guard);
+            value = ready(Some((&mut guard, member.queue)));
+        } else {
+            // An endpoint that can have no descriptor is looked at every turn.
+            polls.extend(guard.descriptor().map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }));
+            let armed = arm(&mut guard, |guard| {
+                value = ready(Some((guard, member.queue)));
+                value.is_some()
+            });
+            until = until.filter(|_| armed);
+        }
+        if value.is_some() {
+            return value;
+        }
+    }
+    let timeout = until?.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000);
+    // SAFETY: `polls` is writable for its length. A failure is an early return.
+    unsafe { libc::poll(polls.as_mut_ptr(), polls.len() as libc::nfds_t, timeout as libc::c_int) };
+    None
 }

@@ -11,6 +11,7 @@ const REFUSED: i32 = 111;
 /// What emx must say on stderr in the cases where something goes wrong.
 const TOLD: &[(&str, &[&str])] = &[
     ("a_setting_has_a_second_name_as_a_parameter", &["FI_EMX_WAIT", "forever"]),
+    ("a_service_that_nobody_listens_on_fails_its_insertion", &["127.0.0.1"]),
     ("a_bad_setting_fails_the_endpoint", &["EMX_WAIT", "forever", "spin"]),
     ("a_damaged_address_is_refused_and_the_others_go_in", &["address", "damaged"]),
     ("an_unreachable_peer_fails_sends_and_probes_with_a_reason", &["127.0.0.1"]),
@@ -23,7 +24,8 @@ fn conformance_program() -> Option<PathBuf> {
     }
     let source = |name| repository(&format!("crates/emx-mpi-tests/c/provider/{name}.c"));
     let sources =
-        ["atomics", "descriptors", "harness", "objects", "queues", "rma", "tagged", "threads", "untagged"].map(source);
+        ["atomics", "descriptors", "harness", "names", "objects", "queues", "rma", "tagged", "threads", "untagged"]
+            .map(source);
     Some(compile("conformance", &sources, &["-lfabric".into()]))
 }
 

@@ -27,6 +27,7 @@ constants! {
         FI_MATCH_COMPLETE = 1 << 31,
         FI_LOCAL_COMM = 1 << 51,
         FI_REMOTE_COMM = 1 << 52,
+        FI_NUMERICHOST = 1 << 55,
         FI_SOURCE = 1 << 57,
         FI_DISCARD = 1 << 58,
         FI_SYNC_ERR = 1 << 58,
@@ -93,6 +94,8 @@ constants! {
         FI_MR_SCALABLE = 2,
 
         FI_EACCES = libc::EACCES,
+        FI_EADDRINUSE = libc::EADDRINUSE,
+        FI_EADDRNOTAVAIL = libc::EADDRNOTAVAIL,
         FI_EAGAIN = libc::EAGAIN,
         FI_EBUSY = libc::EBUSY,
         FI_ECANCELED = libc::ECANCELED,

@@ -101,8 +101,8 @@ structs! {
     struct AvOps = fi_ops_av {
         size: usize,
         insert: unsafe extern "C" fn(Ptr, Ptr, usize, *mut u64, u64, Ptr) -> c_int,
-        insertsvc: Unsupported,
-        insertsym: Unsupported,
+        insertsvc: unsafe extern "C" fn(Ptr, *const c_char, *const c_char, *mut u64, u64, Ptr) -> c_int,
+        insertsym: unsafe extern "C" fn(Ptr, *const c_char, usize, *const c_char, usize, *mut u64, u64, Ptr) -> c_int,
         remove: unsafe extern "C" fn(Ptr, *mut u64, usize, u64) -> c_int,
         lookup: unsafe extern "C" fn(Ptr, u64, Ptr, *mut usize) -> c_int,
         straddr: unsafe extern "C" fn(Ptr, Ptr, *mut c_char, *mut usize) -> *const c_char,

@@ -81,6 +81,7 @@ pub unsafe extern "C" fn open(domain: Ptr, info: *mut Info, out: Out, context: P
             log::tell(&error);
             cause(&error)
         })?;
+        hints.source.iter().try_for_each(|name| name.listen(&mut core.lock()))?;
         log::info(FI_LOG_EP_CTRL, format_args!("opened an endpoint: {:?}", core.address()));
         let head = Head::new(FidEp {
             fid: Fid { fclass: FI_CLASS_EP, context, ops: &FID_OPS },

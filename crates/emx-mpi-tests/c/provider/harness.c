@@ -47,12 +47,12 @@ struct fid_cntr *open_counter(void) {
 }
 
 struct node open_node(struct options options) {
-  struct node node = {.av = options.av, .cq = options.cq ? options.cq : open_cq(options.format)};
+  struct node node = {.ep = options.ep, .av = options.av, .cq = options.cq ? options.cq : open_cq(options.format)};
   struct fi_info *hints = usual_hints(), *info;
   if (options.caps) hints->caps = options.caps;
   hints->tx_attr->op_flags = options.send_flags;
   OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
-  OK(fi_endpoint(domain, info, &node.ep, NULL));
+  if (!node.ep) OK(fi_endpoint(domain, info, &node.ep, NULL));
   fi_freeinfo(hints);
   fi_freeinfo(info);
 

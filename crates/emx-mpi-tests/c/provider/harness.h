@@ -35,7 +35,8 @@ enum { API = FI_VERSION(1, 17) };
 struct options {
   uint64_t caps, send_flags, bind_flags;
   enum fi_cq_format format;
-  // Objects to bind in place of new ones, or besides.
+  // Objects to use in place of new ones, or besides.
+  struct fid_ep *ep;
   struct fid_av *av;
   struct fid_cq *cq, *send_cq;
   struct fid_cntr *sends, *receives, *reads, *writes;

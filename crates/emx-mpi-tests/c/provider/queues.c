@@ -1,5 +1,6 @@
 // Completion queues, counters and event queues, from one thread and from several.
 #include <pthread.h>
+#include <time.h>
 
 #include "harness.h"
 
@@ -111,7 +112,7 @@ static void *sleep_on_b(void *result) {
   return NULL;
 }
 
-CASE(a_blocking_read_ends_on_an_entry_a_signal_or_a_timeout) {
+static void end_reads_in_each_way(void) {
   EQUAL(fi_cq_sread(b.cq, in, 1, NULL, 5), -FI_EAGAIN);
   for (int way = 0; way < 3; way++) {
     pthread_t sleeper;
@@ -125,6 +126,19 @@ CASE(a_blocking_read_ends_on_an_entry_a_signal_or_a_timeout) {
     OK(pthread_join(sleeper, NULL));
     EQUAL(result, way ? 1 : -FI_EAGAIN);
   }
+}
+
+CASE(a_blocking_read_ends_on_an_entry_a_signal_or_a_timeout) { end_reads_in_each_way(); }
+
+CASE(a_blocking_read_of_a_shared_queue_ends_alike_and_sleeps) {
+  struct node c = open_node((struct options){.cq = b.cq});
+  end_reads_in_each_way();
+  struct timespec before, after;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &before);
+  EQUAL(fi_cq_sread(b.cq, in, 1, NULL, 300), -FI_EAGAIN);
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after);
+  CHECK((after.tv_sec - before.tv_sec) * 1e3 + (after.tv_nsec - before.tv_nsec) / 1e6 < 75);
+  OK(fi_close(&c.ep->fid));
 }
 
 CASE(an_event_queue_gives_back_what_is_written) {
