@@ -19,7 +19,7 @@ use crate::{Endpoint, Error, ErrorKind, Result};
 pub enum Link {
     /// UDP, on IPv4 or IPv6. It needs no privilege.
     Udp,
-    /// Raw Ethernet frames. They need `CAP_NET_RAW`, and a peer on the same Ethernet.
+    /// Raw Ethernet frames. They need a peer on the same Ethernet, and `CAP_NET_RAW` or a running `emx raw-gate`.
     Raw,
     /// Shared memory, inside a host.
     Shm,

@@ -1,0 +1,58 @@
+# Builds and installs emx. docs/install.md has the details.
+#
+#   make                     build all that is installed
+#   make install             under PREFIX, staged in DESTDIR; after `make`, this needs no cargo
+#   make install-provider    only the libfabric provider, for an emx from `cargo install`
+#   make uninstall
+#   make deb                 a Debian package of the same files, in target/
+
+PREFIX ?= /usr/local
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+RELEASE := $(CARGO_TARGET_DIR)/release
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+export PREFIX DESTDIR LIBDIR CARGO_TARGET_DIR RELEASE VERSION
+
+# Its age tells `make install` whether there is anything to build, without asking cargo.
+STAMP := $(RELEASE)/extras/stamp
+SOURCES := Makefile Cargo.toml Cargo.lock $(shell find crates -type f ! -path '*/tests/*')
+
+define cargo-build
+@command -v $(firstword $(CARGO)) >/dev/null || { \
+  echo "emx is not built, or not up to date, and there is no cargo here; run \`make\` as a user who has it" >&2; \
+  exit 1; }
+$(CARGO) build --release --locked
+endef
+
+define build
+$(cargo-build)
+mkdir -p $(RELEASE)/extras
+crates/emx-mx/link-shared $(RELEASE)/libmyriexpress.a $(RELEASE)/extras/libopen-mx.so.0
+for what in man bash zsh fish; do $(RELEASE)/emx generate $$what >$(RELEASE)/extras/$$what || exit; done
+touch $(STAMP)
+endef
+
+.PHONY: all install install-provider uninstall deb clean
+.NOTPARALLEL:
+
+all:
+	$(build)
+
+$(STAMP): $(SOURCES)
+	$(build)
+
+install: $(STAMP)
+	packaging/files install
+
+install-provider:
+	$(cargo-build) --package emx-fabric
+	packaging/files install-provider
+
+uninstall:
+	packaging/files uninstall
+
+deb: $(STAMP)
+	packaging/deb $(CARGO_TARGET_DIR)
+
+clean:
+	$(CARGO) clean
