@@ -1,9 +1,12 @@
 //! The emx command.
 
 mod keygen;
+mod peers;
 mod perf;
+mod ping;
 mod raw_gate;
 mod run;
+mod show;
 
 use std::process::ExitCode;
 
@@ -23,6 +26,10 @@ enum Command {
     Run(run::Args),
     /// Measure latency, bandwidth and message rate, beside TCP
     Perf(perf::Args),
+    /// List the endpoints that listen under a name, on this host and its LAN
+    Peers(peers::Args),
+    /// Connect to a listener by name, and time round trips to it
+    Ping(ping::Args),
     /// Make a key that authenticates and encrypts a job's traffic
     Keygen(keygen::Args),
     /// Give ordinary users raw frames, which have the lowest latency (for root)
@@ -33,6 +40,8 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Perf(args) => perf::run(args),
+        Command::Peers(args) => peers::run(args),
+        Command::Ping(args) => ping::run(args),
         Command::Keygen(args) => keygen::run(args),
         Command::RawGate(args) => raw_gate::run(args),
     };

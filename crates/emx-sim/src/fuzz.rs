@@ -1,7 +1,8 @@
 //! What the fuzz targets run. Each takes any bytes, and panics only on a fault in emx.
 
-use emx_proto::{Config, Key, Link, SendMode};
-use emx_wire::{Address, Label, Packet};
+use emx_proto::{Config, Key, Link, Listener, SendMode, Surroundings};
+use emx_wire::lookup::{Card, Lookup, PACKET_MAX, Seek, Verdict};
+use emx_wire::{Address, EndpointId, HostId, Label, Mac, Packet, Secret};
 
 use crate::checker::Life;
 use crate::network::forge::{self, Forgery};
@@ -38,6 +39,31 @@ pub fn packet(input: &[u8]) {
             world.run_for(ms(100));
             assert!(world.traffic(1).bytes - before <= bytes.len() as u64, "a stranger drew a longer reply");
             assert!(!world.has_peers(1), "a stranger became a peer");
+        }
+    }
+}
+
+/// Any bytes draw from a listener no longer a reply, and its address only with its key and no key file.
+pub fn lookup(input: &[u8]) {
+    const KEY: u32 = 0x0101_0101;
+    let address = Address::new(EndpointId(1), Secret([0xa5; 12]), HostId(2), 3, &[]);
+    let card = Card { nic: Mac([1; 6]), board: 0, number: 0x0101 };
+    let (host, boards) = (&"h".repeat(64), &[card.nic, Mac([2; 6])]);
+    let mended = forge::seal(Link::Raw, &input[..input.len().min(PACKET_MAX - 4)]);
+    for (bytes, mode) in [input, &mended].into_iter().flat_map(|bytes| (0..4).map(move |mode| (bytes, mode))) {
+        let (allowed, file_key) = (mode & 1 == 0, (mode & 2 != 0).then(|| Key::new([7; Key::LEN])));
+        let listener = Listener { address, card, any_board: input.len() & 1 == 0, key: KEY, file_key };
+        let around = Surroundings { host, boards, is_open: &|number| number % 2 == 1, allowed, salt: [0; 16] };
+        let asked = Lookup::parse(bytes).map(|(_, packet)| packet);
+        let Some(reply) = listener.reply(bytes, &around) else { continue };
+        assert!(reply.len() <= bytes.len(), "a stranger drew a longer reply");
+        assert_eq!(listener.reply(&reply, &around), None, "two listeners would answer each other");
+        match Lookup::parse(&reply).expect("a reply can be read").1 {
+            Lookup::Answer(answer) if mode == 0 => {
+                let has_key = matches!(asked, Some(Lookup::Seek(Seek { key: Some(KEY), .. })));
+                assert!(has_key || !matches!(answer.verdict, Verdict::Granted(_)), "a stranger got the address");
+            }
+            other => assert!(matches!(other, Lookup::Rebuff(..)), "a stranger got an answer"),
         }
     }
 }

@@ -23,3 +23,13 @@ fn noise_breaks_no_parser_and_gains_a_stranger_nothing() {
 fn a_peer_that_lies_breaks_no_engine() {
     noise(1000, 400).for_each(|input| fuzz::engine(&input));
 }
+
+#[test]
+fn noise_gains_a_stranger_nothing_from_a_listener() {
+    for (number, mut input) in noise(5000, 260).enumerate() {
+        // Few values, so that fields are often valid and often match the listener's.
+        input.iter_mut().for_each(|byte| *byte = [1, 1, 1, 1, 1, 0, 2, 7, *byte][usize::from(*byte) % 9]);
+        input.splice(..0, [0xe0 | emx_wire::VERSION, [6, 6, 6, 7, 8, 9, 10][number % 7]]);
+        fuzz::lookup(&input);
+    }
+}

@@ -7,6 +7,7 @@
 mod addresses;
 mod filters;
 mod limits;
+mod names;
 mod network;
 mod peers;
 mod processes;

@@ -55,6 +55,10 @@ impl Rank {
         let number = argument.parse().unwrap_or(0);
         match order {
             "open" => Ok(self.endpoint.insert(Box::leak(Box::new(Endpoint::open()?))).address().to_string()),
+            "listen" => {
+                let endpoint = Endpoint::builder().listen(number as u16, 7).open()?;
+                done(self.endpoint.insert(Box::leak(Box::new(endpoint))))
+            }
             "pid" => Ok(std::process::id().to_string()),
             "exit" => std::process::exit(0),
             "peak-memory" => system::status("VmHWM").map(|bytes| bytes.to_string()),
@@ -81,6 +85,12 @@ impl Rank {
         };
         match order {
             "add" => done(self.peer.insert(endpoint.add_peer(&argument.parse()?)?)),
+            "connect" => {
+                let [host, number, key] = argument.split(' ').collect::<Vec<_>>()[..] else { panic!("{argument}") };
+                done(self.peer.insert(endpoint.connect(host, number.parse()?, key.parse()?)?))
+            }
+            "accept" => done(self.peer.insert(endpoint.accept()?)),
+            "peer-name" => Ok(endpoint.peer_name(peer?)?.ok_or("no name")?.to_string()),
             "close" => done(endpoint.close()?),
             "counter" => Ok(endpoint.counters().get(argument).ok_or("no such counter")?.to_string()),
             "link" => Ok(endpoint.link_to(peer?)?.map(|link| link.to_string()).unwrap_or_default()),
