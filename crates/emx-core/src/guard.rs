@@ -141,7 +141,7 @@ impl<'a, S> Guard<'a, S> {
     }
 
     /// Exactly one completion follows, errors included. `None`: it has matched or failed already.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, selector: Selector, memory: Memory, context: Context) -> Option<ReceiveId> {
         Some(ReceiveId(match self.backend() {
             Backend::Own(Driver { engine, output, .. }) => {
@@ -220,7 +220,7 @@ impl<'a, S> Guard<'a, S> {
     }
 
     /// As [`Guard::progress`]. Returns how long nothing has come for, or `None` if something just has.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn round(&mut self) -> Option<Duration> {
         // Only the holder of the lock writes it.
         self.hub.beat.store(self.hub.beat.load(Relaxed) + 1, Relaxed);
@@ -243,7 +243,7 @@ impl<'a, S> Guard<'a, S> {
     }
 
     /// The oldest completion not yet taken.
-    #[inline]
+    #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         match &mut self.locked.driver {
             Backend::Own(driver) => driver.engine.next_completion(),
@@ -271,7 +271,7 @@ impl<'a, S> Guard<'a, S> {
 /// The lock, which wakes sleepers that need it before it is let go.
 struct Rousing<'a, S> {
     hub: &'a Hub<S>,
-    /// `None` only within [`Guard::unlocked`].
+    /// `None` only within [`Guard::unlocked`] and the drop.
     locked: Option<MutexGuard<'a, Locked<S>>>,
 }
 
@@ -280,14 +280,16 @@ impl<S> Deref for Rousing<'_, S> {
 
     #[inline]
     fn deref(&self) -> &Locked<S> {
-        self.locked.as_ref().expect("the lock is held")
+        // SAFETY: nothing can reach the guard while the lock is out of it.
+        unsafe { self.locked.as_ref().unwrap_unchecked() }
     }
 }
 
 impl<S> DerefMut for Rousing<'_, S> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Locked<S> {
-        self.locked.as_mut().expect("the lock is held")
+        // SAFETY: as above.
+        unsafe { self.locked.as_mut().unwrap_unchecked() }
     }
 }
 
