@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use emx_mpi_tests::{Hosts, Kind, Mpi, Ran, bounded, built, compile, repository, skip};
+use emx_mpi_tests::{Hosts, Kind, Mpi, Ran, bounded, built, compile, outer_cores, repository, skip};
 
 /// `ECONNREFUSED`
 const REFUSED: i32 = 111;
@@ -50,6 +50,12 @@ fn conforms(environment: &[(&str, PathBuf)], passed: &str) {
 #[test]
 fn conforms_on_the_systems_libfabric() {
     conforms(&[], "passed");
+}
+
+#[test]
+fn conforms_with_a_packet_core() {
+    let [_, last] = outer_cores();
+    conforms(&[("EMX_PROGRESS", format!("core:{last}").into())], "passed");
 }
 
 #[test]

@@ -209,7 +209,7 @@ CASE(a_peer_may_speak_before_it_is_in_the_address_vector) {
   await(2);
   fi_addr_t inserted = introduce(&b, &c);
   OK(fi_trecv(b.ep, in, 1, NULL, inserted, 2, 0, CONTEXT(2)));
-  EQUAL(fi_cq_readfrom(b.cq, &entry, 1, &from), 1);
+  EQUAL(fi_cq_sreadfrom(b.cq, &entry, 1, &from, NULL, -1), 1);
   EQUAL(from, inserted);
   close_node(&c);
 }
