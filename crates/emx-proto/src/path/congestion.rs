@@ -21,6 +21,9 @@ const CROWDED_GROWTH: usize = 512;
 /// Below about a packet, one loss says too little to take its whole size off a window.
 const DEEP_CUT_MIN: usize = 1024;
 
+/// After a small message has had to pass bodies, so many more bytes of them keep the queue short.
+const SHARED_BYTES: usize = 32 << 20;
+
 /// Additive increase and multiplicative decrease, in bytes.
 #[derive(Debug)]
 pub(crate) struct Congestion {
@@ -37,6 +40,8 @@ pub(crate) struct Congestion {
     /// Whether many senders share the receiver, and whether they keep a queue in front of it.
     many: bool,
     queued: bool,
+    /// The bytes of bodies left to send before small messages are no longer expected among them.
+    shared: usize,
 }
 
 impl Default for Congestion {
@@ -50,6 +55,7 @@ impl Default for Congestion {
             widest: 0,
             many: false,
             queued: false,
+            shared: 0,
         }
     }
 }
@@ -73,7 +79,19 @@ impl Congestion {
         self.threshold.map(|_| self.paced_until)
     }
 
+    /// Notes that a small message was sent while bodies were on their way.
+    pub fn share(&mut self) {
+        self.shared = SHARED_BYTES;
+    }
+
+    /// Whether small messages have lately been sent among bodies.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.shared > 0
+    }
+
     pub fn sent_body(&mut self, bytes: usize, rtt: Duration, now: Time) {
+        self.shared = self.shared.saturating_sub(bytes);
         if self.threshold.is_some() {
             // A little faster than a window a round trip, so that the window stays the limit.
             let gap = rtt.mul_f64(0.75 * bytes as f64 / self.window as f64);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use emx_wire::{Check, Frame, Place, Sequence, Writer};
 
+use super::bundle::Weight;
 use super::schedule::Slot;
 use super::sending::{Payload, Piece};
 use super::{Session, check_for};
@@ -168,6 +169,11 @@ impl<B: Buffer> Session<B> {
             self.outbound.delivered(shared, bundle, piece);
             self.liveness.progressed = true;
             return Ok(());
+        }
+        if !self.outbound.transfers.is_empty()
+            && bundle.as_ref().is_some_and(|bundle| bundle.weight == Weight::Reported)
+        {
+            self.paths.iter_mut().for_each(|path| path.congestion.share());
         }
         let (at, path) = (io.now(), &mut self.paths[slot.path]);
         let (mut bytes, mut body) = (total, batch.body);

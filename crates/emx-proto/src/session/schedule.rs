@@ -18,6 +18,9 @@ const CONTROL_SLACK: usize = 4 * PACKET_COST;
 /// Where there are several paths, none is given more than it can send in this time beyond two
 /// round trips: they share the socket's buffers, which a slow one would otherwise fill.
 const QUEUE_MAX: Duration = Duration::from_millis(2);
+/// The same while small messages go among the bodies, since each waits behind all that is in flight. It still covers
+/// a receiver that has to be woken.
+const QUEUE_SHARED: Duration = Duration::from_millis(1);
 /// Below this, a piece costs more in calls than finer striping gains.
 const STRIPE_MIN: usize = 8 << 10;
 
@@ -32,6 +35,13 @@ pub(super) struct Slot {
 
 pub(super) fn window_index(link: Link) -> usize {
     usize::from(link == Link::Raw)
+}
+
+/// The most that may be in flight on a path whose queue is to stay short.
+fn queue_cap(path: &Path) -> usize {
+    let queue = if path.congestion.is_shared() { QUEUE_SHARED } else { QUEUE_MAX };
+    let span = 2 * path.rtt.min().unwrap_or_default() + queue;
+    path.speed.get().map_or(4 * STRIPE_MIN, |speed| (speed * span.as_nanos() as f64) as usize).max(2 * STRIPE_MIN)
 }
 
 impl<B: Buffer> Session<B> {
@@ -69,7 +79,9 @@ impl<B: Buffer> Session<B> {
         let most = wanted.min(TRAIN_MAX);
         let count = paths().count();
         if count == 1 {
-            return paths().next().map_or(Err(Time::NEVER), |(index, _)| self.room(index, most, usize::MAX, now));
+            let (index, path) = paths().next().ok_or(Time::NEVER)?;
+            let cap = if path.congestion.is_shared() { queue_cap(path).max(4 * STRIPE_MIN) } else { usize::MAX };
+            return self.room(index, most.min(cap / 3), cap, now);
         }
 
         // The path that would deliver the piece first takes it. Another may only where that
@@ -82,12 +94,7 @@ impl<B: Buffer> Session<B> {
             paths().fold((backlog, 0.0), |(bytes, sum), (_, path)| (bytes + path.in_flight, sum + speed(path)));
         let (mut best, mut soonest, mut paced) = (None::<(f64, Slot)>, f64::MAX, Time::NEVER);
         for (index, path) in paths() {
-            let span = 2 * path.rtt.min().unwrap_or_default() + QUEUE_MAX;
-            let cap = path
-                .speed
-                .get()
-                .map_or(4 * STRIPE_MIN, |speed| (speed * span.as_nanos() as f64) as usize)
-                .max(2 * STRIPE_MIN);
+            let cap = queue_cap(path);
             let done = (path.in_flight + len.min(cap / 2)) as f64 / speed(path);
             soonest = soonest.min(done);
             match self.room(index, len.min(cap / 2), cap, || now) {

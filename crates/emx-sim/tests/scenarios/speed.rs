@@ -55,6 +55,23 @@ fn a_lone_message_leaves_at_once_and_a_run_shares_packets() {
     }
 }
 
+#[test]
+fn a_small_message_waits_little_behind_bulk_that_still_fills_the_link() {
+    for rate in [GBIT, 10 * GBIT] {
+        let mut world = connected(0, Setup { rails: vec![Rail::new(rate)], ..Setup::default() });
+        let began = world.now();
+        let bulk: Vec<_> = (0..8).map(|_| start(&mut world, 0, 1, 4 * MIB)[0]).collect();
+        let mut waits = Vec::new();
+        while world.outcome(bulk[7]).is_none() {
+            waits.push(deliver(&mut world, 0, 1, 32));
+        }
+        let (worst, used) = (waits[1..].iter().max().unwrap(), share(32 * MIB, world.now() - began, rate));
+        println!("at {rate} bit/s, a small message waits {worst:?} at most, and bulk has {used:.3} of the link");
+        assert!(*worst < us(1300) && used > 0.9);
+        finish(world);
+    }
+}
+
 /// 64 senders and a switch queue of 128 KiB. Returns the share of the line used, and the share resent.
 fn incast(capacity: usize, mark_above: Option<usize>) -> (f64, f64) {
     const SENDERS: usize = 64;
