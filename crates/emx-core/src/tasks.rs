@@ -8,12 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use crate::backend::Backend;
 use crate::endpoint::Hub;
 use crate::settings::Wait;
 use crate::sleep::SPIN;
 use crate::{Endpoint, Guard};
 
 const NEVER: u64 = u64::MAX;
+/// Enough small messages to fill a packet or two.
+const GATHER_ROUNDS: usize = 32;
 
 /// What the standby thread does for the layer above.
 pub(crate) struct Attendant<S> {
@@ -101,6 +104,27 @@ impl<S> Guard<'_, S> {
                 self.keep_core();
                 waited.is_none()
             }
+        }
+    }
+
+    /// Reads what else has come, for a caller that can answer many messages at once. A round stops at the first.
+    pub fn gather(&mut self) {
+        for _ in 0..GATHER_ROUNDS {
+            let events = self.events();
+            self.round();
+            if self.events() == events {
+                break;
+            }
+        }
+        self.keep_core();
+    }
+
+    /// Says that another send or a round of progress follows the next send at once, so that it may wait to share a
+    /// packet. A packet core sees that for itself.
+    #[inline]
+    pub fn expect_more(&mut self) {
+        if let Backend::Own(driver) = &mut self.locked().driver {
+            driver.engine.expect_more();
         }
     }
 

@@ -15,7 +15,7 @@ const PATIENCE_MAX: u32 = 256;
 /// So many packets that left promptly make up for one that was left behind.
 const FORGIVE_AFTER: u32 = 8;
 
-/// Callers don't say that more is coming, so this guesses from how they have behaved.
+/// Most callers don't say that more is coming, so this guesses from how they have behaved.
 #[derive(Debug, Default)]
 pub(crate) struct Coalescer {
     last_send: Time,
@@ -25,6 +25,8 @@ pub(crate) struct Coalescer {
     prompt: u32,
     /// Counts polls, each of which ends every run.
     round: u64,
+    /// Whether the caller has said that the next send is not its last.
+    pub promised: bool,
 }
 
 /// One peer's sends since the last poll.
@@ -39,6 +41,11 @@ impl Coalescer {
     /// look at the clock. After `false`, send all that is held and call [`Coalescer::restart`].
     #[inline]
     pub fn holds(&mut self, run: &mut Run, now: impl FnOnce() -> Time) -> bool {
+        if self.promised {
+            let now = now();
+            (self.promised, self.last_send, *run) = (false, now, Run { round: self.round, len: PATIENCE_MAX + 1 });
+            return now - *self.held_since.get_or_insert(now) <= HOLD_MAX;
+        }
         if run.round != self.round || run.len == 0 {
             *run = Run { round: self.round, len: 1 };
             return false;
@@ -81,7 +88,7 @@ impl Coalescer {
 
     #[inline]
     pub fn end_runs(&mut self) {
-        self.round += 1;
+        (self.round, self.promised) = (self.round + 1, false);
     }
 }
 
@@ -110,6 +117,15 @@ mod tests {
         let (mut coalescer, mut now) = (Coalescer::default(), 0);
         assert_eq!(burst(&mut coalescer, &mut now, 1, 100), 0);
         assert_eq!(burst(&mut coalescer, &mut now, 64, 100), 63);
+    }
+
+    #[test]
+    fn a_promise_of_more_holds_one_send_and_ends_with_a_poll() {
+        let (mut coalescer, mut now) = (Coalescer { promised: true, ..Coalescer::default() }, 0);
+        assert_eq!(burst(&mut coalescer, &mut now, 2, 100), 2);
+        coalescer.promised = true;
+        coalescer.end_runs();
+        assert_eq!(burst(&mut coalescer, &mut now, 1, 100), 0);
     }
 
     #[test]

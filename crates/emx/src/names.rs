@@ -4,8 +4,8 @@ use std::fmt;
 
 use emx_core::names::{Card, Listen, ListenError, Target};
 
-use crate::operation::{Guard, Work};
-use crate::{Builder, Endpoint, Error, ErrorKind, Peer, Result, Within};
+use crate::operation::{self, Guard, Work};
+use crate::{Builder, Endpoint, Error, ErrorKind, Peer, Request, Result, Within};
 
 /// What an endpoint that [listens](Builder::listen) is known by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -135,12 +135,23 @@ impl Endpoint {
         self.for_ever().connect(host, number, key)
     }
 
+    /// As [`connect`](Self::connect), as a future. Dropping it gives up.
+    pub async fn connect_async(&self, host: &str, number: u16, key: u32) -> Result<Peer> {
+        let target = self.target(host, number, key)?;
+        Ok(Request::post(self, Work::Connect(target), Vec::<u8>::new()).await.0?.peer)
+    }
+
     /// Waits for a peer that has called this endpoint, which must [listen](Builder::listen).
     ///
     /// A server need not call it: a caller can send at once, and [`Envelope::peer`](crate::Envelope::peer) names it.
     /// Each caller is given once, oldest first. Only the latest 4,096 that have not been given are kept.
     pub fn accept(&self) -> Result<Peer> {
         self.for_ever().accept()
+    }
+
+    /// As [`accept`](Self::accept), as a future. It takes no caller before it ends.
+    pub async fn accept_async(&self) -> Result<Peer> {
+        self.eventually(next_caller()).await
     }
 
     pub(crate) fn target(&self, host: &str, number: u16, key: u32) -> Result<Box<Target>> {
@@ -159,17 +170,21 @@ impl Within<'_> {
 
     /// As [`Endpoint::accept`].
     pub fn accept(&self) -> Result<Peer> {
-        let mut seen = None;
-        let look = |guard: &mut Guard<'_>| {
-            let state = Some((guard.events(), guard.state().closed));
-            (std::mem::replace(&mut seen, state) != state).then(|| take_caller(guard))?
-        };
-        self.wait(look).ok_or_else(Error::timed_out)?
+        self.wait(next_caller()).ok_or_else(Error::timed_out)?
+    }
+}
+
+/// Looks for a caller whenever something has happened.
+fn next_caller() -> impl FnMut(&mut Guard<'_>) -> Option<Result<Peer>> {
+    let mut seen = None;
+    move |guard| {
+        let state = Some((operation::settle(guard).closed, guard.events()));
+        (std::mem::replace(&mut seen, state) != state).then(|| take_caller(guard))?
     }
 }
 
 /// `None`: nobody has called yet.
-pub(crate) fn take_caller(guard: &mut Guard<'_>) -> Option<Result<Peer>> {
+fn take_caller(guard: &mut Guard<'_>) -> Option<Result<Peer>> {
     if guard.state().closed {
         return Some(Err(Error::core(emx_core::Error::Closed)));
     }

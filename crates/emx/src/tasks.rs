@@ -14,6 +14,9 @@ use slab::Slab;
 use crate::Endpoint;
 use crate::operation::{self, Guard, Table};
 
+/// With so many futures waiting, a packet seldom comes alone, and those that are woken together send together.
+const CROWD: usize = 8;
+
 /// Names a future from its first wait until it is retired. Waking one that is stale does no harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskKey(u32);
@@ -122,7 +125,11 @@ impl Endpoint {
             let tasks = &mut guard.state().tasks;
             tasks.poller.get_or_insert(task);
             let mut spin = std::mem::take(&mut tasks.spin);
+            let events = guard.events();
             spins = guard.spin(&mut spin);
+            if guard.events() != events && guard.state().tasks.places.len() >= CROWD {
+                guard.gather();
+            }
             operation::settle(&mut guard).tasks.spin = spin;
             value = look(&mut guard);
         }

@@ -110,6 +110,12 @@ impl<B: Buffer> Engine<B> {
         self.shared.events
     }
 
+    /// Says that another send or a poll follows the next send at once, so that it may wait to share a packet.
+    #[inline]
+    pub fn expect_more(&mut self) {
+        self.shared.coalescer.promised = true;
+    }
+
     /// Sends what is waiting, coalesced messages included.
     #[inline]
     pub fn flush(&mut self, io: &mut impl Io) {

@@ -71,8 +71,8 @@ pub struct Call<'a> {
 const ENDED: &str = "the call has been awaited to its end already";
 
 fn take(guard: &mut Guard<'_>, key: usize) -> Option<End> {
-    let pending = &mut guard.state().active.calls.pending;
-    pending[key].end.is_some().then(|| pending.remove(key).end)?
+    let calls = &mut guard.state().active.calls;
+    calls.pending[key].end.is_some().then(|| calls.remove(key))?
 }
 
 impl Call<'_> {
@@ -137,7 +137,7 @@ impl Drop for Call<'_> {
         if let Some(Ok(key)) = self.key {
             let mut guard = self.endpoint.core.lock();
             tasks::retire(&mut guard, self.task);
-            operation::settle(&mut guard).active.calls.pending.remove(key);
+            operation::settle(&mut guard).active.calls.remove(key);
         }
     }
 }

@@ -37,6 +37,8 @@ pub struct Pending {
 pub struct Calls {
     pub pending: Slab<Pending>,
     made: u64,
+    /// The calls that have ended and whose tasks have yet to run. Those are likely to call again.
+    woken: usize,
     /// The replies that are arriving, each with the number of its call.
     replies: Slab<(Vec<u8>, u64)>,
     /// The peers whose loss a receive will tell of.
@@ -51,6 +53,14 @@ impl Calls {
     #[inline]
     pub fn any_made(&self) -> bool {
         self.made > 0
+    }
+
+    /// Returns how it ended, if it has.
+    #[inline]
+    pub fn remove(&mut self, key: usize) -> Option<End> {
+        let Pending { end, task, .. } = self.pending.remove(key);
+        self.woken -= usize::from(end.is_some() && task.is_some());
+        end
     }
 
     /// The call with this number, unless it has ended or was dropped.
@@ -76,6 +86,9 @@ pub(super) fn start(
     let key = table.pending.vacant_key();
     let number = (table.made % (Class::NUMBER >> 32) + 1) << 32 | key as u64;
     let label = super::request_label(handler, number, payload.1.size())?;
+    if table.woken > 0 {
+        guard.expect_more();
+    }
     let sending = super::send(guard, peer, label, payload, number)?;
 
     let table = calls(guard);
@@ -101,6 +114,7 @@ fn end(guard: &mut Guard<'_>, number: u64, end: End) {
     call.end = Some(end);
     table.changes += 1;
     if let Some(task) = call.task {
+        table.active.calls.woken += 1;
         tasks::wake(guard, task);
     }
 }

@@ -84,7 +84,8 @@ enum Job {
     Stop,
 }
 
-fn next_job(guard: &mut Guard<'_>) -> Option<Job> {
+/// `look` counts the rounds of progress since the last job.
+fn next_job(guard: &mut Guard<'_>, look: u32) -> Option<Job> {
     let table = operation::settle(guard);
     let inbox = &mut table.active.inbox;
     inbox.busy = false;
@@ -96,6 +97,11 @@ fn next_job(guard: &mut Guard<'_>) -> Option<Job> {
     }
     let incoming = inbox.next().or_else(|| {
         inbox::take_requests(guard);
+        // A request that was there at once has waited, and so others may have. Their replies can share packets.
+        if look == 1 && !guard.state().active.inbox.is_empty() {
+            guard.gather();
+            inbox::take_requests(guard);
+        }
         operation::settle(guard).active.inbox.next()
     })?;
     guard.state().active.inbox.busy = true;
@@ -105,7 +111,12 @@ fn next_job(guard: &mut Guard<'_>) -> Option<Job> {
 fn serve(endpoint: &Endpoint) {
     let mut handlers = FxHashMap::<u64, Handler>::default();
     loop {
-        match endpoint.until(next_job) {
+        let mut looks = 0_u32;
+        let job = endpoint.until(|guard| {
+            looks = looks.saturating_add(1);
+            next_job(guard, looks - 1)
+        });
+        match job {
             Job::Run(incoming) => match incoming.envelope.label.data.and_then(|name| handlers.get_mut(&name)) {
                 Some(handler) => run(endpoint, handler, &incoming),
                 None => inbox::answer_unknown(&mut endpoint.core.lock(), Caller::of(&incoming.envelope)),
@@ -142,7 +153,11 @@ impl Endpoint {
     fn answer(&self, caller: Caller, failure: Option<Failure>, payload: impl FnOnce() -> Payload) {
         if caller.waits() {
             let payload = payload();
-            inbox::answer(&mut self.core.lock(), caller, failure, payload);
+            let mut guard = self.core.lock();
+            if guard.state().active.inbox.has_short() {
+                guard.expect_more();
+            }
+            inbox::answer(&mut guard, caller, failure, payload);
         }
     }
 

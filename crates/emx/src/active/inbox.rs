@@ -53,6 +53,16 @@ impl Inbox {
         self.incoming[key].whole = Some(matches!(outcome, Outcome::Received(_)));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Whether a short request can be handled at once.
+    pub fn has_short(&self) -> bool {
+        let first = self.queue.front().map(|&key| &self.incoming[key]);
+        first.is_some_and(|first| first.whole.is_some() && !is_long(&first.envelope))
+    }
+
     /// The oldest request that is whole, and that passes no short one from the same peer.
     pub fn next(&mut self) -> Option<Incoming> {
         let (mut place, mut stalled) = (0, Vec::new());
