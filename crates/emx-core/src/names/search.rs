@@ -234,8 +234,13 @@ impl Search {
             }
             (Reply::Answer(answer, _), _) => self.on_answer(way, answer, now),
             (Reply::Rebuff(number, _), _) if self.number().is_some_and(|sought| sought != number) => {}
-            (Reply::Rebuff(_, why), Some(_)) => self.doubt = Some(self.worse(self.rebuffed(way, why), now + GRACE)),
-            (Reply::Rebuff(_, why), None) => self.hearsay = Some(self.rebuffed(way, why)),
+            (Reply::Rebuff(_, why), Some(_)) => {
+                self.doubt = Some(self.worse(self.rebuffed(&format!("the listener ({way})"), why), now + GRACE))
+            }
+            (Reply::Rebuff(_, why), None) => {
+                let who = format!("no listener answers for that host, and one that may be on it ({way})");
+                self.hearsay = Some(self.rebuffed(&who, why));
+            }
             (Reply::Closed(port), Some(at)) if port == self.number().map_or(SHARED_PORT, port_of) => {
                 self.ways[at].1 = true;
                 if self.ways.iter().all(|&(_, dead)| dead) {
@@ -249,6 +254,10 @@ impl Search {
     fn on_answer(&mut self, way: Way, Answer { host, card, verdict }: Answer, now: Instant) {
         let identity = Identity { host, board: card.board, nic: card.nic };
         let address = match verdict {
+            // Another host now has the address at which the board was remembered.
+            Verdict::NoBoard if way != Way::Local && self.quest.host.as_nic().is_some() => {
+                return self.ways.retain(|&(other, _)| other != way);
+            }
             Verdict::NoBoard => {
                 let why = format!("{} has no such board", identity.host);
                 return self.suspect(self.error(Failure::HostNotFound, &why), now + GRACE);
@@ -321,17 +330,17 @@ impl Search {
         }
     }
 
-    fn rebuffed(&self, way: Way, why: Rebuff) -> Error {
+    fn rebuffed(&self, who: &str, why: Rebuff) -> Error {
         let keys = match why {
             Rebuff::KeyWanted => "has a key file, and this endpoint has none",
             Rebuff::NoKey => "has no key file, and this endpoint has one",
             Rebuff::OtherKey => "has another key file",
             Rebuff::Distant => {
-                let why = format!("the listener ({way}) takes no callers from this network; set EMX_ALLOW there");
+                let why = format!("{who} takes no callers from this network; set EMX_ALLOW there");
                 return self.error(Failure::Denied, &why);
             }
         };
-        let why = format!("the listener ({way}) {keys}; EMX_KEY_FILE must name the same key at both ends");
+        let why = format!("{who} {keys}; EMX_KEY_FILE must name the same key at both ends");
         Error::Incompatible(self.text(&why))
     }
 

@@ -117,6 +117,16 @@ fn a_caller_from_another_subnet_needs_leave_or_a_key_file() {
 }
 
 #[test]
+fn link_local_addresses_serve_with_no_raw_frames() {
+    let Some(network) = Network::new("") else { return };
+    network.run("ab", "ip address flush dev eth0; ip address add fe80::$N/64 dev eth0 nodad");
+    let mut server = listener(&network, "b", "EMX_LINKS=udp", 0);
+    for host in ["host-b:0", "fe80::2", &nic_id(&network, "eth0")] {
+        visit(&mut network.rank("a", "EMX_LINKS=udp"), &mut server, &format!("{host} 0"));
+    }
+}
+
+#[test]
 fn a_listener_is_found_on_a_link_that_comes_up_later() {
     let Some(network) = Network::new("") else { return };
     network.run("ab", NO_IP);
