@@ -79,11 +79,13 @@ impl<B: Buffer> Shared<B> {
         }
     }
 
-    /// Tells the window's owner of a put that has landed in `range`, if it asks for that.
+    /// Lets go of the `range` that a request has used, and tells the window's owner of a put that asks for it.
     pub fn notify(&mut self, source: PeerId, request: &Request, range: B) {
+        drop(range);
         if let Action::Put(data @ Some(_)) = request.action
             && let Some(window) = self.remote.windows.get(&request.key)
         {
+            let range = window.memory.part(request.offset as usize..(request.offset + request.len) as usize);
             let label = Label { space: Space::Remote, tag: request.offset, data };
             self.complete(
                 window.context,
