@@ -42,6 +42,8 @@ pub enum Batches {
 /// One switch, with one interface of every host on it. Any field may change during a run.
 #[derive(Clone, Copy, Debug)]
 pub struct Rail {
+    /// Makes it a cable between these two hosts alone.
+    pub cable: Option<[usize; 2]>,
     /// Bits a second, each way, of every interface.
     pub rate: u64,
     /// Bytes that pass at once after a silence, as through a token bucket.
@@ -84,6 +86,7 @@ impl Rail {
     /// A sound rail of `rate` bits a second.
     pub fn new(rate: u64) -> Self {
         Self {
+            cable: None,
             rate,
             burst: 0,
             delay: us(5),
@@ -103,6 +106,11 @@ impl Rail {
             batches: Batches::Pass,
             faults: Faults::default(),
         }
+    }
+
+    /// Whether `host` has an interface on it.
+    pub(crate) fn joins(&self, host: usize) -> bool {
+        self.cable.is_none_or(|ends| ends.contains(&host))
     }
 
     /// The bytes of IP and UDP headers.
@@ -161,6 +169,8 @@ pub struct Setup {
     pub per_host: usize,
     /// What joins the hosts.
     pub rails: Vec<Rail>,
+    /// Whether hosts forward IP packets from cable to cable, by the fewest hops.
+    pub forwards: bool,
     /// Whether endpoints use UDP.
     pub udp: bool,
     /// Whether endpoints use raw frames.
@@ -192,6 +202,7 @@ impl Default for Setup {
             hosts: 2,
             per_host: 1,
             rails: vec![Rail::new(10 * GBIT)],
+            forwards: false,
             udp: true,
             raw: false,
             shm: None,

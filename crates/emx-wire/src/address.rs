@@ -126,7 +126,7 @@ const PORT: usize = 25;
 const KINDS: usize = 27;
 const LOCATORS: usize = 28;
 const CHECK: usize = 62;
-/// Two bits each in the byte at `KINDS`.
+/// Two bits each in the byte at `KINDS`. Further IPv4 addresses follow them, for hosts with a NIC for each peer.
 const MAX_LOCATORS: usize = 4;
 
 impl Address {
@@ -148,6 +148,9 @@ impl Address {
                     bytes[KINDS] |= kind << (2 * count);
                     bytes[at..at + body.len()].copy_from_slice(body);
                     (at, count) = (at + body.len(), count + 1);
+                } else if count == MAX_LOCATORS && kind == 1 && at + body.len() <= CHECK {
+                    bytes[at..at + body.len()].copy_from_slice(body);
+                    at += body.len();
                 }
             });
         }
@@ -198,7 +201,9 @@ impl Address {
     /// The ways to reach the endpoint from another host.
     pub fn locators(&self) -> impl Iterator<Item = Locator> + '_ {
         let mut cursor = Cursor(&self.0[LOCATORS..CHECK]);
-        (0..MAX_LOCATORS).map_while(move |i| Locator::read(self.0[KINDS] >> (2 * i) & 3, &mut cursor))
+        let kinds = (0..MAX_LOCATORS).map(|i| self.0[KINDS] >> (2 * i) & 3).chain(std::iter::repeat(1));
+        let none = Locator::Ip([0; 4].into());
+        kinds.map_while(move |kind| Locator::read(kind, &mut cursor).filter(|&locator| locator != none))
     }
 }
 

@@ -76,6 +76,8 @@ pub(crate) struct Path {
     pub doubted: Option<Time>,
     /// Whether the route is one that the peer's packets came by, and none that it has listed.
     pub learned: bool,
+    /// Probes that were answered while another path served its wire.
+    pub trials: u8,
     pub totals: Totals,
     next: u64,
     /// One above the highest number acknowledged.
@@ -107,6 +109,7 @@ impl Path {
             unanswered: 0,
             doubted: None,
             learned: false,
+            trials: 0,
             totals: Totals::default(),
             next: first,
             acked: first,

@@ -16,13 +16,24 @@ const GRACE: Duration = Duration::from_millis(20);
 const QUEUED_GRACE: Duration = Duration::from_millis(400);
 /// Round trips that differ by less may differ only by when they were measured.
 const CLEARLY_NEARER: Duration = Duration::from_micros(50);
+/// A spare path is raced against the one in use so many times. Routes to a peer's several addresses can differ by
+/// whole hops, and the first to answer a hello need not be the shortest.
+const TRIALS: u8 = 4;
+/// It leaves the race after so many probes without an answer.
+const TRIAL_PATIENCE: u32 = 6;
+/// It wins with a round trip that is shorter by a fifth, and by this.
+const TRIAL_MARGIN: Duration = Duration::from_micros(2);
 
 impl<B: Buffer> Session<B> {
     /// When path `index` is next to be probed.
     #[inline]
     pub(super) fn probe_at(&self, index: usize) -> Time {
         let path = &self.paths[index];
-        let sought = || self.liveness.tick_at != Time::NEVER && !self.direct && !self.is_spare(index);
+        let sought = || {
+            self.liveness.tick_at != Time::NEVER
+                && !self.direct
+                && (!self.is_spare(index) || self.rival(index).is_some())
+        };
         if path.up || sought() { path.probe_at() } else { Time::NEVER }
     }
 
@@ -31,6 +42,24 @@ impl<B: Buffer> Session<B> {
         let path = &self.paths[index];
         let twins = self.paths.iter().filter(|other| other.is_twin_of(path));
         twins.into_iter().any(|twin| twin.up && twin.unanswered < SILENT_AFTER && twin.doubted.is_none())
+    }
+
+    /// The path in use that spare path `index` is still being raced against.
+    fn rival(&self, index: usize) -> Option<usize> {
+        let path = &self.paths[index];
+        let races = !path.up && !path.learned && path.trials < TRIALS && path.unanswered < TRIAL_PATIENCE;
+        races.then(|| self.paths.iter().position(|twin| twin.up && !twin.learned && twin.is_twin_of(path)))?
+    }
+
+    /// Spare path `index` has answered. After its last trial, it takes the place of a rival that is farther.
+    fn judge_trial(&mut self, shared: &mut Shared<B>, index: usize) {
+        let Some(rival) = self.rival(index) else { return };
+        self.paths[index].trials += 1;
+        let trips = self.paths[index].rtt.min().zip(self.paths[rival].rtt.min());
+        if self.paths[index].trials == TRIALS && trips.is_some_and(|(own, other)| own * 5 / 4 + TRIAL_MARGIN < other) {
+            self.paths[rival].abandon().for_each(|sent| self.outbound.resend(shared, sent.bundle, sent.piece));
+            self.paths[rival].trials = TRIALS;
+        }
     }
 
     pub(super) fn probe_silent_paths(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
@@ -45,6 +74,9 @@ impl<B: Buffer> Session<B> {
                         Link::Shm => io.check_on(self.id),
                         Link::Raw => {}
                     }
+                }
+                if let Some(rival) = self.rival(index).filter(|&rival| self.paths[rival].unanswered == 0) {
+                    self.probe(shared, io, rival, now);
                 }
                 self.probe(shared, io, index, now);
             }
@@ -92,6 +124,7 @@ impl<B: Buffer> Session<B> {
 
     #[cold]
     fn review_paths(&mut self, shared: &mut Shared<B>, answered: usize, now: Time) {
+        self.judge_trial(shared, answered);
         if !self.paths[answered].up && !self.is_spare(answered) {
             self.paths[answered].up = true;
             shared.journal.info(format_args!("peer {}: {} is up", self.id, self.paths[answered].route));

@@ -12,6 +12,9 @@ use crate::Setup;
 
 const FIRST_PORT: u16 = 7000;
 
+/// As on a real host, all the addresses beyond a gateway count as one rail.
+const ROUTED: u32 = 256;
+
 /// NAT adds this to a port once for each mapping that it has made.
 const MAPPING_STEP: u16 = 10_000;
 
@@ -65,7 +68,7 @@ fn rail_of(setup: &Setup, locator: Locator) -> usize {
 }
 
 pub(super) fn ports(setup: &Setup, host: usize) -> Vec<Port> {
-    let rails = 0..setup.rails.len();
+    let rails = (0..setup.rails.len()).filter(|&rail| setup.rails[rail].joins(host));
     let ips = rails.clone().filter(|_| setup.udp).map(|rail| (rail, Locator::Ip(ip(setup, rail, host))));
     let macs = rails.filter(|_| setup.raw).map(|rail| (rail, Locator::Mac(mac(rail, host))));
     ips.chain(macs).map(|(rail, locator)| Port { rail: rail as u8, mtu: setup.rails[rail].mtu, locator }).collect()
@@ -135,15 +138,17 @@ impl Network {
             for locator in peer.locators().chain(ports.iter().map(|port| port.locator)) {
                 let link = if matches!(locator, Locator::Ip(_)) { Link::Udp } else { Link::Raw };
                 let way = (link, rail_of(&self.setup, locator));
-                if way.1 < self.setup.rails.len() && !ways.contains(&way) {
+                if way.1 < self.setup.rails.len() && !ways.contains(&way) && self.way(from, to, link, way.1).is_some() {
                     ways.push(way);
                 }
             }
         }
+        let is_routed = |(link, rail)| link == Link::Udp && !self.rail(rail).joins(from / self.setup.per_host);
+        ways.sort_by_key(|&way| is_routed(way));
         let candidate = |(link, rail)| Candidate {
             route: self.route(to, link, rail),
             max_packet: self.max_packet(link, rail),
-            rail: rail as u32,
+            rail: if is_routed((link, rail)) { ROUTED } else { rail as u32 },
         };
         ways.into_iter().map(candidate).collect()
     }

@@ -20,10 +20,11 @@ pub(crate) struct Links<'a> {
 }
 
 impl Links<'_> {
-    /// Returns the receiver and the rail.
-    fn admit(&mut self, transmit: &Transmit<'_>, len: usize) -> Result<(usize, usize), Refusal> {
+    /// Returns the receiver, the rail to leave by, and the number of hops.
+    fn admit(&mut self, transmit: &Transmit<'_>, len: usize) -> Result<(usize, usize, u32), Refusal> {
         let (network, link) = (&mut *self.network, transmit.route.link());
         let (to, number) = network.resolve(transmit.route).ok_or(Refusal::Unreachable)?;
+        let (number, hops) = network.way(self.endpoint, to, link, number).ok_or(Refusal::Unreachable)?;
         if transmit.segment.min(len) > network.max_packet(link, number) {
             return Err(Refusal::TooLarge);
         }
@@ -39,7 +40,7 @@ impl Links<'_> {
             _ if len > transmit.segment && rail.batches == Batches::Refused => return Err(Refusal::NoBatches),
             _ => network.interface(number, self.endpoint).out.queued(now, &rail) > rail.send_queue,
         };
-        if full { Err(Refusal::Busy) } else { Ok((to, number)) }
+        if full { Err(Refusal::Busy) } else { Ok((to, number, hops)) }
     }
 }
 
@@ -82,7 +83,7 @@ impl Io for Links<'_> {
             format!("  {from}> {route} {len}/{segment} {start} {admitted:?}")
         });
         network.mishaps += u64::from(admitted == Err(Refusal::Unreachable) && link != Link::Shm);
-        let (to, rail) = admitted?;
+        let (to, rail, hops) = admitted?;
 
         let mut bytes = [head, tail].concat();
         if network.stations[from].foreign != network.stations[to].foreign {
@@ -106,7 +107,7 @@ impl Io for Links<'_> {
         let loan = if lend && link == Link::Udp { station.loans.find(tail) } else { None };
         let lent = loan.map(|(loan, _)| (head.len(), loan));
         let bytes = Rc::new(bytes);
-        let flight = Flight { from, to, rail, source, bytes, range: 0..len, segment, congested: false, lent };
+        let flight = Flight { from, to, rail, hops, source, bytes, range: 0..len, segment, congested: false, lent };
 
         station.traffic.transmits += 1;
         station.traffic.packets += packets as u64;

@@ -5,6 +5,7 @@ pub(crate) mod forge;
 mod inbox;
 mod links;
 mod loans;
+mod mesh;
 mod rival;
 mod shaper;
 mod tap;
@@ -62,7 +63,9 @@ pub struct Traffic {
 struct Flight {
     from: usize,
     to: usize,
+    /// The rail that it leaves by, and how many cables it crosses. Each costs that rail's delay, and no queue.
     rail: usize,
+    hops: u32,
     /// The sender, as the receiver sees it.
     source: Route,
     bytes: Rc<Vec<u8>>,
@@ -233,7 +236,7 @@ impl Network {
         self.schedule(
             self.now,
             Stage::Receiver,
-            Flight { from, to, rail: 0, source, bytes, range, segment, congested: false, lent: None },
+            Flight { from, to, rail: 0, hops: 1, source, bytes, range, segment, congested: false, lent: None },
         );
     }
 
@@ -325,7 +328,8 @@ impl Network {
         flight.congested = flight.source.link() == Link::Udp && rail.mark_above.is_some_and(|most| queued > most);
         // The switch cuts through: an idle port has been sending these bytes while they came in.
         let bytes = flight.wire_bytes(&rail);
-        let at = interface.last_arrival.max(interface.port.pass(now, &rail, bytes, bytes) + rail.delay + jitter);
+        let delay = rail.delay * flight.hops + jitter;
+        let at = interface.last_arrival.max(interface.port.pass(now, &rail, bytes, bytes) + delay);
         interface.last_arrival = at;
         self.schedule(at, Stage::Receiver, flight);
     }

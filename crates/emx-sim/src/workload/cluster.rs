@@ -20,6 +20,7 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
         rails[rng.usize(..2)].deaf = Some(rng.usize(..hosts));
     }
     Setup {
+        forwards: false,
         hosts,
         per_host,
         rails,

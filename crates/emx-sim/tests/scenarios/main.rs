@@ -2,6 +2,7 @@
 //! `--nocapture` shows the figures.
 
 mod damage;
+mod mesh;
 mod paths;
 mod peers;
 mod recovery;
