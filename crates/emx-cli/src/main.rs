@@ -1,5 +1,8 @@
 //! The emx command.
 
+mod doctor;
+mod generate;
+mod info;
 mod keygen;
 mod peers;
 mod perf;
@@ -7,10 +10,11 @@ mod ping;
 mod raw_gate;
 mod run;
 mod show;
+mod stat;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Fast message passing over ordinary Ethernet.
 #[derive(Parser)]
@@ -26,6 +30,12 @@ enum Command {
     Run(run::Args),
     /// Measure latency, bandwidth and message rate, beside TCP
     Perf(perf::Args),
+    /// Show each interface, and which links emx can use on it
+    Info(info::Args),
+    /// Show this user's endpoints, their peers and paths, and who waits for whom
+    Stat(stat::Args),
+    /// Find what would stop or slow emx, and print the commands that would mend it
+    Doctor(doctor::Args),
     /// List the endpoints that listen under a name, on this host and its LAN
     Peers(peers::Args),
     /// Connect to a listener by name, and time round trips to it
@@ -34,16 +44,22 @@ enum Command {
     Keygen(keygen::Args),
     /// Give ordinary users raw frames, which have the lowest latency (for root)
     RawGate(raw_gate::Args),
+    /// Print the manual page, or a shell's completions
+    Generate(generate::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Perf(args) => perf::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Stat(args) => stat::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Peers(args) => peers::run(args),
         Command::Ping(args) => ping::run(args),
         Command::Keygen(args) => keygen::run(args),
         Command::RawGate(args) => raw_gate::run(args),
+        Command::Generate(args) => generate::run(args, Cli::command()),
     };
     result.unwrap_or_else(|error| {
         eprintln!("emx: {error:#}");

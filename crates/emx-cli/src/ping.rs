@@ -18,6 +18,9 @@ pub const NUMBER: u16 = 63;
 const SIZE_MAX: usize = 16 << 20;
 /// Of the message with the window's key.
 pub const TAG: u64 = u64::from_le_bytes(*b"emx ping");
+/// The listener takes messages with this tag and of up to this size, and drops them, for `emx doctor`.
+pub const SINK_TAG: u64 = u64::from_le_bytes(*b"emx sink");
+pub const SINK_SIZE: usize = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -63,7 +66,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("it must be a number of seconds, up to a day's")
 }
 
-fn key(text: &str) -> Result<u32, &'static str> {
+pub fn key(text: &str) -> Result<u32, &'static str> {
     let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
     hex.map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16)).or(Err("it must be a number of 32 bits"))
 }
@@ -122,10 +125,26 @@ fn listen(args: &Args) -> Result<ExitCode> {
     let window = endpoint.open_read_only_window(pattern(SIZE_MAX))?;
     let name = endpoint.name().context("the endpoint has no name")?;
     show::report(&Listener::from(&name), args.json, |it| format!("listening as {name} (NIC id {})\n", it.nic_id))?;
-    loop {
-        // A caller that has left already needs no key.
-        drop(endpoint.post_send(endpoint.accept()?, TAG, window.key().to_le_bytes().to_vec()));
-    }
+    std::thread::scope(|scope| {
+        scope.spawn(|| sink(&endpoint));
+        loop {
+            match endpoint.accept() {
+                // A caller that has left already needs no key.
+                Ok(caller) => drop(endpoint.post_send(caller, TAG, window.key().to_le_bytes().to_vec())),
+                Err(error) => {
+                    // That ends the sink.
+                    let _ = endpoint.close();
+                    return Err(error.into());
+                }
+            }
+        }
+    })
+}
+
+/// Any other error is one caller's.
+fn sink(endpoint: &Endpoint) {
+    let mut buffer = vec![0; SINK_SIZE];
+    while !endpoint.receive(SINK_TAG, &mut buffer[..]).is_err_and(|error| error.kind() == ErrorKind::Closed) {}
 }
 
 fn ping(host: &str, args: &Args, report: &mut Report) -> Result<()> {

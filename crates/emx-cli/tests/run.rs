@@ -116,7 +116,7 @@ fn an_mpi_without_libfabric_is_refused() {
     let site = Site::new();
     for device in ["ch4:ucx", "ch3:nemesis", "ch3:nemesis:ofi"] {
         site.script("mpichversion", &format!("echo 'MPICH Device: {device}'"));
-        site.run(&[], "mpiexec app").assert_refused(&[device, "--with-device=ch4:ofi"]);
+        site.run(&[], "mpiexec app").assert_refused(&[device, "apt install openmpi-bin", "--with-device=ch4:ofi"]);
     }
     site.script("ompi_info", "echo mca:pml:ob1:version:component:5.0.0");
     site.run(&[], "mpirun app").assert_refused(&["mtl/ofi", "--with-ofi"]);
@@ -128,6 +128,19 @@ fn an_unknown_mpi_runs_with_a_warning() {
     assert_eq!((ran.status, ran.value("FI_PROVIDER")), (7, "emx"));
     assert!(ran.stderr.contains("cannot tell"), "{}", ran.stderr);
     assert!(ran.value("OMPI_MCA_mca_base_env_list").contains("EMX_STATS"));
+}
+
+#[test]
+fn open_mpi_4_gets_pml_cm_for_an_unseen_program_only_on_request() {
+    let site = Site::new();
+    fs::rename(site.root.join("mpi/mpirun"), site.root.join("mpi/orterun")).unwrap();
+    symlink("orterun", site.root.join("mpi/mpirun")).unwrap();
+    for (command, pml) in [("mpirun script", "ob1"), ("srun script", "ob1"), ("mpirun --mca pml cm script", "cm")] {
+        let ran = site.run(&[], command);
+        assert_eq!(ran.value("OMPI_MCA_pml"), pml, "{command}");
+        assert!(ran.value("OMPI_MCA_btl").starts_with("^tcp"));
+        assert_eq!(ran.value("OMPI_MCA_btl").ends_with(",ofi"), pml == "cm");
+    }
 }
 
 #[test]
@@ -152,8 +165,10 @@ fn a_conflict_on_the_command_line_is_an_error() {
         site.run(&[], command).assert_refused(&[name]);
     }
     assert_eq!(site.run(&[], "mpirun --mca pml cm app").status, 7);
-    let ran = site.run(&[], "mpirun --mca btl self,tcp app");
-    assert!(ran.status == 7 && ran.stderr.contains("one-sided calls may bypass emx"), "{}", ran.stderr);
+    for (list, warns) in [("self,tcp", true), ("^tcp", true), ("self,sm", false), ("^openib,usnic,uct,tcp,sm", false)] {
+        let ran = site.run(&[], &format!("mpirun --mca btl {list} app"));
+        assert_eq!((ran.status, ran.stderr.contains("one-sided calls may bypass emx")), (7, warns), "{list}");
+    }
 }
 
 #[test]

@@ -30,7 +30,7 @@ impl Backend {
                 driver.output.time_passes();
                 call(driver)
             }
-            Self::Core(front) => front.call(|station| call(&mut station.driver)),
+            Self::Core(front) => front.ask(|station| call(&mut station.driver)),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::key_file::{self, KeyFileError};
 use crate::output::say;
 use crate::settings::Wait;
 use crate::sleep::Sleepers;
+use crate::stat::Listing;
 use crate::tasks::Attendant;
 use crate::{Address, Error, Guard, Settings, exit, standby};
 
@@ -121,6 +122,7 @@ pub struct Endpoint<S: Send + 'static> {
     pub(crate) hub: Arc<Hub<S>>,
     address: Address,
     standby: Mutex<Option<JoinHandle<()>>>,
+    listing: Mutex<Option<Listing>>,
     process: u32,
     stats: bool,
     /// How long an exit may wait for peers.
@@ -132,7 +134,8 @@ impl<S: Send + 'static> Endpoint<S> {
     pub fn open(settings: &Settings, state: S) -> Result<Self, OpenError> {
         let key = settings.key_file.as_deref().map(key_file::read).transpose()?;
         let refused = |cause| OpenError::System { what: "open an endpoint".into(), cause };
-        let driver = Driver::open(settings, key).map_err(refused)?;
+        let mut driver = Driver::open(settings, key).map_err(refused)?;
+        driver.start_log(settings);
         let address = driver.address;
         let driver = Backend::new(driver, settings).map_err(|cause| match cause.kind() {
             io::ErrorKind::InvalidInput | io::ErrorKind::PermissionDenied => OpenError::Core(cause),
@@ -158,7 +161,13 @@ impl<S: Send + 'static> Endpoint<S> {
         let shared = hub.clone();
         let standby = Mutex::new(Some(wait::spawn("emx-standby", move || standby::run(&shared))?));
         let linger = settings.peer_timeout.unwrap_or(exit::LINGER_MAX);
-        Ok(Self { hub, address, standby, linger, process: std::process::id(), stats: settings.stats })
+        // An endpoint works without it, as where a sandbox forbids files in memory.
+        let listing = Listing::new(address.id(), &hub).inspect_err(|why| {
+            Guard::new(&hub)
+                .with_engine(|engine, _| engine.journal().info(format_args!("hidden from `emx stat`: {why}")));
+        });
+        let listing = Mutex::new(listing.ok());
+        Ok(Self { hub, address, standby, listing, linger, process: std::process::id(), stats: settings.stats })
     }
 
     /// What peers need to reach this endpoint.
@@ -183,6 +192,7 @@ impl<S: Send + 'static> Endpoint<S> {
         self.lock().with_driver(|driver| driver.names.close(&mut driver.engine));
         self.lock().locked().driver.close(self.linger);
         let result = self.wait(None, |guard| guard.locked().driver.closed()).unwrap_or(Ok(()));
+        self.listing.lock().unwrap_or_else(PoisonError::into_inner).take();
         let standby = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(standby) = standby {
             self.hub.stopping.store(true, Relaxed);

@@ -101,7 +101,7 @@ impl<'a, S> Guard<'a, S> {
         &mut self.locked.state
     }
 
-    /// Sends nothing. One address always gives the same id, also where the peer spoke first. The
+    /// Sends nothing. One address gives the same id until it is forgotten, also where the peer spoke first. The
     /// endpoint's own address is allowed.
     pub fn add_peer(&mut self, address: &Address) -> Result<PeerId, Error> {
         self.with_engine(|engine, _| engine.add_peer(address))

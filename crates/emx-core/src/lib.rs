@@ -15,16 +15,19 @@ mod forks;
 mod guard;
 mod input;
 pub mod key_file;
+mod log;
 mod memory;
 mod mx;
 pub mod names;
 mod news;
 mod output;
 mod packet_core;
+mod peers;
 mod remote;
 pub mod settings;
 mod sleep;
 mod standby;
+mod stat;
 mod tasks;
 mod topology;
 
@@ -38,7 +41,9 @@ pub use endpoint::{Endpoint, OpenError};
 pub use guard::{Guard, ReceiveId};
 pub use memory::Memory;
 pub use settings::{SettingError, Settings};
+pub use stat::THREAD as STAT_THREAD;
 pub use tasks::Spin;
+pub use topology::survey::offered_ips;
 
 /// The most bytes that one atomic works on.
 pub const ATOMIC_MAX: usize = emx_wire::Request::ATOMIC_MAX;

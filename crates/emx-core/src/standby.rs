@@ -16,6 +16,11 @@ use crate::settings::Wait;
 /// The application counts as away after a tick without progress. Each tick costs its core a few
 /// microseconds.
 const TICK: Duration = Duration::from_millis(1);
+/// A tick delays one call by several round trips, and a busy service makes a hundred calls in a tick: enough to show in
+/// its 99th percentile. So while a service makes this many rounds a tick, which it does only by spinning,
+const SPINNING_ROUNDS: u128 = 100;
+/// the ticks grow apart, slowly, up to this.
+const TICK_MAX: Duration = Duration::from_millis(8);
 /// After this long away, the thread stops ticking, and the application wakes it on its return.
 const PARK_AFTER: Duration = Duration::from_millis(20);
 /// In a transfer the next packet is near, and is cheaper to wait for than to be woken by.
@@ -23,13 +28,17 @@ const SPIN: Duration = Duration::from_micros(10);
 
 pub(crate) fn run<S>(hub: &Hub<S>) {
     wait::tighten_timer_slack();
+    let mut tick = TICK;
     while !hub.stopping.load(Relaxed) {
         let beat = hub.beat.load(Relaxed);
         if hub.dedicated && !hub.attendant.is_wanted() {
             nap(hub, None);
         } else if hub.handed_over().is_none() {
-            nap(hub, Some(TICK));
+            nap(hub, Some(tick));
         }
+        let rounds = u128::from(hub.beat.load(Relaxed).wrapping_sub(beat));
+        let spins = hub.attendant.is_service() && rounds * TICK.as_nanos() >= SPINNING_ROUNDS * tick.as_nanos();
+        tick = if spins { (tick + TICK / 4).min(TICK_MAX) } else { TICK };
         take_over(hub, hub.handed_over().unwrap_or(beat));
     }
 }

@@ -4,7 +4,9 @@
 //! receiving and a sending half, so that a packet can be answered while it is still held. Sending
 //! and receiving never block and allocate nothing, and every descriptor is close-on-exec.
 
+pub mod device;
 pub mod interfaces;
+pub mod mailbox;
 pub mod raw;
 pub mod shm;
 mod sys;

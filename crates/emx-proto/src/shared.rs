@@ -157,6 +157,16 @@ impl<B: Buffer> Shared<B> {
         }
     }
 
+    /// Gives back the room that was taken for peers that are gone.
+    pub fn shrink(&mut self) {
+        let room = 2 * self.by_peer_token.len();
+        self.by_peer_token.shrink_to(room);
+        self.callers.shrink_to(room);
+        self.dirty.shrink_to(room);
+        self.owing.shrink_to(room);
+        self.seal.shrink();
+    }
+
     #[inline(always)]
     pub fn complete(&mut self, context: Context, buffer: B, outcome: Outcome) {
         if context.1 == Context::OWN {

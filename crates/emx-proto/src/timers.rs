@@ -9,6 +9,7 @@ const ABSENT: u32 = u32::MAX;
 #[derive(Debug, Default)]
 pub(crate) struct Timers {
     heap: Vec<(Time, PeerId)>,
+    /// By the low bits of the id, like the table of peers, and as long.
     positions: Vec<u32>,
 }
 
@@ -21,7 +22,7 @@ impl Timers {
     /// Makes sure that `peer` is woken no later than `at`.
     #[inline]
     pub fn arm(&mut self, peer: PeerId, at: Time) {
-        let position = self.positions.get(peer.0 as usize).copied().unwrap_or(ABSENT);
+        let position = self.positions.get(self.index(peer)).copied().unwrap_or(ABSENT);
         if at < self.heap.get(position as usize).map_or(Time::NEVER, |&(armed, _)| armed) {
             self.advance(peer, position, at);
         }
@@ -30,7 +31,6 @@ impl Timers {
     fn advance(&mut self, peer: PeerId, position: u32, at: Time) {
         let mut hole = position as usize;
         if position == ABSENT {
-            self.positions.resize(self.positions.len().max(peer.0 as usize + 1), ABSENT);
             hole = self.heap.len();
             self.heap.push((at, peer));
         }
@@ -44,7 +44,8 @@ impl Timers {
     /// Removes a peer whose deadline has come.
     pub fn pop(&mut self, now: Time) -> Option<PeerId> {
         let &(_, peer) = self.heap.first().filter(|&&(at, _)| at <= now)?;
-        self.positions[peer.0 as usize] = ABSENT;
+        let index = self.index(peer);
+        self.positions[index] = ABSENT;
         self.heap.swap_remove(0);
         if let Some(&moved) = self.heap.first() {
             let mut hole = 0;
@@ -61,7 +62,20 @@ impl Timers {
 
     fn place(&mut self, position: usize, entry: (Time, PeerId)) {
         self.heap[position] = entry;
-        self.positions[entry.1.0 as usize] = position as u32;
+        let index = self.index(entry.1);
+        self.positions[index] = position as u32;
+    }
+
+    #[inline(always)]
+    fn index(&self, peer: PeerId) -> usize {
+        peer.0 as usize & self.positions.len().wrapping_sub(1)
+    }
+
+    /// Follows the table of peers to a new length.
+    pub fn resize(&mut self, len: usize) {
+        self.positions = vec![ABSENT; len];
+        self.heap.shrink_to(len);
+        (0..self.heap.len()).for_each(|position| self.place(position, self.heap[position]));
     }
 }
 
@@ -74,6 +88,9 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(2);
         let (mut timers, mut model) = (Timers::default(), [Time::NEVER; 40]);
         for now in 0..5000 {
+            if now % 100 == 0 {
+                timers.resize(64 << rng.u32(..3));
+            }
             let (peer, at) = (rng.usize(..40), Time(now + rng.u64(..200)));
             timers.arm(PeerId(peer as u32), at);
             model[peer] = model[peer].min(at);

@@ -34,7 +34,7 @@ impl Sub for Time {
     }
 }
 
-/// A peer of one endpoint. Ids count up from 0, and one address always has the same id.
+/// A peer of one endpoint. Ids count up from 0, and an address keeps its id until the peer is forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PeerId(pub u32);
 

@@ -58,6 +58,18 @@ pub enum Wait {
     Sleep,
 }
 
+/// How much an endpoint tells on standard error. Each level adds to the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LogLevel {
+    /// Faults, such as a lost peer.
+    Warn,
+    /// Peers and paths that come and go.
+    Info,
+    /// Hellos, losses and dropped packets.
+    Debug,
+}
+
 /// Settings for an endpoint. Each overrides an `EMX_*` environment variable, and the others still apply.
 ///
 /// [`open`](Self::open) checks the values, and an error names a value by its variable.
@@ -152,6 +164,16 @@ impl Builder {
         self.set("EMX_STATS", print)
     }
 
+    /// How much the endpoint tells on standard error (`EMX_LOG`). The default is [`LogLevel::Warn`].
+    pub fn log(self, level: LogLevel) -> Self {
+        let name = match level {
+            LogLevel::Warn => "warn",
+            LogLevel::Info => "info",
+            LogLevel::Debug => "debug",
+        };
+        self.set("EMX_LOG", name)
+    }
+
     /// Opens an endpoint. It may be called again for more.
     pub fn open(&self) -> Result<Endpoint> {
         let serial = Serial::next();
@@ -199,7 +221,8 @@ mod tests {
             .unexpected_max(3 << 20)
             .key_file("/etc/Key")
             .allow("10.2.0.0/16")
-            .stats(true);
+            .stats(true)
+            .log(LogLevel::Debug);
         assert!(settings::names().all(|name| builder.overrides.contains_key(name)));
         let expected = Settings {
             links: settings::Links { udp: false, raw: true, shm: true },
@@ -213,6 +236,7 @@ mod tests {
             key_file: Some("/etc/Key".into()),
             allow: settings::Networks::parse("10.2.0.0/16").unwrap(),
             stats: true,
+            log: settings::LogLevel::Debug,
         };
         assert_eq!(builder.settings().unwrap(), expected);
     }

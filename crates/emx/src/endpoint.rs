@@ -27,6 +27,7 @@ pub struct Endpoint {
 impl Endpoint {
     pub(crate) fn new(core: emx_core::Endpoint<Table>, serial: Serial) -> Self {
         core.attend_with(operation::attend);
+        core.lock().forget_passing_peers();
         active::start_refusing(&mut core.lock());
         Self { core: Arc::new(core), serial, closes_in: Some(std::process::id()) }
     }
@@ -55,9 +56,25 @@ impl Endpoint {
     ///
     /// Nothing is sent until the peer is first used. The other end need not add this one: it learns of it from
     /// [`Envelope::peer`].
+    ///
+    /// A peer that was added is kept until it is [removed](Self::remove_peer). Any other, which called or was
+    /// [connected](Self::connect) to, is asked now and then whether it is still there. A second after it has gone, and
+    /// once its messages have been received, it is forgotten, and costs nothing. Its [`Peer`] then gives
+    /// [`ErrorKind::PeerClosed`](crate::ErrorKind::PeerClosed), and never names another.
     pub fn add_peer(&self, address: &Address) -> Result<Peer> {
         let id = self.core.lock().add_peer(&address.0).map_err(Error::core)?;
         Ok(Peer { endpoint: self.serial, id })
+    }
+
+    /// Closes towards one peer, and forgets it. Its address may then be added again, which makes a new peer.
+    ///
+    /// Operations with it that are pending fail with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), and its
+    /// unreceived messages are dropped. Like [`close`](Self::close), it waits for a bounded time until the messages
+    /// that were reported sent are delivered, and an error means that some were not.
+    pub fn remove_peer(&self, peer: Peer) -> Result<()> {
+        let result = self.core.remove_peer(peer.id_at(self.serial)?).map_err(Error::core);
+        operation::settle(&mut self.core.lock());
+        result
     }
 
     /// The address of a peer.

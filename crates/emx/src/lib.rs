@@ -109,7 +109,7 @@ mod within;
 pub use active::{Call, Message, Responder};
 pub use address::Address;
 pub use buffer::{ReceiveBuffer, SendBuffer};
-pub use builder::{Builder, Link, Wait};
+pub use builder::{Builder, Link, LogLevel, Wait};
 pub use counters::Counters;
 pub use descriptor::Descriptor;
 pub use endpoint::Endpoint;

@@ -138,6 +138,7 @@ impl Endpoint {
             return Poll::Ready(value);
         }
 
+        guard.note_service();
         let table = guard.state();
         let task = *task.get_or_insert_with(|| {
             table.tasks.spin = Spin::default();

@@ -4,6 +4,7 @@ mod support;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::time::Instant;
 use std::{env, fs, thread};
 
 use emx::{Builder, ErrorKind, Link, Selector, Wait};
@@ -149,6 +150,29 @@ fn a_probe_finds_a_last_message_before_the_close_that_follows_it() {
             });
         }
     });
+}
+
+/// Layers above search for one kind of message and then for another, and rely on none coming in between.
+#[test]
+fn searches_see_new_messages_only_after_progress() {
+    let core = {
+        let progress = format!("core:{}", cores().pop().unwrap());
+        let variables = [("EMX_LINKS", "shm".into()), ("EMX_INTERFACES", "lo".into()), ("EMX_PROGRESS", progress)];
+        let lookup = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into());
+        emx_core::Endpoint::open(&emx_core::Settings::from_lookup(lookup).unwrap(), ()).unwrap()
+    };
+    let sender = builder(Link::Shm).open().unwrap();
+    let peer = sender.add_peer(&core.address().to_string().parse().unwrap()).unwrap();
+    let tagged = |tag| emx_core::Selector { tag, ..Default::default() };
+    for tag in 0..3 {
+        let mut guard = core.lock();
+        sender.send(peer, tag, "").unwrap();
+        sender.progress();
+        thread::sleep(SHORT);
+        assert_eq!(guard.probe(&tagged(tag)), None);
+        drop(guard);
+        assert!(core.wait(Some(Instant::now() + LONG), |guard| guard.probe(&tagged(tag))).is_some());
+    }
 }
 
 fn an_exit_delivers_what_is_queued(link: Link) {

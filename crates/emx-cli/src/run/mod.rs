@@ -4,6 +4,8 @@ mod forward;
 mod hydra;
 mod mpi;
 mod provider;
+mod route;
+mod symbols;
 mod variables;
 
 use std::ffi::OsString;
@@ -12,6 +14,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+
+pub use self::mpi::{TOOLS as MPI_TOOLS, ask as ask_mpi};
+pub use self::provider::find as find_provider;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -36,10 +41,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let path = mpi::find_program(name).with_context(|| format!("cannot run {name:?}: there is no such program"))?;
     let launcher = mpi::Launcher::at(&path);
     let provider = provider::find()?;
-    let mut variables = variables::for_job(provider.parent().unwrap_or(&provider));
+    let linked = mpi::Linked::all_in(&path, arguments);
+    let route = route::Route::choose(launcher, &path, arguments, &linked);
+    let mut variables = variables::for_job(provider.parent().unwrap_or(&provider), route);
     variables::check(&variables, arguments)?;
     variables.extend(key_file.map(variables::key_file));
-    mpi::check(launcher, &path, arguments)?;
+    mpi::check(launcher, &path, linked.first())?;
 
     let is_hydra = launcher == mpi::Launcher::Hydra;
     let arguments = if is_hydra { &hydra::with_checks(arguments, &provider) } else { arguments };

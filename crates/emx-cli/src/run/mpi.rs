@@ -11,8 +11,14 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 
+use super::symbols;
+
 const MPICH_TOOL: &str = "mpichversion";
 const OPEN_MPI_TOOL: &str = "ompi_info";
+/// The programs that tell how an MPI was built.
+pub const TOOLS: [&str; 2] = [MPICH_TOOL, OPEN_MPI_TOOL];
+/// Where Open MPI keeps mtl/ofi beside its library, by default and in Debian.
+const OFI_PLUGINS: [&str; 2] = ["openmpi/mca_mtl_ofi.so", "openmpi/lib/openmpi3/mca_mtl_ofi.so"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Launcher {
@@ -41,7 +47,7 @@ impl Launcher {
     }
 }
 
-fn real(path: &Path) -> PathBuf {
+pub fn real(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
@@ -72,29 +78,55 @@ fn libraries(program: &Path) -> Vec<PathBuf> {
     listing.lines().filter_map(|line| Some(line.split_once(" => ")?.1.rsplit_once(" (")?.0.into())).collect()
 }
 
-fn named<'a>(libraries: &'a [PathBuf], starts: &[&str]) -> Option<&'a PathBuf> {
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    libraries.iter().find(|path| starts.iter().any(|start| name(path).starts_with(start)))
+fn is_named(library: &Path, starts: &[&str]) -> bool {
+    let name = library.file_name().unwrap_or_default().to_string_lossy();
+    starts.iter().any(|start| name.starts_with(start))
+}
+
+/// A program of the job that is linked to an MPI.
+pub struct Linked {
+    program: PathBuf,
+    libraries: Vec<PathBuf>,
+    /// That of the MPI's library.
+    folder: PathBuf,
+}
+
+impl Linked {
+    /// None for Python or a script.
+    pub fn all_in(command: &Path, arguments: &[OsString]) -> Vec<Self> {
+        let programs = arguments.iter().map(|argument| find_program(argument).unwrap_or_else(|| argument.into()));
+        let linked = programs.chain([command.to_owned()]).filter_map(|program| {
+            let libraries = libraries(&program);
+            let mpi = libraries.iter().find(|library| is_named(library, &["libmpi.", "libmpich.", "libmpi_abi."]))?;
+            Some(Self { folder: real(mpi.parent()?), program, libraries })
+        });
+        linked.collect()
+    }
+
+    pub fn has(&self, start: &str) -> bool {
+        self.libraries.iter().any(|library| is_named(library, &[start]))
+    }
+
+    /// The symbols of the program and of its libraries, apart from the MPI's, in lower case.
+    pub fn symbols(&self) -> Option<String> {
+        let others = self.libraries.iter().filter(|library| !is_named(library, &["libmpi.", "libmpi_"]));
+        [&self.program].into_iter().chain(others).map(|file| symbols::of(file)).collect()
+    }
 }
 
 /// Fails where the MPI cannot use libfabric, and warns where that cannot be found out.
-pub fn check(launcher: Launcher, command: &Path, arguments: &[OsString]) -> Result<()> {
-    let programs = arguments.iter().map(|argument| find_program(argument).unwrap_or_else(|| argument.into()));
-    let linked = programs.chain([command.to_owned()]).map(|program| libraries(&program)).find_map(|libraries| {
-        let mpi = named(&libraries, &["libmpi.", "libmpich.", "libmpi_abi."])?.clone();
-        Some((mpi, libraries))
-    });
+pub fn check(launcher: Launcher, command: &Path, linked: Option<&Linked>) -> Result<()> {
     // The program's own library counts. Python and scripts have none, so then the launcher's MPI does.
     let tool = match (linked, launcher) {
-        (Some((mpi, libraries)), _) => {
-            let is_open_mpi = named(&libraries, &["libopen-pal."]).is_some();
+        (Some(linked @ Linked { folder, .. }), _) => {
+            let is_open_mpi = linked.has("libopen-pal.");
             let name = if is_open_mpi { OPEN_MPI_TOOL } else { MPICH_TOOL };
             // The library is in lib, or in a folder of it, and bin is beside lib.
-            let folder = mpi.parent().map(real).unwrap_or(mpi);
             let mut tools = folder.ancestors().skip(1).take(2).map(|prefix| prefix.join("bin").join(name));
             let tool = tools.find(|tool| tool.exists());
             // ompi_info takes half a second, and Open MPI never ignores its variables.
-            if (is_open_mpi || tool.is_none()) && named(&libraries, &["libfabric."]).is_some() {
+            let has_plugin = is_open_mpi && OFI_PLUGINS.iter().any(|plugin| folder.join(plugin).exists());
+            if has_plugin || (is_open_mpi || tool.is_none()) && linked.has("libfabric.") {
                 return Ok(());
             }
             tool
@@ -113,13 +145,15 @@ pub fn check(launcher: Launcher, command: &Path, arguments: &[OsString]) -> Resu
 }
 
 /// Has an MPI's own tool say how it was built.
-fn ask(tool: &Path) -> Option<Result<()>> {
+pub fn ask(tool: &Path) -> Option<Result<()>> {
     let folder = tool.parent()?.display();
     let verdict = |works: bool, what: &str, build: &str| {
         ensure!(
             works,
-            "{what}, which cannot load a libfabric provider such as emx; \
-             use conda-forge's mpich or openmpi, or configure it with {build}"
+            "{what}, which cannot load a libfabric provider such as emx. Build your program with an MPI that can:\n  \
+             Debian's Open MPI   apt install openmpi-bin libopenmpi-dev, then mpicc.openmpi and mpiexec.openmpi\n  \
+             conda-forge's       conda install -c conda-forge mpich (or openmpi)\n  \
+             your own            configure it with {build}"
         );
         Ok(())
     };

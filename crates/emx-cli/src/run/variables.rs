@@ -1,9 +1,11 @@
 //! The variables that put an MPI on emx, and what to do when the user has set them otherwise.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+
+use super::route::Route;
 
 pub struct Variable {
     pub name: &'static str,
@@ -15,7 +17,7 @@ pub struct Variable {
 enum Role {
     /// Messages go over emx only with this value.
     Selects,
-    /// It closes another way out, named here, which the user may open on the command line.
+    /// It lists other ways out for the calls named here, which the user may open on the command line.
     Shuts(&'static str),
     /// The user's own value stands.
     Tunes,
@@ -23,30 +25,57 @@ enum Role {
 
 const ONE_SIDED: Role = Role::Shuts("one-sided calls");
 
-const FIXED: [(&str, &str, Role); 11] = [
+type Row = (&'static str, &'static str, Role);
+
+const FIXED: &[Row] = &[
     // With no other provider in sight, a rank that cannot load ours fails.
     ("FI_PROVIDER", "emx", Role::Selects),
+    // For the sake of RMA, both MPIs ask that all operations wait for delivery. Their sends need not.
+    ("FI_EMX_EARLY_SENDS", "1", Role::Tunes),
     ("MPIR_CVAR_CH4_NETMOD", "ofi", Role::Selects),
     // MPICH retries an inject until it is taken, even in MPI_Isend. A program that starts more small
     // sends than EMX_UNEXPECTED_MAX holds, before their receives, would never return from it.
     ("MPIR_CVAR_CH4_OFI_ENABLE_INJECT", "0", Role::Tunes),
-    // The provider has no RMA. Unless told so, MPICH asks that every send wait for delivery.
-    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0", Role::Tunes),
-    ("OMPI_MCA_pml", "cm", Role::Selects),
     ("OMPI_MCA_mtl", "ofi", Role::Selects),
     // One parameter under two names, of which old releases know only the first.
     ("OMPI_MCA_mtl_ofi_provider_include", "emx", Role::Selects),
     ("OMPI_MCA_opal_common_ofi_provider_include", "emx", Role::Selects),
-    // Lists of what to leave out, since the shared-memory component has had two names.
-    ("OMPI_MCA_btl", "^tcp,uct,usnic,openib,ofi", ONE_SIDED),
-    ("OMPI_MCA_osc", "^ucx", ONE_SIDED),
     ("OMPI_MCA_coll", "^ucc,hcoll", Role::Shuts("collectives")),
 ];
 
+// Lists of what to leave out, since the shared-memory component has had two names. They also replace
+// those of Debian's site file, which leaves out ofi and pt2pt.
+const VERSION_5: &[Row] = &[
+    ("OMPI_MCA_pml", "cm", Role::Selects),
+    ("OMPI_MCA_btl", "^tcp,uct,usnic,openib", ONE_SIDED),
+    ("OMPI_MCA_osc", "^ucx", ONE_SIDED),
+];
+const VERSION_4: &[Row] = &[
+    ("OMPI_MCA_pml", "cm", Role::Selects),
+    ("OMPI_MCA_btl", "^tcp,uct,usnic,openib,ofi", ONE_SIDED),
+    ("OMPI_MCA_osc", "^ucx", ONE_SIDED),
+    // osc/rdma serves within a host. Finding no btl to another, it would cry out before pt2pt takes over.
+    ("OMPI_MCA_bml_r2_show_unreach_errors", "0", Role::Tunes),
+];
+const VERSION_4_OB1: &[Row] = &[
+    ("OMPI_MCA_pml", "ob1", Role::Selects),
+    ("OMPI_MCA_btl", "^tcp,uct,usnic,openib", Role::Shuts("messages")),
+    ("OMPI_MCA_osc", "^ucx,rdma", ONE_SIDED),
+    // Messages as well as remote memory.
+    ("OMPI_MCA_btl_ofi_mode", "2", Role::Selects),
+];
+/// These are left out for their faults, and lead nowhere but to emx.
+const NO_WAY_OUT: [&str; 2] = ["ofi", "rdma"];
+
 /// Both MPIs' variables, whichever is used: a script may start either.
-pub fn for_job(provider_folder: &Path) -> Vec<Variable> {
+pub fn for_job(provider_folder: &Path, route: Route) -> Vec<Variable> {
     let path = Variable { name: "FI_PROVIDER_PATH", value: provider_folder.into(), role: Role::Selects };
-    let fixed = FIXED.iter().map(|&(name, value, role)| {
+    let of_route = match route {
+        Route::Version5 => VERSION_5,
+        Route::Version4 => VERSION_4,
+        Route::Version4Ob1 => VERSION_4_OB1,
+    };
+    let fixed = FIXED.iter().chain(of_route).map(|&(name, value, role)| {
         let own = std::env::var_os(name).filter(|_| role == Role::Tunes);
         Variable { name, value: own.unwrap_or_else(|| value.into()), role }
     });
@@ -76,6 +105,13 @@ pub fn assignments(arguments: &[OsString]) -> Vec<(String, String)> {
     (0..words.len()).filter_map(at).collect()
 }
 
+/// Whether a list of Open MPI's components lets in a way out that `shut` closes.
+fn opens(list: &str, shut: &OsStr) -> bool {
+    let has = |name: &str| list.trim_start_matches('^').split(',').any(|listed| listed == name);
+    let allows = |name: &str| list.is_empty() || has(name) != list.starts_with('^');
+    shut.to_string_lossy().trim_start_matches('^').split(',').any(|name| !NO_WAY_OUT.contains(&name) && allows(name))
+}
+
 /// The environment is often a site's or conda's, so it is overridden, with a word. The command line
 /// is the user's own wish and would win, so a conflict there is an error.
 pub fn check(variables: &[Variable], arguments: &[OsString]) -> Result<()> {
@@ -85,7 +121,7 @@ pub fn check(variables: &[Variable], arguments: &[OsString]) -> Result<()> {
                 "the command sets {} to {value:?}, but emx needs {needed:?}; leave that option out",
                 name.trim_start_matches("OMPI_MCA_"),
             ),
-            Some(Variable { role: Role::Shuts(calls), .. }) => eprintln!(
+            Some(Variable { role: Role::Shuts(calls), value: shut, .. }) if opens(&value, shut) => eprintln!(
                 "emx: the command sets {} to {value:?}, so {calls} may bypass emx",
                 name.trim_start_matches("OMPI_MCA_"),
             ),

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use emx_link::wait::Clock;
-use emx_proto::{Buffer, Time};
+use emx_proto::{Buffer, Engine, Time};
 use rustc_hash::FxHashMap;
 
 use super::Station;
@@ -50,16 +50,20 @@ pub(crate) struct Front {
     peers: FxHashMap<PeerId, Known>,
     /// Selectors that found nothing, each with its space's mark at the time.
     misses: Vec<(Selector, u64)>,
-    /// Whether a send that is still queued may be to this endpoint itself.
+    /// The marks of the unexpected messages, at the last progress, completion or [`Front::ask`].
+    marks: [u64; SPACES],
+    /// Whether a send since the last search may have been to this endpoint itself.
     may_loop_back: bool,
-    /// The peer and the marks of the last probe, if it named a peer and found nothing.
-    missed: Option<(PeerId, [u64; SPACES])>,
+    /// The peer that the last search named, if it found nothing.
+    missed: Option<PeerId>,
     /// The peers whose loss has been held back once.
     excused: Vec<PeerId>,
     last_ticket: Ticket,
     calls: u64,
     /// The packet core's events at the last progress, so that a waiter has looked at all that they count.
     events: u64,
+    /// Counts the completions taken. They may be newer than those events, and must count as news too.
+    taken: u64,
     clock: Clock,
     /// When the first round since the last event was.
     idle_since: Option<u64>,
@@ -79,12 +83,14 @@ impl Front {
             epoch: 0,
             peers: FxHashMap::default(),
             misses: Vec::new(),
+            marks: [0; SPACES],
             may_loop_back: false,
             missed: None,
             excused: Vec::new(),
             last_ticket: 0,
             calls: 0,
             events: 0,
+            taken: 0,
             clock: Clock::new(),
             idle_since: None,
             policy,
@@ -162,13 +168,20 @@ impl Front {
         result.expect("the call has been answered").unwrap_or_else(|panic| resume_unwind(panic))
     }
 
+    /// As [`Front::call`], for one that may tell of messages, which searches must then see too.
+    pub fn ask<T: Send>(&mut self, call: impl FnOnce(&mut Station) -> T + Send) -> T {
+        let answer = self.call(call);
+        self.marks = self.latest_marks();
+        answer
+    }
+
     #[inline(never)]
     fn round_trip(&mut self, call: &mut (dyn FnMut(&mut Station) + Send + '_)) {
         type Borrowing<'a> = *mut (dyn FnMut(&mut Station) + Send + 'a);
         // SAFETY: only the lifetime changes, and this neither returns nor unwinds before the answer.
         let call = unsafe { std::mem::transmute::<Borrowing<'_>, Borrowing<'static>>(call) };
         self.submit(Command::Call(Call(call)));
-        (self.calls, self.may_loop_back) = (self.calls + 1, false);
+        self.calls += 1;
         self.until(|front| front.ends.status.answered.0.load(Acquire) == front.calls);
     }
 
@@ -201,12 +214,12 @@ impl Front {
     ) -> Result<Posted, Error> {
         self.refresh();
         let (len, ready) = (memory.size(), self.peers.get(&peer).is_some_and(|known| known.ready));
+        self.may_loop_back |= !ready;
         match mode {
             SendMode::Standard if ready && len <= COPY_MAX => self.send_copy(peer, label, &memory),
             SendMode::Inject if ready && len <= EAGER_MAX => self.send_copy(peer, label, &memory),
             SendMode::Inject => return self.inject(peer, label, memory, context),
             _ => {
-                self.may_loop_back |= !ready;
                 self.submit(Command::Lent { peer, label, memory, mode, context, asks: !ready });
                 return Ok(Posted::Pending);
             }
@@ -265,28 +278,34 @@ impl Front {
     }
 
     pub fn cancel_receive(&mut self, ticket: Ticket) -> bool {
-        self.call(|station| station.cancel_receive(ticket))
+        self.ask(|station| station.cancel_receive(ticket))
     }
 
-    fn marks(&self) -> [u64; SPACES] {
+    fn latest_marks(&self) -> [u64; SPACES] {
         self.ends.status.traffic.0.marks.each_ref().map(|mark| mark.load(Acquire))
     }
 
-    /// A search that has failed fails again until another message comes, so a caller that polls
-    /// costs the packet core nothing.
+    /// Sees only the messages that had come by [`Front::marks`], so that several searches in a row agree, as they
+    /// do where only progress lets messages in. One that has failed fails again until the mark moves, so a caller
+    /// that polls costs the packet core nothing.
     #[inline]
     fn search<T: Send>(
         &mut self,
         selector: &Selector,
-        look: impl FnOnce(&mut Station) -> Option<T> + Send,
+        look: impl FnOnce(&mut Engine<Memory>) -> Option<T> + Send,
     ) -> Option<T> {
-        let marks = self.marks();
-        let miss = (*selector, marks[selector.space as usize]);
-        self.missed = selector.source.map(|peer| (peer, marks));
-        if !self.may_loop_back && (miss.1 == 0 || self.misses.contains(&miss)) {
+        if std::mem::take(&mut self.may_loop_back) {
+            self.ask(|_| ());
+        }
+        let (space, miss) = (selector.space as usize, (*selector, self.marks[selector.space as usize]));
+        self.missed = selector.source;
+        if miss.1 == 0 || self.latest_marks()[space] == 0 || self.misses.contains(&miss) {
             return None;
         }
-        let found = self.call(look);
+        let found = self.call(|station| {
+            let engine = &mut station.driver.engine;
+            if engine.has_waited(selector, miss.1) { look(engine) } else { None }
+        });
         if found.is_some() {
             self.missed = None;
         } else if self.misses.len() < MISSES_MAX {
@@ -299,16 +318,16 @@ impl Front {
 
     #[inline(never)]
     pub fn probe(&mut self, selector: &Selector) -> Option<Envelope> {
-        self.search(selector, |station| station.driver.engine.probe(selector))
+        self.search(selector, |engine| engine.probe(selector))
     }
 
     #[inline(never)]
     pub fn claim(&mut self, selector: &Selector) -> Option<(Envelope, Claim)> {
-        self.search(selector, |station| station.driver.engine.claim(selector))
+        self.search(selector, |engine| engine.claim(selector))
     }
 
-    /// What a peer sent comes before the news of its loss. So if something has come since the
-    /// caller's probe, it is given one more look.
+    /// What a peer sent comes before the news of its loss. So if something has come that the
+    /// caller's probe could not see, it is given one more look.
     pub fn check_peer(&mut self, peer: PeerId) -> Result<(), Error> {
         self.refresh();
         if self.peers.get(&peer).is_some_and(|known| known.watched) {
@@ -316,10 +335,11 @@ impl Front {
         }
         let check = |station: &mut Station| station.driver.engine.check_peer(&mut station.driver.output, peer);
         let result = self.learn(peer, check, |known, result| known.watched = result.is_ok());
-        let stale = self.missed.take().is_some_and(|(named, marks)| named == peer && marks != self.marks());
         if result.is_ok() {
             return result;
         }
+        let latest = self.latest_marks();
+        let stale = std::mem::replace(&mut self.marks, latest) != latest && self.missed == Some(peer);
         match self.excused.iter().position(|&excused| excused == peer) {
             Some(at) => _ = self.excused.swap_remove(at),
             None if stale => {
@@ -346,7 +366,10 @@ impl Front {
             // Read first: by the time that it is clear, the queue has the rest.
             let overflowing = self.ends.status.traffic.0.overflowing.load(Acquire);
             match self.ends.notices.pop() {
-                Ok(Notice::Ended(completion)) => return Some(completion),
+                Ok(Notice::Ended(completion)) => {
+                    (self.marks, self.taken) = (self.latest_marks(), self.taken + 1);
+                    return Some(completion);
+                }
                 Ok(Notice::Ready(peer, epoch)) => self.note_ready(peer, epoch),
                 Err(_) if overflowing => self.call(|_| ()),
                 Err(_) => return None,
@@ -364,7 +387,7 @@ impl Front {
 
     #[inline]
     pub fn events(&self) -> u64 {
-        self.events
+        self.events.wrapping_add(self.taken)
     }
 
     /// As [`Driver::progress`], though it only looks at what the packet core has done.
@@ -373,7 +396,7 @@ impl Front {
         self.refresh();
         let events = self.ends.status.traffic.0.events.load(Acquire);
         if std::mem::replace(&mut self.events, events) != events {
-            self.idle_since = None;
+            (self.marks, self.idle_since) = (self.latest_marks(), None);
             return None;
         }
         let now = self.clock.now();

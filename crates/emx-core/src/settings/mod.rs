@@ -13,6 +13,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use emx_proto::LogLevel;
 pub use interfaces::Interfaces;
 pub use networks::Networks;
 use table::TABLE;
@@ -31,6 +32,15 @@ pub struct Links {
     pub raw: bool,
     /// Shared memory.
     pub shm: bool,
+}
+
+impl Links {
+    /// Those that are allowed, as `EMX_LINKS` has them.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        [("udp", self.udp), ("raw", self.raw), ("shm", self.shm)]
+            .into_iter()
+            .filter_map(|(name, on)| on.then_some(name))
+    }
 }
 
 /// What a blocked call does while nothing happens.
@@ -69,6 +79,8 @@ pub struct Settings {
     pub allow: Networks,
     /// `EMX_STATS`
     pub stats: bool,
+    /// `EMX_LOG`
+    pub log: LogLevel,
 }
 
 impl Default for Settings {
@@ -85,6 +97,7 @@ impl Default for Settings {
             key_file: None,
             allow: Networks::default(),
             stats: false,
+            log: LogLevel::Warn,
         }
     }
 }

@@ -139,6 +139,22 @@ emx: stats name=value ...
 ```",
         apply: |settings, text| values::switch(text).map(|stats| settings.stats = stats),
     },
+    Setting {
+        name: "EMX_LOG",
+        summary: "How much an endpoint tells on standard error",
+        allowed: "`warn` (also `off` or `0`), `info` (also `on` or `1`) or `debug`",
+        default: "warn",
+        detail: "\
+| Level | Adds |
+|---|---|
+| `warn` | Faults, such as a lost peer. They are always told |
+| `info` | What the endpoint opened, and the peers and paths that come and go |
+| `debug` | Hellos, losses and dropped packets, up to 200 lines a second |
+
+A line of `info` or `debug` has the time in UTC, the host, the process and the endpoint's id. No level has a line for
+each message, nor any payload or secret.",
+        apply: |settings, text| values::log(text).map(|log| settings.log = log),
+    },
 ];
 
 /// The names of all the variables.

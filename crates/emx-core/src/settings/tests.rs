@@ -34,6 +34,8 @@ fn case_and_spaces_do_not_matter() {
     assert_eq!(with("EMX_WAIT", "SLEEP").unwrap().wait, Wait::Sleep);
     assert!(with("EMX_STATS", "On").unwrap().stats);
     assert!(with("EMX_STATS", "1").unwrap().stats);
+    let levels = ["0", "1", "Debug"].map(|level| with("EMX_LOG", level).unwrap().log);
+    assert_eq!(levels, [LogLevel::Warn, LogLevel::Info, LogLevel::Debug]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{Links, Wait};
+use super::{Links, LogLevel, Wait};
 
 pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
@@ -28,6 +28,15 @@ pub fn wait(text: &str) -> Option<Wait> {
         "sleep" => Some(Wait::Sleep),
         "auto" => Some(Wait::Auto),
         _ => None,
+    }
+}
+
+pub fn log(text: &str) -> Option<LogLevel> {
+    match text.to_ascii_lowercase().as_str() {
+        "warn" => Some(LogLevel::Warn),
+        "info" => Some(LogLevel::Info),
+        "debug" => Some(LogLevel::Debug),
+        other => switch(other).map(|on| if on { LogLevel::Info } else { LogLevel::Warn }),
     }
 }
 

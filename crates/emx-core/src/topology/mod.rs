@@ -2,6 +2,7 @@
 
 mod boards;
 mod sources;
+pub mod survey;
 #[cfg(test)]
 mod tests;
 

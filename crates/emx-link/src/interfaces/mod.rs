@@ -92,6 +92,11 @@ impl Watch {
     }
 
     pub(crate) fn list_with_cells(&mut self) -> io::Result<Vec<Interface>> {
+        let links = self.links()?.into_iter();
+        Ok(links.filter_map(|(interface, up)| (up || !interface.ips.is_empty()).then_some(interface)).collect())
+    }
+
+    fn links(&mut self) -> io::Result<Vec<(Interface, bool)>> {
         ask_kernel(&mut self.0).map_err(context("cannot list the network interfaces"))
     }
 
@@ -112,7 +117,14 @@ pub fn list() -> io::Result<Vec<Interface>> {
     Watch::open()?.list()
 }
 
-fn ask_kernel(netlink: &mut Netlink) -> io::Result<Vec<Interface>> {
+/// As [`list`], with those too that are down and have no address, and with whether each is up.
+pub fn list_all() -> io::Result<Vec<(Interface, bool)>> {
+    let mut all = Watch::open()?.links()?;
+    all.retain(|(interface, _)| !interface.name.starts_with(OUTER_PREFIX));
+    Ok(all)
+}
+
+fn ask_kernel(netlink: &mut Netlink) -> io::Result<Vec<(Interface, bool)>> {
     let mut links = netlink.dump(libc::RTM_GETLINK, LINK_HEADER, parse_link)?;
     links.sort_by_key(|(interface, _)| interface.index);
     let find =
@@ -128,7 +140,7 @@ fn ask_kernel(netlink: &mut Netlink) -> io::Result<Vec<Interface>> {
             links[at].0.routes.push(network);
         }
     }
-    Ok(links.into_iter().filter_map(|(interface, up)| (up || !interface.ips.is_empty()).then_some(interface)).collect())
+    Ok(links)
 }
 
 /// The interface, and whether it is up.

@@ -131,6 +131,12 @@ impl Outbox {
         if let Some(Peer::Attached(key)) = self.peers.remove(&peer) {
             self.attached.remove(key);
         }
+        // A server's clients come in crowds.
+        if self.peers.capacity() > 8 * (self.peers.len() + 8) {
+            self.peers.shrink_to_fit();
+            self.requests.shrink_to_fit();
+            self.attached.compact(|attached, _, key| self.peers.insert(attached.id, Peer::Attached(key)).is_some());
+        }
     }
 
     /// What a peer needs to [`fetch`](Self::fetch) `bytes`: their address, the address of the pass,

@@ -29,7 +29,7 @@ pub use self::send::{SendError, Sender};
 use crate::sys::{self, check, context};
 
 /// The buffer asked for in each direction. The kernel doubles it, or gives what its limit allows.
-const BUFFER: c_int = 4 << 20;
+pub const BUFFER: c_int = 4 << 20;
 /// Tells switches that we heed congestion marks.
 const ECT_0: c_int = 2;
 

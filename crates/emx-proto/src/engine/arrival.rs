@@ -157,12 +157,10 @@ impl<B: Buffer> Engine<B> {
             Packet::Hello { to, secret, from, greeting }
                 if to == shared.address.id() && shared.address.secret().admits(&secret) && from.id() != to =>
             {
-                let known = self.peers.find(from.id()).is_some_and(|peer| self.peers.session(peer).is_some());
-                if (known || !shared.closing)
-                    && let Ok(session) =
-                        self.peers.add(&from).and_then(|peer| self.peers.ensure(shared, peer, |_, _, _| {}))
+                if let Some(session) =
+                    self.caller(io, &from, greeting.token).and_then(|peer| self.peers.session_mut(peer))
                 {
-                    session.on_hello(shared, io, route, &from, &greeting);
+                    session.on_hello(&mut self.shared, io, route, &from, &greeting);
                 }
             }
             Packet::Hello { to, .. } if to != shared.address.id() => self.turn_away(io, route, Quote(to.0)),

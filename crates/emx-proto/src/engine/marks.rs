@@ -3,13 +3,18 @@
 use emx_wire::Space;
 
 use super::Engine;
-use crate::{Buffer, ReceiveId};
+use crate::{Buffer, ReceiveId, Selector};
 
 impl<B: Buffer> Engine<B> {
-    /// For each space: 0 if no unexpected message waits, or else a number that each new one changes.
+    /// For each space: 0 if no unexpected message waits, or else a number that each new one raises.
     #[inline]
     pub fn unexpected_marks(&self) -> [u64; Space::ALL.len()] {
         self.shared.unexpected.marks()
+    }
+
+    /// Whether a message that `selector` selects has been waiting since its space had this mark.
+    pub fn has_waited(&mut self, selector: &Selector, mark: u64) -> bool {
+        self.shared.unexpected.mark_of(selector).is_some_and(|own| own <= mark)
     }
 
     /// Changes whenever a peer is lost, or its id comes to mean something else.

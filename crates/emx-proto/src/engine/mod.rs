@@ -11,6 +11,7 @@ mod peers;
 mod post;
 mod remote;
 mod sealed;
+mod tenure;
 mod train;
 
 use std::time::Duration;
@@ -65,6 +66,8 @@ pub struct Engine<B> {
     trains: FxHashMap<Route, Train>,
     local: Local<B>,
     claimed: Slab<(Envelope, Held)>,
+    /// See [`Engine::forget_passing_peers`].
+    forgets: bool,
 }
 
 impl<B: Buffer> Engine<B> {
@@ -76,16 +79,8 @@ impl<B: Buffer> Engine<B> {
             trains: FxHashMap::default(),
             local: Local::default(),
             claimed: Slab::new(),
+            forgets: false,
         }
-    }
-
-    /// Sends nothing. The engine's own address is allowed.
-    pub fn add_peer(&mut self, address: &Address) -> Result<PeerId, Error> {
-        let peer = self.peers.add(address)?;
-        if address.id() == self.shared.address.id() {
-            self.local.peer = Some(peer);
-        }
-        Ok(peer)
     }
 
     /// The address that `peer` was added with, or that it gave.
@@ -159,6 +154,7 @@ impl<B: Buffer> Engine<B> {
         while let Some(peer) = self.shared.timers.pop(now) {
             if let Some(session) = self.peers.session_mut(peer) {
                 session.wake(&mut self.shared, io, now);
+                self.forget_if_due(peer, now);
             } else {
                 self.local.wake(&mut self.shared, io, peer);
             }
@@ -194,7 +190,7 @@ impl<B: Buffer> Engine<B> {
         }
         self.local.cancel(&mut self.shared, &Error::Closed, |_| true);
         for session in self.peers.sessions() {
-            session.close(&mut self.shared, io);
+            session.close(&mut self.shared, io, &Error::Closed);
         }
         self.shared.events += 1;
     }

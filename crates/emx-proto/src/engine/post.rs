@@ -19,9 +19,11 @@ impl<B: Buffer> Engine<B> {
         mode: SendMode,
         context: Context,
     ) -> Result<Posted, Error> {
-        let (len, closing) = (buffer.size(), self.shared.closing);
-        let brief = |session: &mut Session<B>| session.send_brief(&mut self.shared, io, &label, &buffer);
-        let posted = match mode != SendMode::Sync && !closing && self.peers.session_mut(peer).is_some_and(brief) {
+        let len = buffer.size();
+        let brief = |session: &mut Session<B>| {
+            !session.is_closing() && session.send_brief(&mut self.shared, io, &label, &buffer)
+        };
+        let posted = match mode != SendMode::Sync && self.peers.session_mut(peer).is_some_and(brief) {
             true => Posted::Done,
             false => self.send_otherwise(io, peer, Send { label, buffer, mode, context })?,
         };

@@ -160,11 +160,9 @@ impl<B: Buffer> Engine<B> {
                     return None;
                 };
                 (from.id() == id && greeting.token == token).then_some(())?;
-                let known = self.peers.find(id).is_some_and(|peer| self.peers.session(peer).is_some());
-                if (known || !shared.closing)
-                    && let Ok(session) =
-                        self.peers.add(&from).and_then(|peer| self.peers.ensure(shared, peer, |_, _, _| {}))
-                    && session.check().is_ok()
+                let (caller, shared) = (self.caller(io, &from, token), &mut self.shared);
+                if let Some(session) = caller.and_then(|peer| self.peers.session_mut(peer))
+                    && session.heeds_hello(shared, io, token)
                     && shared.takes_hello(io, (session.peer, id), route, noise)
                 {
                     session.on_hello(shared, io, route, &from, &greeting);

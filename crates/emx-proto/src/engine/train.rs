@@ -20,7 +20,7 @@ const OPEN_MAX: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Train {
-    token: Token,
+    pub token: Token,
     sequence: Option<Sequence>,
     head: TrainHead,
     filled: usize,

@@ -38,7 +38,7 @@ impl<M> Unexpected<M> {
         self.len() == 0
     }
 
-    /// For each space: 0 if it is empty, or else a number that each new message changes.
+    /// For each space: 0 if it is empty, or else a number that each new message raises.
     #[inline]
     pub fn marks(&self) -> [u64; Space::ALL.len()] {
         self.spaces.each_ref().map(|queue| if queue.list.len() == 0 { 0 } else { self.serial })
@@ -48,6 +48,12 @@ impl<M> Unexpected<M> {
     pub fn envelopes(&self) -> impl Iterator<Item = Envelope> {
         let of = |space| self.spaces[space as usize].list.iter().map(move |(_, node)| node.key.envelope(space));
         emx_wire::Space::ALL.into_iter().flat_map(of)
+    }
+
+    /// The mark that the oldest message selected gave its space when it came.
+    pub fn mark_of(&mut self, selector: &Selector) -> Option<u64> {
+        let queue = &mut self.spaces[selector.space as usize];
+        queue.oldest(selector).map(|slot| queue.list[slot].serial)
     }
 
     /// Adds a message, as the newest.

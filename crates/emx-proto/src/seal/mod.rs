@@ -94,6 +94,14 @@ impl Seal {
             self.stages.remove(&peer);
         }
     }
+
+    pub fn forget(&mut self, peer: PeerId) {
+        self.stages.remove(&peer);
+    }
+
+    pub fn shrink(&mut self) {
+        self.stages.shrink_to(2 * self.stages.len());
+    }
 }
 
 impl<B> Shared<B> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use emx_wire::{Address, Greeting, Writer};
+use emx_wire::{Address, Greeting, Token, Writer};
 
 use super::{Phase, Session};
 use crate::shared::Shared;
@@ -53,6 +53,16 @@ impl<B: Buffer> Session<B> {
         *tries = tries.saturating_add(1);
     }
 
+    /// A hello with another token says that the peer has begun again. That waits until this session has ended, which
+    /// may still have messages to take.
+    pub fn heeds_hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io, token: Token) -> bool {
+        let other = self.has_met() && token != self.peer_token;
+        if other && self.is_open() {
+            self.ask_for_life(shared, io);
+        }
+        !other && self.check().is_ok()
+    }
+
     /// Both ends may say hello at once: each then takes the other's as its welcome.
     pub fn on_hello(
         &mut self,
@@ -62,7 +72,7 @@ impl<B: Buffer> Session<B> {
         from: &Address,
         greeting: &Greeting,
     ) {
-        if self.check().is_err() || (self.has_met() && greeting.token != self.peer_token) {
+        if !self.heeds_hello(shared, io, greeting.token) {
             return;
         }
         let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };

@@ -267,7 +267,7 @@ impl<B: Buffer> Session<B> {
     }
 
     /// Drops the peer's messages in `space` that wait for a receive.
-    pub(super) fn discard_unexpected(&mut self, shared: &mut Shared<B>, io: &mut impl Io, space: Space) {
+    pub fn discard_unexpected(&mut self, shared: &mut Shared<B>, io: &mut impl Io, space: Space) {
         let all = Selector { source: Some(self.peer), space, tag: 0, ignore: u64::MAX };
         while shared.unexpected.peek(&all).is_some() {
             self.receive(shared, io, all, Receive::discarding());

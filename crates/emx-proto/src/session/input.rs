@@ -47,7 +47,7 @@ impl<B: Buffer> Session<B> {
                 }
                 Frame::Ack(ack, gaps) if self.is_open() => {
                     self.read_late_ack(shared);
-                    if !frames.is_empty() && gaps.is_empty() && self.is_routine(shared, &ack) {
+                    if !frames.is_empty() && gaps.is_empty() && self.is_routine(&ack) {
                         self.late_ack = Some((ack, io.now()));
                     } else {
                         self.on_ack(shared, ack, gaps, io.now())?;
@@ -144,9 +144,9 @@ impl<B: Buffer> Session<B> {
     /// Whether nothing waits for `ack`. One that rides on a message can then be read after the reply
     /// to that message has left, or else when the path's probe would be due.
     #[inline]
-    fn is_routine(&self, shared: &Shared<B>, ack: &Ack) -> bool {
+    fn is_routine(&self, ack: &Ack) -> bool {
         let sound = self.paths.get(usize::from(ack.path)).is_some_and(|path| path.up && path.unanswered == 0);
-        sound && !shared.closing && self.outbound.awaits_nothing()
+        sound && !self.is_closing() && self.outbound.awaits_nothing()
     }
 
     #[inline]
@@ -179,7 +179,7 @@ impl<B: Buffer> Session<B> {
             }
             self.on_answer(shared, index, now);
         }
-        if self.outbound.is_busy() || shared.closing {
+        if self.outbound.is_busy() || self.is_closing() {
             self.mark_dirty(shared);
         } else {
             shared.timers.arm(self.peer, self.probe_at(index));

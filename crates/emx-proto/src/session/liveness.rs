@@ -28,6 +28,10 @@ pub(super) struct Liveness {
     /// For callers that wait by probing, of whom the engine knows nothing else, and behind NAT,
     /// which forgets a session that falls quiet.
     pub pinned: bool,
+    /// Whether a sign of life is wanted for its own sake.
+    asked: bool,
+    /// Whether this end closes, towards this peer or towards all.
+    pub closing: bool,
     pub silent: Duration,
     /// In place of the endpoint's timeout, until that closes.
     limit: Option<Duration>,
@@ -43,6 +47,8 @@ impl Default for Liveness {
             heard_for_vacancy: false,
             used: false,
             pinned: false,
+            asked: false,
+            closing: false,
             silent: Duration::ZERO,
             limit: None,
         }
@@ -63,7 +69,7 @@ impl Liveness {
 
     fn timeout<B>(&self, shared: &Shared<B>) -> Option<Duration> {
         let common = shared.config.peer_timeout;
-        if shared.closing { common.or(Some(LINGER_MAX)) } else { self.limit.or(common) }
+        if self.closing { common.or(Some(LINGER_MAX)) } else { self.limit.or(common) }
     }
 
     fn interval<B>(&self, shared: &Shared<B>) -> Duration {
@@ -93,6 +99,15 @@ impl<B: Buffer> Session<B> {
         self.watch(shared, io);
     }
 
+    /// Watches the peer until it is heard.
+    pub(super) fn ask_for_life(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        if !std::mem::replace(&mut self.liveness.asked, true) && self.liveness.tick_at == Time::NEVER {
+            // What came before the question is no answer.
+            self.liveness.take_heard();
+        }
+        self.watch(shared, io);
+    }
+
     /// Gives the peer a timeout of its own, or with `None` the endpoint's again.
     pub fn limit_silence(&mut self, shared: &mut Shared<B>, io: &mut impl Io, limit: Option<Duration>) {
         self.liveness.limit = limit;
@@ -111,6 +126,7 @@ impl<B: Buffer> Session<B> {
             || self.requests.as_ref().is_some_and(|requests| requests.unanswered() > 0)
             || unanswered
             || self.liveness.pinned
+            || self.liveness.asked
     }
 
     pub(super) fn tick(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
@@ -123,7 +139,8 @@ impl<B: Buffer> Session<B> {
         let (heard, progressed) = (liveness.take_heard(), std::mem::take(&mut liveness.progressed));
         // Time that this end was itself away is not held against the peer.
         let elapsed = interval + (now - liveness.tick_at).min(interval);
-        let alive = if shared.closing { progressed } else { heard };
+        let alive = if liveness.closing { progressed } else { heard };
+        liveness.asked &= !heard;
         liveness.silent = if alive || !awaited { Duration::ZERO } else { liveness.silent + elapsed };
         liveness.tick_at =
             if std::mem::take(&mut liveness.used) || awaited || stalled { now + interval } else { Time::NEVER };
@@ -149,7 +166,7 @@ impl<B: Buffer> Session<B> {
     fn give_up(&mut self, shared: &mut Shared<B>, io: &mut impl Io, timeout: Duration, heard: bool) {
         let (name, seconds) = (self.name(), timeout.as_secs_f64());
         let text = if heard {
-            format!("{name} has not taken the last messages to it within {seconds} s of this endpoint closing")
+            format!("{name} has not taken the last messages to it within {seconds} s of the close")
         } else if self.has_met() {
             format!(
                 "{name} has been silent for {seconds} s: it has died or is cut off; if it is only stopped, raise EMX_PEER_TIMEOUT"
@@ -160,7 +177,7 @@ impl<B: Buffer> Session<B> {
                  check that it is running, that it is not behind NAT, and that no firewall blocks the port (see EMX_PORTS)"
             )
         };
-        io.warn(&text);
+        self.tell_of_loss(io, &text);
         self.end(shared, io, Error::Unreachable(text.into()));
     }
 }

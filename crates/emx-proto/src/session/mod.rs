@@ -4,7 +4,8 @@
 //! in packets by `output`. At the other end `input` takes packets apart, and `inbound` puts
 //! messages in order and bodies in their place. `handshake`, `liveness` and `parting` begin,
 //! watch and end the session, `routes` follows the network as it changes, and `vacancy` hears
-//! that the peer is gone. `remote` makes and serves the requests for remote memory.
+//! that the peer is gone. `passing` looks after a peer that nobody has asked to keep. `remote` makes and serves
+//! the requests for remote memory.
 
 mod bundle;
 mod fetch;
@@ -18,6 +19,7 @@ mod outbound;
 mod output;
 mod pack;
 mod parting;
+mod passing;
 mod paths;
 mod remote;
 mod reply;
@@ -37,6 +39,7 @@ use self::liveness::Liveness;
 use self::outbound::Outbound;
 pub(crate) use self::outbound::{STARVED_WARNING, Send};
 pub(crate) use self::output::transmit_one;
+use self::passing::Passing;
 use self::routes::Contact;
 pub(crate) use self::sending::Piece;
 use self::vacancy::Vacancy;
@@ -100,6 +103,9 @@ pub(crate) struct Session<B> {
     fetcher: Fetcher,
     replies: reply::Replies,
     liveness: Liveness,
+    passing: Passing,
+    /// Whether it ended before all that was reported sent had been delivered.
+    fell_short: bool,
     pub shm: ShmBytes,
     vacancy: Option<Box<Vacancy>>,
     /// Posted receives that name this peer.
@@ -136,6 +142,8 @@ impl<B: Buffer> Session<B> {
             fetcher: Fetcher::default(),
             replies: reply::Replies::default(),
             liveness: Liveness::default(),
+            passing: Passing::KEPT,
+            fell_short: false,
             shm: ShmBytes::default(),
             vacancy: None,
             named: 0,
@@ -155,6 +163,12 @@ impl<B: Buffer> Session<B> {
         matches!(self.phase, Phase::Open)
     }
 
+    /// Whether this end has closed, towards this peer or towards all.
+    #[inline]
+    pub fn is_closing(&self) -> bool {
+        self.liveness.closing
+    }
+
     /// The link that small messages take.
     pub fn link(&self) -> Option<Link> {
         self.quick.map(|path| self.paths[path].link())
@@ -172,6 +186,9 @@ impl<B: Buffer> Session<B> {
         self.judge_vacancy(shared, io, now);
         self.read_late_ack(shared);
         self.tick(shared, io, now);
+        if self.passing.due_at <= now {
+            self.visit(shared, io, now);
+        }
         match self.phase {
             Phase::Connecting { next, .. } if next <= now => self.hello(shared, io, now),
             Phase::Parting { next, .. } if next <= now => self.say_goodbye(shared, io, now),
@@ -197,6 +214,7 @@ impl<B: Buffer> Session<B> {
             Phase::Open => (0..self.paths.len()).map(|path| self.probe_at(path)).fold(self.resume_at, Time::min),
             Phase::Ended(_) => return,
         };
+        let next = next.min(self.passing.due_at);
         shared.timers.arm(self.peer, next.min(self.ack_at).min(self.fetcher.check_at).min(self.liveness.tick_at));
     }
 }

@@ -63,7 +63,7 @@ impl<B: Buffer> Session<B> {
                 }
             }
             self.send_acks(shared, io, Owed::Now);
-            if shared.closing {
+            if self.is_closing() {
                 self.part_if_drained(shared, io);
             }
         }

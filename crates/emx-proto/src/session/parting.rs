@@ -16,14 +16,15 @@ const PARTING_MAX: Duration = Duration::from_millis(250);
 const ACK_ROOM: usize = BASE_PACKET - 40;
 
 impl<B: Buffer> Session<B> {
-    /// This endpoint closes.
-    pub fn close(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+    /// This end closes. What is pending fails with `error`.
+    pub fn close(&mut self, shared: &mut Shared<B>, io: &mut impl Io, error: &Error) {
+        self.liveness.closing = true;
         if !self.has_met() {
-            self.end(shared, io, Error::Closed);
+            self.end(shared, io, error.clone());
         } else if self.is_open() {
-            self.cancel_sends(shared, io, &Error::Closed, |_| true);
-            self.fail_matched(shared, &Error::Closed);
-            self.fail_requests(shared, &Error::Closed);
+            self.cancel_sends(shared, io, error, |_| true);
+            self.fail_matched(shared, error);
+            self.fail_requests(shared, error);
             (self.named, self.liveness.silent) = (0, Duration::ZERO);
             self.watch(shared, io);
             self.pump(shared, io);
@@ -79,6 +80,22 @@ impl<B: Buffer> Session<B> {
         self.undelivered() != Weight::Light
     }
 
+    /// `None` until the session has ended, then whether all that was reported sent was delivered.
+    pub fn delivery(&self) -> Option<Result<(), Error>> {
+        self.check().err().map(|error| if self.fell_short { Err(error) } else { Ok(()) })
+    }
+
+    /// Fails the posted receives that name the peer.
+    pub fn fail_named(&mut self, shared: &mut Shared<B>, error: &Error) {
+        if std::mem::take(&mut self.named) > 0 {
+            for id in shared.receives.find(|selector, _| selector.source == Some(self.peer)) {
+                if let Some((_, receive)) = shared.receives.remove(id) {
+                    shared.fail(receive, error.clone());
+                }
+            }
+        }
+    }
+
     /// Fails all that waits for the peer. Messages that have arrived whole can still be received.
     pub(super) fn end(&mut self, shared: &mut Shared<B>, io: &mut impl Io, error: Error) {
         if self.check().is_err() {
@@ -88,18 +105,13 @@ impl<B: Buffer> Session<B> {
         self.read_late_ack(shared);
         self.close_pack(shared);
         if self.undelivered() == Weight::Reported {
+            self.fell_short = true;
             shared.undelivered.get_or_insert_with(|| error.clone());
         }
         self.cancel_sends(shared, io, &error, |_| true);
         // A peer that closes cancels the sends that it has not finished.
         self.fail_matched(shared, if matches!(error, Error::PeerClosed(_)) { &Error::Withdrawn } else { &error });
-        if std::mem::take(&mut self.named) > 0 {
-            for id in shared.receives.find(|selector, _| selector.source == Some(self.peer)) {
-                if let Some((_, receive)) = shared.receives.remove(id) {
-                    shared.fail(receive, error.clone());
-                }
-            }
-        }
+        self.fail_named(shared, &error);
         self.fail_requests(shared, &error);
         self.shed_outbound(shared);
         self.shed_inbound(shared);
@@ -115,5 +127,8 @@ impl<B: Buffer> Session<B> {
         shared.events += 1;
         shared.seal.abandon(self.peer);
         io.forget(self.id);
+        if self.is_passing() {
+            self.let_pass(shared, io.now());
+        }
     }
 }

@@ -175,7 +175,7 @@ impl<B: Buffer> Session<B> {
         payload: &[u8],
     ) -> Result<(), Nonsense> {
         // An endpoint that closes answers with its close.
-        if shared.closing {
+        if self.is_closing() {
             return Ok(());
         }
         let unsent = self.outbound.bundles.len();

@@ -8,7 +8,7 @@ use crate::{Buffer, Link, Time};
 
 /// What may be in flight until the peer has said: a train fits the smallest socket buffer.
 pub(super) const WINDOW_UNTOLD: usize = 64 << 10;
-/// Fifteen pages. With its header, and however it is aligned, a train then fits the smostteen
+/// Fifteen pages. With its header, and however it is aligned, a train then fits the seventeen
 /// fragments of a kernel packet.
 const TRAIN_MAX: usize = 60 << 10;
 /// What one slot of a shared-memory queue takes.

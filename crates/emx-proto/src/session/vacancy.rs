@@ -89,7 +89,7 @@ impl<B: Buffer> Session<B> {
             ),
             _ => format!("{name} has ended without closing its endpoint: its host says that it is no longer there"),
         };
-        io.warn(&text);
+        self.tell_of_loss(io, &text);
         self.end(shared, io, Error::Unreachable(text.into()));
     }
 }

@@ -81,7 +81,8 @@ pub type Figures = [f64; 6];
 impl Tally {
     pub fn figures(mut self, start: &Mark, end: &Mark) -> Figures {
         self.times.sort();
-        let at = |part: usize| self.times.get(self.times.len() * part / 100).map_or(0.0, |time| time.as_secs_f64() * 1e6);
+        let at =
+            |part: usize| self.times.get(self.times.len() * part / 100).map_or(0.0, |time| time.as_secs_f64() * 1e6);
         let seconds = (end.0 - start.0).as_secs_f64();
         let [client, server] = [0, 1].map(|side| (end.1[side] - start.1[side]).as_secs_f64() / seconds);
         let bulk = (self.bulk_calls * 8 * BULK as u64) as f64 / seconds / 1e6;

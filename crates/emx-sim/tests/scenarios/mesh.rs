@@ -47,7 +47,8 @@ fn in_a_crossbar_each_peer_is_reached_by_its_own_cable() {
         let receives: Vec<_> = (1..hosts).map(|to| start(&mut world, 0, to, 4 * MIB)[0]).collect();
         let used = share(4 * MIB, world.wait(LONG, &receives), RATE);
         println!("{hosts} hosts, forwarding {forwards}: one fills {:.0}% of all its cables at once", 100.0 * used);
-        assert!(used > 0.85);
+        // Where hosts forward, bulk also takes a detour, which competes for another peer's cable.
+        assert!(used > if forwards { 0.75 } else { 0.85 });
         finish(world);
     }
 }

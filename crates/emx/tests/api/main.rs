@@ -4,6 +4,7 @@ mod active;
 mod damage;
 mod dropping;
 mod ending;
+mod forgetting;
 mod futures;
 mod keys;
 mod matching;

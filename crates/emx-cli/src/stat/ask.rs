@@ -1,0 +1,136 @@
+//! Asks processes about their endpoints, many at once, and gives up on those that cannot answer.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use emx_link::mailbox::Caller;
+use serde::Deserialize;
+
+use super::model::{Endpoint, Inside, Process, State};
+use super::procfs::{self, Found};
+
+/// A process answers within a millisecond, unless its host is overloaded or an endpoint's lock is stuck.
+pub const PATIENCE: Duration = Duration::from_secs(4);
+/// A debugger stops a thread for good, and `strace` only for moments.
+const TRACED_PATIENCE: Duration = Duration::from_millis(300);
+/// Each takes two descriptors, of a usual limit of 1,024.
+const AT_ONCE: usize = 200;
+
+/// What is in a mailbox. Unless it is an answer, its endpoints have only ids.
+#[derive(Default, Deserialize)]
+struct Post {
+    answer: bool,
+    endpoints: Vec<Inside>,
+}
+
+struct Question {
+    caller: Caller,
+    seen: u64,
+    post: Post,
+}
+
+impl Question {
+    fn ask(caller: Caller) -> Self {
+        let seen = caller.serial();
+        caller.ask();
+        Self { caller, seen, post: Post::default() }
+    }
+
+    fn read(&self) -> Option<(u64, Post)> {
+        let (serial, text) = self.caller.read()?;
+        Some((serial, serde_json::from_slice(&text).ok()?))
+    }
+
+    fn is_answered(&mut self) -> bool {
+        if !self.post.answer
+            && self.caller.serial() != self.seen
+            && let Some(latest) = self.read()
+        {
+            (self.seen, self.post) = latest;
+            // An endpoint has come or gone, and the new list may have replaced the answer.
+            if !self.post.answer {
+                self.caller.ask();
+            }
+        }
+        self.post.answer
+    }
+
+    fn endpoints(self, found: &Found) -> impl Iterator<Item = Endpoint> {
+        let is_fresh = self.post.answer;
+        let post = if is_fresh { self.post } else { self.read().map_or(self.post, |(_, post)| post) };
+        post.endpoints.into_iter().map(move |mut inside| {
+            inside.dropped_by_kernel = inside.port.and_then(|port| found.udp_drops(port));
+            Endpoint { id: inside.id.clone(), inside: is_fresh.then_some(inside) }
+        })
+    }
+}
+
+struct Interview<'a> {
+    found: &'a Found,
+    questions: Vec<Question>,
+    /// `Silent` until more is known, and `None` once the process has no endpoints.
+    state: Option<State>,
+}
+
+impl<'a> Interview<'a> {
+    fn begin(found: &'a Found) -> Result<Self> {
+        let (callers, state) = match Caller::all_of(found.pid, found.own_pid) {
+            Ok(callers) => (callers, Some(State::Silent)),
+            Err(_) if found.state().is_none() => (Vec::new(), None),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => (Vec::new(), Some(State::Hidden)),
+            Err(error) => return Err(error).with_context(|| format!("cannot ask process {}", found.pid)),
+        };
+        Ok(Self { found, questions: callers.into_iter().map(Question::ask).collect(), state })
+    }
+
+    /// Returns whether it is still open.
+    fn go_on(&mut self, waited: Duration) -> bool {
+        if self.state == Some(State::Silent) {
+            let open = self.questions.iter_mut().map(Question::is_answered).filter(|answered| !answered).count();
+            self.state = match self.found.state() {
+                _ if open == 0 => Some(State::Running),
+                None => None,
+                Some('T') => Some(State::Stopped),
+                Some('t') if waited > TRACED_PATIENCE => Some(State::Stopped),
+                Some(_) => self.state,
+            };
+        }
+        self.state == Some(State::Silent)
+    }
+
+    fn end(self) -> Option<Process> {
+        let (found, state) = (self.found, self.state?);
+        let endpoints: Vec<_> = self.questions.into_iter().flat_map(|question| question.endpoints(found)).collect();
+        let (command, rank, network_namespace) = (found.command(), found.rank(), found.network_namespace());
+        (state != State::Running || !endpoints.is_empty()).then_some(Process {
+            pid: found.pid,
+            command,
+            rank,
+            network_namespace,
+            state,
+            endpoints,
+        })
+    }
+}
+
+/// The processes among `pids`, or else this user's, that have endpoints.
+pub fn all(pids: &[u32], patience: Duration) -> Result<Vec<Process>> {
+    let mut processes = Vec::new();
+    for some in procfs::find(pids)?.chunks(AT_ONCE) {
+        let mut interviews = some.iter().map(Interview::begin).collect::<Result<Vec<_>>>()?;
+        let start = Instant::now();
+        loop {
+            let waited = start.elapsed();
+            if interviews.iter_mut().map(|each| each.go_on(waited)).filter(|&open| open).count() == 0
+                || waited > patience
+            {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1) + waited / 16);
+        }
+        processes.extend(interviews.into_iter().filter_map(Interview::end));
+    }
+    processes.sort_by_key(|process| (process.rank, process.pid));
+    Ok(processes)
+}

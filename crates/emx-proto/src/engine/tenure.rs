@@ -1,0 +1,125 @@
+//! How peers come to be in the table, and how they leave it.
+//!
+//! A peer that the caller added stays until it is removed. One that called, or was found by name, is *passing*: where
+//! the caller has asked for that, it is forgotten once it is gone and its messages have been received.
+
+use emx_wire::{Address, Space, Token};
+
+use super::Engine;
+use crate::{Buffer, Error, Io, PeerId, Selector, Time};
+
+impl<B: Buffer> Engine<B> {
+    /// Sends nothing. The engine's own address is allowed.
+    pub fn add_peer(&mut self, address: &Address) -> Result<PeerId, Error> {
+        let peer = self.find_or_add(address)?;
+        if let Some(session) = self.peers.session_mut(peer) {
+            session.keep();
+        }
+        Ok(peer)
+    }
+
+    /// For a connect by name, which starts afresh where an earlier session has ended.
+    pub fn add_passing_peer(&mut self, io: &mut impl Io, address: &Address) -> Result<PeerId, Error> {
+        let known = self.peers.find(address.id());
+        let known = known.filter(|&peer| self.peers.session(peer).is_none_or(|session| session.check().is_ok()));
+        if known.is_some() || address.id() == self.shared.address.id() {
+            return self.find_or_add(address);
+        }
+        let peer = self.peers.add(&mut self.shared.timers, address)?;
+        let session = self.peers.connected(&mut self.shared, io, peer)?;
+        if self.forgets {
+            session.let_pass(&mut self.shared, io.now());
+        }
+        Ok(peer)
+    }
+
+    fn find_or_add(&mut self, address: &Address) -> Result<PeerId, Error> {
+        let known = self.peers.find(address.id());
+        let peer = known.map_or_else(|| self.peers.add(&mut self.shared.timers, address), Ok)?;
+        if address.id() == self.shared.address.id() {
+            self.local.peer = Some(peer);
+        }
+        Ok(peer)
+    }
+
+    /// The peer that an authentic hello is from. It has a session.
+    pub(super) fn caller(&mut self, io: &mut impl Io, from: &Address, token: Token) -> Option<PeerId> {
+        let known = self.peers.find(from.id());
+        let session = known.and_then(|peer| self.peers.session(peer));
+        if session.is_some_and(|session| !session.is_outlived_by(token)) {
+            return known;
+        }
+        if self.shared.closing {
+            return None;
+        }
+        let added = known.filter(|_| session.is_none());
+        let peer = added.or_else(|| self.peers.add(&mut self.shared.timers, from).ok())?;
+        let session = self.peers.ensure(&mut self.shared, peer, |_, _, _| {}).ok()?;
+        if added.is_none() && self.forgets {
+            session.let_pass(&mut self.shared, io.now());
+        }
+        Some(peer)
+    }
+
+    /// From now on, passing peers are forgotten. Ids are not used again, so they are then no longer dense.
+    pub fn forget_passing_peers(&mut self) {
+        self.forgets = true;
+    }
+
+    /// Closes towards one peer alone: cancels what is pending, and starts to deliver what was reported sent.
+    /// [`Engine::removed`] must follow until it has an answer.
+    pub fn remove_peer(&mut self, io: &mut impl Io, peer: PeerId) -> Result<(), Error> {
+        if self.shared.closing {
+            return Err(Error::Closed);
+        }
+        if self.local.peer == Some(peer) {
+            return Err(Error::Invalid("an endpoint cannot remove itself"));
+        }
+        self.shared.peers_mark += 1;
+        self.shared.events += 1;
+        let Some(session) = self.peers.session_mut(peer) else {
+            self.peers.remove(&mut self.shared.timers, peer);
+            return Ok(());
+        };
+        session.keep();
+        session.fail_named(&mut self.shared, &Error::Cancelled);
+        session.close(&mut self.shared, io, &Error::Cancelled);
+        Ok(())
+    }
+
+    /// After [`Engine::remove_peer`]: `None` while it lingers, then whether all that was reported sent was delivered.
+    /// The peer's unreceived messages are dropped then, and its address is free to be added again.
+    pub fn removed(&mut self, io: &mut impl Io, peer: PeerId) -> Option<Result<(), Error>> {
+        let Some(session) = self.peers.session_mut(peer) else { return Some(Ok(())) };
+        let result = session.delivery()?;
+        for space in Space::ALL {
+            session.discard_unexpected(&mut self.shared, io, space);
+        }
+        session.let_pass(&mut self.shared, io.now());
+        self.peers.retire(peer);
+        Some(result)
+    }
+
+    /// For a session whose timer has just run out.
+    pub(super) fn forget_if_due(&mut self, peer: PeerId, now: Time) {
+        let Some(session) = self.peers.session_mut(peer).filter(|session| session.check().is_err()) else { return };
+        let shared = &mut self.shared;
+        if !session.may_be_forgotten(shared, now) {
+            return;
+        }
+        let unread = |space| shared.unexpected.peek(&Selector { source: Some(peer), space, tag: 0, ignore: !0 });
+        if Space::ALL.into_iter().filter_map(unread).next().is_some()
+            || self.claimed.iter().any(|(_, (envelope, _))| envelope.source == peer)
+        {
+            return session.reprieve(shared, now);
+        }
+        let token = session.token;
+        self.trains.extract_if(|_, train| train.token == token).for_each(|(_, train)| train.discard(shared));
+        shared.callers.retain(|&caller| caller != peer);
+        shared.seal.forget(peer);
+        shared.peers_mark += 1;
+        if self.peers.remove(&mut shared.timers, peer) {
+            shared.shrink();
+        }
+    }
+}
