@@ -54,7 +54,8 @@ impl Hints {
         domain.control_progress = or(self.domain.control_progress, FI_PROGRESS_AUTO);
         domain.data_progress = or(self.domain.data_progress, FI_PROGRESS_MANUAL);
         domain.resource_mgmt = FI_RM_ENABLED;
-        domain.av_type = or(self.domain.av_type, FI_AV_TABLE);
+        // No type means that either works. But MPICH uses a table only if its first, open question finds one.
+        domain.av_type = if self.info.caps == 0 { or(self.domain.av_type, FI_AV_TABLE) } else { self.domain.av_type };
         // No mode is needed. An old name for that is given back to those who use it.
         domain.mr_mode = if self.domain.mr_mode == FI_MR_SCALABLE { FI_MR_SCALABLE } else { 0 };
         domain.mr_key_size = size_of::<u64>();

@@ -1,7 +1,7 @@
 //! What the tests of the provider share: building, running, and skipping what cannot run here.
 //!
 //! `TEST_MPICH` and `TEST_OPENMPI` name the prefixes of the two MPIs. Failing that, they are looked
-//! for on `PATH`.
+//! for on `PATH`. Debian's MPIs are used where Debian puts them.
 
 mod build;
 mod cores;
@@ -31,6 +31,11 @@ pub fn skip<T>(why: &str) -> Option<T> {
     // Not `eprintln!`, which the test harness hides.
     let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
     None
+}
+
+/// `None` where the test must be skipped, for want of a file from a Debian package.
+pub fn installed(file: &str, package: &str) -> Option<()> {
+    if Path::new(file).exists() { Some(()) } else { skip(&format!("there is no {file}, from Debian's {package}")) }
 }
 
 /// Held while a job runs. Ranks spin, so jobs side by side would only slow each other down.

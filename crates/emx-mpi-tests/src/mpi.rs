@@ -3,15 +3,21 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::{Hosts, Ran, alone, bounded, built, compile, repository, skip};
+use crate::{Hosts, Ran, alone, bounded, built, compile, installed, repository, skip};
 
-/// One of the two MPIs.
+fn debian_folder() -> String {
+    format!("/usr/lib/{}-linux-gnu/openmpi", std::env::consts::ARCH)
+}
+
+/// The MPIs that are tested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// MPICH.
+    /// MPICH 5.
     Mpich,
-    /// Open MPI.
+    /// Open MPI 5.
     OpenMpi,
+    /// Debian's Open MPI 4, with Debian's libfabric.
+    DebianOpenMpi,
 }
 
 /// An installed MPI.
@@ -28,6 +34,11 @@ impl Mpi {
         let (variable, tool) = match kind {
             Kind::Mpich => ("TEST_MPICH", "bin/mpichversion"),
             Kind::OpenMpi => ("TEST_OPENMPI", "bin/prterun"),
+            Kind::DebianOpenMpi => {
+                installed("/usr/bin/orterun", "openmpi-bin")?;
+                installed(&format!("{}/include/mpi.h", debian_folder()), "libopenmpi-dev")?;
+                return Some(Self { kind, prefix: "/usr".into() });
+            }
         };
         let fits =
             |prefix: &Path| [tool, "include/mpi.h", "lib/libmpi.so"].iter().all(|file| prefix.join(file).exists());
@@ -42,19 +53,29 @@ impl Mpi {
             .or_else(|| skip(&format!("set {variable} to the prefix of {kind:?} 5")))
     }
 
+    /// As bench/hosts has it.
     fn name(&self) -> &'static str {
-        if self.kind == Kind::Mpich { "mpich" } else { "openmpi" }
+        match self.kind {
+            Kind::Mpich => "mpich",
+            Kind::OpenMpi => "openmpi",
+            Kind::DebianOpenMpi => "openmpi4",
+        }
+    }
+
+    /// Debian's `mpiexec` may be its MPICH's.
+    fn launcher(&self) -> PathBuf {
+        self.prefix.join(if self.kind == Kind::DebianOpenMpi { "bin/orterun" } else { "bin/mpiexec" })
     }
 
     /// Compiles the C file at a path in the repository.
     pub fn compile(&self, source: &str) -> PathBuf {
-        let (source, prefix) = (repository(source), self.prefix.display());
+        let source = repository(source);
+        let prefix = if self.kind == Kind::DebianOpenMpi { debian_folder() } else { self.prefix.display().to_string() };
         // conda's mpicc wants conda's own compiler.
-        let flags =
-            [format!("-isystem{prefix}/include"), format!("-L{prefix}/lib"), format!("-Wl,-rpath,{prefix}/lib")];
-        let flags: Vec<OsString> = flags.into_iter().map(Into::into).chain(["-lmpi".into()]).collect();
+        let mut flags = vec![format!("-isystem{prefix}/include"), format!("-L{prefix}/lib"), "-lmpi".into()];
+        flags.extend((self.kind != Kind::DebianOpenMpi).then(|| format!("-Wl,-rpath,{prefix}/lib")));
         let name = format!("{}-{}", source.file_stem().expect("a file").display(), self.name());
-        compile(&name, &[source], &flags)
+        compile(&name, &[source], &flags.into_iter().map(OsString::from).collect::<Vec<_>>())
     }
 
     /// A job of one of the programs in c/mpi, given with its arguments.
@@ -66,7 +87,7 @@ impl Mpi {
 
     /// A job of any command.
     pub fn job_of(&self, ranks: usize, command: Vec<OsString>) -> Job<'_> {
-        Job { mpi: self, ranks, command, environment: Vec::new(), through: &[] }
+        Job { mpi: self, ranks, command, environment: Vec::new(), through: &[], windows: false, children: 0 }
     }
 }
 
@@ -78,12 +99,20 @@ pub struct Job<'a> {
     pub command: Vec<OsString>,
     environment: Vec<(&'static str, &'static str)>,
     through: &'a [&'a str],
+    windows: bool,
+    /// How many processes the ranks spawn.
+    pub children: usize,
 }
 
 impl<'a> Job<'a> {
     /// Puts a command before `emx run`.
     pub fn through(self, through: &'a [&'a str]) -> Self {
         Self { through, ..self }
+    }
+
+    /// Leaves Open MPI 5 its btl/ofi, which other jobs go without, since it takes a second to close.
+    pub fn with_windows(self) -> Self {
+        Self { windows: true, ..self }
     }
 
     /// Sets a variable for `emx run`.
@@ -97,16 +126,20 @@ impl<'a> Job<'a> {
     pub fn run(&self, hosts: Option<&Hosts>) -> Ran {
         let _alone = hosts.is_none().then(alone);
         let mut command = hosts.map_or_else(|| bounded("env"), |hosts| hosts.on("a"));
-        command.args(self.through).arg(&built().emx).arg("run").arg(self.mpi.prefix.join("bin/mpiexec"));
+        command.args(self.through).arg(&built().emx).arg("run").arg(self.mpi.launcher());
+        if self.mpi.kind == Kind::OpenMpi && !self.windows {
+            command.args(["--mca", "btl", "self,sm"]);
+        }
         if hosts.is_some() {
             command.args(Hosts::launcher_options(self.mpi.name()));
+            command.args((self.mpi.kind != Kind::Mpich && self.children > 0).then_some("--oversubscribe"));
             command.arg("-host").arg(format!("host-a:{0},host-b:{0}", self.ranks / 2));
         } else {
             command.env("EMX_INTERFACES", "lo");
             match self.mpi.kind {
                 // MPICH would keep its own host's messages to itself.
                 Kind::Mpich => command.env("MPIR_CVAR_NOLOCAL", "1").args(["-hosts", "127.0.0.1", "-iface", "lo"]),
-                Kind::OpenMpi => command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]),
+                _ => command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]),
             };
         }
         command.env("EMX_STATS", "1").envs(self.environment.iter().copied());
@@ -118,8 +151,9 @@ impl<'a> Job<'a> {
     pub fn passes(&self, hosts: Option<&Hosts>) -> Ran {
         let ran = self.run(hosts);
         ran.check(ran.succeeded && ran.stdout.matches(" passed").count() == self.ranks, "every rank passes");
-        ran.check(ran.stats().count() == self.ranks && ran.total("messages_received") > 0, "every rank uses emx");
-        ran.check(ran.stderr.matches("emx: ").count() == self.ranks, "emx prints only its counters");
+        let endpoints = self.children + self.ranks * if self.windows && self.mpi.kind == Kind::OpenMpi { 2 } else { 1 };
+        ran.check(ran.stats().count() == endpoints && ran.total("messages_received") > 0, "every rank uses emx");
+        ran.check(ran.stderr.matches("emx: ").count() == endpoints, "emx prints only its counters");
         ran
     }
 }

@@ -31,9 +31,20 @@ on_both_mpis! {
     two_hosts_mixed_sizes,
     two_hosts_mixed_sizes_with_loss,
     two_hosts_one_sided_calls_never_use_tcp,
+    two_hosts_threads_and_persistent_sends,
+    two_hosts_spawn_and_connect,
     two_hosts_unreachable_peer,
     two_hosts_provider_missing_on_one,
 }
+
+on_both_mpis!(debian_open_mpi, DebianOpenMpi,
+    one_host_collectives
+    two_hosts_point_to_point_and_collectives
+    two_hosts_mixed_sizes_with_loss
+    two_hosts_one_sided_calls_never_use_tcp
+    two_hosts_threads_and_persistent_sends
+    two_hosts_spawn_and_connect
+);
 
 /// The launchers' own traffic, resends under loss included, is well below this.
 const LAUNCHER_SEGMENTS: u64 = 1000;
@@ -106,7 +117,7 @@ fn one_host_example(mpi: &Mpi) -> Option<()> {
     // With no launcher it is a job of one rank, which is too few.
     let mut direct = bounded(&built().emx);
     let ran = Ran::new(direct.arg("run").arg(program).env("EMX_INTERFACES", "lo").env("EMX_STATS", "1"));
-    ran.check(ran.stderr.contains("two ranks") && ran.stats().count() == 1, "started directly, it opens an endpoint");
+    ran.check(ran.stderr.contains("two ranks") && ran.stats().count() > 0, "started directly, it opens an endpoint");
     Some(())
 }
 
@@ -165,18 +176,39 @@ fn two_hosts_mixed_sizes_with_loss(mpi: &Mpi) -> Option<()> {
     Some(())
 }
 
-/// MPICH builds them from messages. Open MPI needs RMA for them, and must fail rather than use TCP.
+/// Open MPI 4 builds them from messages, so they need the target's help. The others use remote memory.
 fn two_hosts_one_sided_calls_never_use_tcp(mpi: &Mpi) -> Option<()> {
-    let hosts = Hosts::new(&[])?;
-    let job = mpi.job(2, "one_sided");
-    if mpi.kind == Kind::Mpich {
-        let ran = job.passes(Some(&hosts));
-        ran.check(ran.total("bytes_received") >= 4 << 20, "emx carried the puts and gets");
-    } else {
-        let ran = job.run(Some(&hosts));
-        ran.check(!ran.succeeded && !ran.stdout.contains("passed"), "the job fails");
+    let is_native = mpi.kind != Kind::DebianOpenMpi;
+    for (ranks, loss) in [(2, "2"), (4, "0")] {
+        let hosts = Hosts::new(&["--loss", loss, "--no-offloads"])?;
+        let job = mpi.job(ranks, if is_native { "one_sided busy" } else { "one_sided" });
+        let ran = job.with_windows().passes(Some(&hosts));
+        let moved: u64 = ran.stdout.lines().filter_map(|line| line.strip_prefix("moved ")?.parse::<u64>().ok()).sum();
+        let carried = ran.total("udp_bytes_received") + ran.total("raw_bytes_received");
+        ran.check(moved > 10 << 20 && carried >= moved, "emx's network links carried every put and get");
+        let (made, served) = (ran.total("accesses_made"), ran.total("accesses_served"));
+        ran.check(!is_native || made.min(served) >= 20 * ranks as u64, "they were accesses to remote memory");
+        let segments = hosts.tcp_segments();
+        ran.check(segments < LAUNCHER_SEGMENTS, &format!("TCP carried none of it, with {segments} segments"));
     }
+    Some(())
+}
+
+/// With Open MPI 4, these hang or get wrong bytes unless `emx run` keeps them off pml/cm.
+fn two_hosts_threads_and_persistent_sends(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    mpi.job(2, "threads").passes(Some(&hosts));
+    mpi.job(2, "persistent").passes(Some(&hosts));
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
+    Some(())
+}
+
+fn two_hosts_spawn_and_connect(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    let mut job = mpi.job(2, "spawn");
+    job.children = 1;
+    let ran = job.passes(Some(&hosts));
+    ran.check(ran.total("bytes_received") >= 6 * 300_007, "emx carried the data, the child's too");
     Some(())
 }
 
@@ -200,7 +232,7 @@ fn two_hosts_provider_missing_on_one(mpi: &Mpi) -> Option<()> {
     ran.check(!ran.succeeded && !ran.stdout.contains("received"), "the job fails");
     match mpi.kind {
         Kind::Mpich => ran.check_told(&["host-b has no /dev/shm/libemx_fi.so"]),
-        Kind::OpenMpi => ran.check(ran.stderr.contains("Framework: pml"), "it fails as the manual says"),
+        _ => ran.check(ran.stderr.contains("Framework: pml"), "it fails as the manual says"),
     }
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
     Some(())

@@ -127,7 +127,10 @@ static void truncation(void) {
     } else {
       in[len / 2] = 'x';
       MPI_Error_class(MPI_Recv(in, len / 2, MPI_BYTE, partner, 1, comm, MPI_STATUS_IGNORE), &class);
-      CHECK(class == MPI_ERR_TRUNCATE && in[len / 2] == 'x');
+      CHECK(class == MPI_ERR_TRUNCATE);
+#if !defined(OPEN_MPI) || OMPI_MAJOR_VERSION >= 5 // Version 4's pml/ob1 writes past the end, over TCP too.
+      CHECK(in[len / 2] == 'x');
+#endif
     }
   }
   MPI_Comm_free(&comm);

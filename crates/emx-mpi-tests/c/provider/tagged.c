@@ -185,6 +185,8 @@ CASE(delivery_needs_the_peer_and_a_match_needs_a_receive) {
     POST(send_with(8, tag, tag == 1 ? FI_DELIVERY_COMPLETE : FI_TRANSMIT_COMPLETE));
     success(&a, CONTEXT(1));
     EQUAL(fi_cq_read(b.cq, NULL, 0), -FI_EAGAIN);
+    // A packet core empties the queue in shared memory in its own time.
+    if (getenv("EMX_PROGRESS")) await(tag);
     post_probe(&b, A, tag, CONTEXT(2), FI_PEEK);
     success(&b, CONTEXT(2));
   }
