@@ -131,6 +131,22 @@ fn an_unknown_mpi_runs_with_a_warning() {
 }
 
 #[test]
+fn open_mpi_5_gets_pml_ob1_for_fault_tolerance_or_on_request() {
+    let site = Site::new();
+    for (options, pml) in [
+        ("--with-ft ulfm", "ob1"),
+        ("--with-ft=mpi", "ob1"),
+        ("--mca pml ob1", "ob1"),
+        ("--with-ft no", "cm"),
+        ("--mca pml cm --with-ft ulfm", "cm"),
+    ] {
+        let ran = site.run(&[], &format!("mpirun {options} script"));
+        assert_eq!(ran.value("OMPI_MCA_pml"), pml, "{options}");
+        assert!(ran.value("OMPI_MCA_btl").starts_with("^tcp"));
+    }
+}
+
+#[test]
 fn open_mpi_4_gets_pml_cm_for_an_unseen_program_only_on_request() {
     let site = Site::new();
     fs::rename(site.root.join("mpi/mpirun"), site.root.join("mpi/orterun")).unwrap();
@@ -154,7 +170,7 @@ fn a_conflict_in_the_environment_is_overridden_aloud() {
 fn a_conflict_on_the_command_line_is_an_error() {
     let site = Site::new();
     for (command, name) in [
-        ("mpirun --mca pml ob1 app", "pml"),
+        ("mpirun --mca pml ucx app", "pml"),
         ("mpirun -gmca mtl ^ofi app", "mtl"),
         ("mpirun -x FI_PROVIDER=tcp app", "FI_PROVIDER"),
         ("mpiexec -genv MPIR_CVAR_CH4_NETMOD ucx app", "MPIR_CVAR_CH4_NETMOD"),

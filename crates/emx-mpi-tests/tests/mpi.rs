@@ -46,6 +46,8 @@ on_both_mpis!(debian_open_mpi, DebianOpenMpi,
     two_hosts_spawn_and_connect
 );
 
+on_both_mpis!(open_mpi_alone, OpenMpi, two_hosts_a_revoked_communicator_ends_a_receive);
+
 /// The launchers' own traffic, resends under loss included, is well below this.
 const LAUNCHER_SEGMENTS: u64 = 1000;
 
@@ -200,6 +202,17 @@ fn two_hosts_threads_and_persistent_sends(mpi: &Mpi) -> Option<()> {
     mpi.job(2, "threads").passes(Some(&hosts));
     mpi.job(2, "persistent").passes(Some(&hosts));
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
+    Some(())
+}
+
+/// Under pml/cm it would hang.
+fn two_hosts_a_revoked_communicator_ends_a_receive(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    let mut job = mpi.job(2, "revoke").with_windows();
+    job.command.splice(..0, ["--with-ft", "ulfm"].map(Into::into));
+    let ran = job.run(Some(&hosts));
+    ran.check(ran.succeeded && ran.stdout.matches(" passed").count() == 2, "every rank passes");
+    ran.check(ran.total("udp_bytes_received") >= 300_007, "emx carried the data");
     Some(())
 }
 

@@ -2,7 +2,8 @@
 //!
 //! In version 4 the fastest, pml/cm, is not right for every program. A persistent send of a
 //! contiguous type with an offset sends the wrong bytes (before 4.1.6), and a matched receive never
-//! acknowledges a synchronous send. Its osc/rdma locks itself out of a dynamic window.
+//! acknowledges a synchronous send. Its osc/rdma locks itself out of a dynamic window. In version 5,
+//! only pml/ob1 has fault tolerance (ULFM).
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -14,6 +15,8 @@ use super::variables::assignments;
 pub enum Route {
     /// pml/cm for messages, and btl/ofi for windows. Other MPIs ignore the choice.
     Version5,
+    /// pml/ob1 over btl/ofi, for fault tolerance.
+    Version5Ob1,
     /// pml/cm, with windows made of messages. That also saves the second that btl/ofi sleeps as it closes.
     Version4,
     /// pml/ob1 over btl/ofi, for a program that may meet the faults of pml/cm.
@@ -29,19 +32,32 @@ impl Route {
                 find_program("mpirun".as_ref()).is_some_and(|at| is_orterun(&at))
             }
         };
-        let asks_for_cm = || assignments(arguments).iter().any(|(name, value)| name == "OMPI_MCA_pml" && value == "cm");
-        if !is_version_4 {
-            Self::Version5
-        } else if asks_for_cm() || !linked.is_empty() && linked.iter().all(is_safe_with_cm) {
-            Self::Version4
-        } else {
-            Self::Version4Ob1
+        let assignments = assignments(arguments);
+        let asks_for = |pml: &str| assignments.iter().any(|(name, value)| name == "OMPI_MCA_pml" && value == pml);
+        let needs_ob1 = || match is_version_4 {
+            true => linked.is_empty() || !linked.iter().all(is_safe_with_cm),
+            false => asks_for_fault_tolerance(arguments) || linked.iter().any(revokes),
+        };
+        match (is_version_4, asks_for("ob1") || !asks_for("cm") && needs_ob1()) {
+            (false, false) => Self::Version5,
+            (false, true) => Self::Version5Ob1,
+            (true, false) => Self::Version4,
+            (true, true) => Self::Version4Ob1,
         }
     }
 }
 
 fn is_orterun(launcher: &Path) -> bool {
     real(launcher).ends_with("orterun")
+}
+
+fn asks_for_fault_tolerance(arguments: &[OsString]) -> bool {
+    let words = arguments.iter().filter_map(|word| word.to_str()).flat_map(|word| word.split('='));
+    words.skip_while(|&word| word != "--with-ft").nth(1).is_some_and(|kind| matches!(kind, "ulfm" | "mpi"))
+}
+
+fn revokes(program: &Linked) -> bool {
+    program.has("libopen-pal.") && program.symbols().is_some_and(|symbols| symbols.contains("mpix_comm_revoke"))
 }
 
 fn is_safe_with_cm(program: &Linked) -> bool {

@@ -50,6 +50,12 @@ const VERSION_5: &[Row] = &[
     ("OMPI_MCA_btl", "^tcp,uct,usnic,openib", ONE_SIDED),
     ("OMPI_MCA_osc", "^ucx", ONE_SIDED),
 ];
+const VERSION_5_OB1: &[Row] = &[
+    ("OMPI_MCA_pml", "ob1", Role::Selects),
+    ("OMPI_MCA_btl", "^tcp,uct,usnic,openib", Role::Shuts("messages")),
+    ("OMPI_MCA_osc", "^ucx", ONE_SIDED),
+    MESSAGES_BY_BTL,
+];
 const VERSION_4: &[Row] = &[
     ("OMPI_MCA_pml", "cm", Role::Selects),
     ("OMPI_MCA_btl", "^tcp,uct,usnic,openib,ofi", ONE_SIDED),
@@ -61,9 +67,10 @@ const VERSION_4_OB1: &[Row] = &[
     ("OMPI_MCA_pml", "ob1", Role::Selects),
     ("OMPI_MCA_btl", "^tcp,uct,usnic,openib", Role::Shuts("messages")),
     ("OMPI_MCA_osc", "^ucx,rdma", ONE_SIDED),
-    // Messages as well as remote memory.
-    ("OMPI_MCA_btl_ofi_mode", "2", Role::Selects),
+    MESSAGES_BY_BTL,
 ];
+/// By default, btl/ofi carries only remote memory.
+const MESSAGES_BY_BTL: Row = ("OMPI_MCA_btl_ofi_mode", "2", Role::Selects);
 /// These are left out for their faults, and lead nowhere but to emx.
 const NO_WAY_OUT: [&str; 2] = ["ofi", "rdma"];
 
@@ -72,6 +79,7 @@ pub fn for_job(provider_folder: &Path, route: Route) -> Vec<Variable> {
     let path = Variable { name: "FI_PROVIDER_PATH", value: provider_folder.into(), role: Role::Selects };
     let of_route = match route {
         Route::Version5 => VERSION_5,
+        Route::Version5Ob1 => VERSION_5_OB1,
         Route::Version4 => VERSION_4,
         Route::Version4Ob1 => VERSION_4_OB1,
     };
