@@ -13,14 +13,13 @@ use crate::driver::Woken;
 use crate::endpoint::Hub;
 use crate::settings::Wait;
 
-/// The application counts as away after a tick without progress. Each tick costs its core a few
-/// microseconds.
+/// The application counts as away after a tick without progress.
 const TICK: Duration = Duration::from_millis(1);
-/// A tick delays one call by several round trips, and a busy service makes a hundred calls in a tick: enough to show in
-/// its 99th percentile. So while a service makes this many rounds a tick, which it does only by spinning,
+/// In a virtual machine a tick costs its core up to 30 µs, which shows in a mean latency and in a 99th percentile.
+/// So while the application makes this many rounds a tick, which it does only by spinning,
 const SPINNING_ROUNDS: u128 = 100;
 /// the ticks grow apart, slowly, up to this.
-const TICK_MAX: Duration = Duration::from_millis(8);
+const TICK_MAX: Duration = Duration::from_millis(4);
 /// After this long away, the thread stops ticking, and the application wakes it on its return.
 const PARK_AFTER: Duration = Duration::from_millis(20);
 /// In a transfer the next packet is near, and is cheaper to wait for than to be woken by.
@@ -37,7 +36,7 @@ pub(crate) fn run<S>(hub: &Hub<S>) {
             nap(hub, Some(tick));
         }
         let rounds = u128::from(hub.beat.load(Relaxed).wrapping_sub(beat));
-        let spins = hub.attendant.is_service() && rounds * TICK.as_nanos() >= SPINNING_ROUNDS * tick.as_nanos();
+        let spins = rounds * TICK.as_nanos() >= SPINNING_ROUNDS * tick.as_nanos();
         tick = if spins { (tick + TICK / 4).min(TICK_MAX) } else { TICK };
         take_over(hub, hub.handed_over().unwrap_or(beat));
     }

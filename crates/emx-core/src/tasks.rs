@@ -4,7 +4,7 @@
 //! endpoint over to the standby thread, which calls the layer above to wake it.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -26,24 +26,12 @@ pub(crate) struct Attendant<S> {
     reminder: AtomicU64,
     /// The count of rounds at which the application last said that it was leaving.
     left_at: AtomicU64,
-    /// Whether futures or handlers have been used.
-    service: AtomicBool,
 }
 
 impl<S> Attendant<S> {
     pub fn new() -> Self {
         let never = || AtomicU64::new(NEVER);
-        Self {
-            attend: OnceLock::new(),
-            opened: Instant::now(),
-            reminder: never(),
-            left_at: never(),
-            service: false.into(),
-        }
-    }
-
-    pub fn is_service(&self) -> bool {
-        self.service.load(Relaxed)
+        Self { attend: OnceLock::new(), opened: Instant::now(), reminder: never(), left_at: never() }
     }
 
     pub fn is_due(&self) -> bool {
@@ -117,13 +105,6 @@ impl<S> Guard<'_, S> {
                 waited.is_none()
             }
         }
-    }
-
-    /// Says that the program is a service, to which the slowest calls matter more than how soon the standby thread
-    /// notices a pause after a long spell of spinning.
-    #[inline]
-    pub fn note_service(&mut self) {
-        self.hub().attendant.service.store(true, Relaxed);
     }
 
     /// Reads what else has come, for a caller that can answer many messages at once. A round stops at the first.

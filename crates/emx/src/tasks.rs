@@ -138,7 +138,6 @@ impl Endpoint {
             return Poll::Ready(value);
         }
 
-        guard.note_service();
         let table = guard.state();
         let task = *task.get_or_insert_with(|| {
             table.tasks.spin = Spin::default();

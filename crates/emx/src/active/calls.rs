@@ -98,7 +98,6 @@ pub(super) fn start(
         guard.remind(deadline);
     }
     if calls(guard).watched.insert(peer) {
-        guard.note_service();
         watch_again(guard, peer);
     }
     Ok(key)

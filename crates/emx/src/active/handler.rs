@@ -45,7 +45,6 @@ impl Endpoint {
             let endpoint = self.share();
             let thread = emx_core::spawn("emx-handlers", move || serve(&endpoint))?;
             guard.state().active.inbox.thread = Some(thread);
-            guard.note_service();
             inbox::stop_refusing(&mut guard);
         }
         let inbox = &mut guard.state().active.inbox;
