@@ -11,8 +11,9 @@ use crate::settings::Wait;
 const YIELD_EVERY: Duration = Duration::from_micros(80);
 /// After a yield that ran another thread, so many more are made on trust,
 const TRUSTED_YIELDS: u32 = 16;
-/// and the core then counts as shared until so many in a row have come straight back.
-const CHECKED_YIELDS: u32 = 4;
+/// and the core then counts as shared until so many in a row have come straight back. The scheduler often lets
+/// several do so while the other thread waits, and each wrong verdict costs that thread [`YIELD_EVERY`].
+const CHECKED_YIELDS: u32 = 32;
 
 #[derive(Debug, Default)]
 pub(crate) struct Courtesy {
