@@ -25,6 +25,11 @@ fn a_path_whose_probes_wait_in_a_full_queue_is_not_given_up() {
 }
 
 #[test]
+fn a_doubted_path_is_not_given_up_as_its_peer_returns_from_a_pause() {
+    passes(94_074..94_075);
+}
+
+#[test]
 fn slow_progress_under_heavy_loss_is_no_hang() {
     passes(81_357..81_358);
 }

@@ -74,6 +74,8 @@ pub(crate) struct Path {
     pub unanswered: u32,
     /// When another path answered while this one did not.
     pub doubted: Option<Time>,
+    /// Whether that doubt has outlasted its grace.
+    pub last_chance: bool,
     /// Whether the route is one that the peer's packets came by, and none that it has listed.
     pub learned: bool,
     /// Probes that were answered while another path served its wire.
@@ -108,6 +110,7 @@ impl Path {
             congestion: Congestion::default(),
             unanswered: 0,
             doubted: None,
+            last_chance: false,
             learned: false,
             trials: 0,
             totals: Totals::default(),

@@ -11,6 +11,8 @@ pub(super) const SILENT_AFTER: u32 = 3;
 /// A silent path is given up once others have been answering for this long. A peer that is merely
 /// away answers on none, so it costs no path.
 const GRACE: Duration = Duration::from_millis(20);
+/// The peer may have been away for all of the grace, and be about to answer on this path too.
+const LAST_GRACE: Duration = Duration::from_millis(1);
 /// Probes wait in this host's own queue, or find no room in it. Where that was full within this
 /// long, a path whose wire still answers on another link gets this long instead.
 const QUEUED_GRACE: Duration = Duration::from_millis(400);
@@ -134,14 +136,16 @@ impl<B: Buffer> Session<B> {
             self.paths.iter_mut().filter(|path| path.up && path.unanswered >= SILENT_AFTER && path.link() != Link::Shm)
         {
             let grace = if queued == Some(path.rail) { QUEUED_GRACE } else { GRACE };
+            let grace = if path.last_chance { LAST_GRACE } else { grace };
             match path.doubted {
                 // Its probes start afresh, so that it has a fair chance within the grace.
-                None => (path.doubted, path.unanswered) = (Some(now), 0),
-                Some(since) if now - since > grace + 4 * path.rtt.smoothed() => {
+                None => (path.doubted, path.unanswered, path.last_chance) = (Some(now), 0, false),
+                Some(since) if now - since <= grace + 4 * path.rtt.smoothed() => {}
+                Some(_) if !path.last_chance => (path.doubted, path.last_chance) = (Some(now), true),
+                Some(_) => {
                     shared.journal.info(format_args!("peer {}: {} is silent, and is given up", self.id, path.route));
                     path.abandon().for_each(|sent| self.outbound.resend(shared, sent.bundle, sent.piece));
                 }
-                Some(_) => {}
             }
         }
         self.choose_quick();
