@@ -57,7 +57,8 @@ fn bytes_queues_and_drops_are_shown_by_path_and_no_secret_is() {
         assert!(link == "shm" || sent["bytes_sent"].as_u64() > Some(3_005_000), "{sent}");
         assert!((3_005_000..6_000_000).contains(&received["bytes_received"].as_u64().unwrap()), "{received}");
         assert!(sent["state"] == "up", "{sent}");
-        assert_eq!(sent["round_trip_ns"].as_u64() > Some(0), link == "udp", "{sent}");
+        // Shared memory has no acks, so it has a round trip only if it was probed.
+        assert!(link == "shm" || sent["round_trip_ns"].as_u64() > Some(0), "{sent}");
         let route = format!("udp {}", stranger.local_addr().unwrap());
         assert_eq!(find(&endpoint(&survey, &b)["strangers"], "route", route)["drops"], json!({"stray": 1}));
         assert_eq!(find(&survey["waits"], "for", "receive")["peer_pid"], b.pid);
