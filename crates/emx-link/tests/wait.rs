@@ -32,6 +32,8 @@ fn a_spawned_thread_is_named_and_blocks_signals_while_its_parent_does_not() {
     let look = || (fs::read_to_string("/proc/thread-self/comm").unwrap(), [libc::SIGINT, libc::SIGALRM].map(blocks));
     assert_eq!(wait::spawn("emx-test", look).unwrap().join().unwrap(), ("emx-test\n".into(), [true; 2]));
     assert!(!blocks(libc::SIGINT));
+    let faults = || [libc::SIGSEGV, libc::SIGBUS, libc::SIGSYS].map(blocks);
+    assert_eq!(wait::spawn("emx-test", faults).unwrap().join().unwrap(), [false; 3]);
 }
 
 #[test]

@@ -127,7 +127,11 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Starts a thread on which none of the application's signal handlers will ever run.
+/// What a thread brings on itself. If one of these is blocked, the kernel ends the process without
+/// running the application's handler, which may have mended a page or printed a backtrace.
+const FAULTS: [libc::c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
+
+/// Starts a thread on which the application's signal handlers run only for the thread's own faults.
 pub fn spawn<T: Send + 'static>(name: &str, body: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
     let builder = thread::Builder::new().name(name.replace('\0', ""));
     // A thread inherits its mask. Setting it from inside would leave a moment without it.
@@ -135,6 +139,9 @@ pub fn spawn<T: Send + 'static>(name: &str, body: impl FnOnce() -> T + Send + 's
     let before = unsafe {
         let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
         libc::sigfillset(&mut all);
+        for fault in FAULTS {
+            libc::sigdelset(&mut all, fault);
+        }
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
         before
     };

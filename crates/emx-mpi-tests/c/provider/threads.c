@@ -60,6 +60,8 @@ static void pass_one(struct node *from, fi_addr_t source, struct node *to, fi_ad
 }
 
 CASE(endpoints_go_on_while_another_and_their_address_vector_are_locked) {
+  // A packet core works for all endpoints, so they stop with it.
+  if (getenv("EMX_PROGRESS")) return;
   struct fid_cntr *sends = open_counter();
   struct node c = open_node((struct options){.av = b.av, .sends = sends}), d = open_node((struct options){.av = b.av});
   fi_addr_t to_c = introduce(&b, &c), to_d = introduce(&b, &d);
@@ -81,4 +83,14 @@ CASE(endpoints_go_on_while_another_and_their_address_vector_are_locked) {
   for (int i = 0; i < 2; i++) OK(pthread_join(threads[i], NULL));
   OK(fi_close(&c.ep->fid));
   OK(fi_close(&d.ep->fid));
+}
+
+CASE(the_programs_handler_mends_a_fault_in_a_buffer_on_whichever_thread) {
+  trap = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  thawed = 1;
+  signal(SIGSEGV, freeze);
+  OK(fi_trecv(b.ep, trap, 1, NULL, A, 1, 0, CONTEXT(2)));
+  POST(fi_tinject(a.ep, "m", 1, B, 1));
+  success(&b, CONTEXT(2));
+  CHECK(frozen == 1 && *trap == 'm');
 }
