@@ -25,7 +25,7 @@ pub fn built() -> &'static Built {
         cargo.args((!cfg!(debug_assertions)).then_some("--release"));
         // Build scripts watch these, and would run again for having been given this package's.
         let of_this_package =
-            |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start));
+            |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start));
         for (name, _) in std::env::vars_os().filter(|(name, _)| of_this_package(&name.to_string_lossy())) {
             cargo.env_remove(name);
         }
