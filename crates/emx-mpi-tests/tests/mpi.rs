@@ -32,7 +32,6 @@ on_both_mpis! {
     two_hosts_mixed_sizes_with_loss,
     two_hosts_one_sided_calls_never_use_tcp,
     two_hosts_threads_and_persistent_sends,
-    two_hosts_spawn_and_connect,
     two_hosts_unreachable_peer,
     two_hosts_provider_missing_on_one,
 }
@@ -46,7 +45,13 @@ on_both_mpis!(debian_open_mpi, DebianOpenMpi,
     two_hosts_spawn_and_connect
 );
 
-on_both_mpis!(open_mpi_alone, OpenMpi, two_hosts_a_revoked_communicator_ends_a_receive);
+on_both_mpis!(mpich_alone, Mpich, two_hosts_spawn_and_connect);
+
+// Open MPI 5.0.11's launcher corrupts its own heap when a spawn or a connect spans hosts, also over TCP.
+on_both_mpis!(open_mpi_alone, OpenMpi,
+    one_host_spawn_and_connect
+    two_hosts_a_revoked_communicator_ends_a_receive
+);
 
 /// The launchers' own traffic, resends under loss included, is well below this.
 const LAUNCHER_SEGMENTS: u64 = 1000;
@@ -216,12 +221,20 @@ fn two_hosts_a_revoked_communicator_ends_a_receive(mpi: &Mpi) -> Option<()> {
     Some(())
 }
 
-fn two_hosts_spawn_and_connect(mpi: &Mpi) -> Option<()> {
-    let hosts = Hosts::new(&[])?;
+fn spawn_and_connect(mpi: &Mpi, hosts: Option<&Hosts>) {
     let mut job = mpi.job(2, "spawn");
     job.children = 1;
-    let ran = job.passes(Some(&hosts));
+    let ran = job.passes(hosts);
     ran.check(ran.total("bytes_received") >= 6 * 300_007, "emx carried the data, the child's too");
+}
+
+fn one_host_spawn_and_connect(mpi: &Mpi) -> Option<()> {
+    spawn_and_connect(mpi, None);
+    Some(())
+}
+
+fn two_hosts_spawn_and_connect(mpi: &Mpi) -> Option<()> {
+    spawn_and_connect(mpi, Some(&Hosts::new(&[])?));
     Some(())
 }
 
