@@ -178,8 +178,10 @@ fn text(host: &Host) -> String {
 }
 
 pub fn run(Args { json }: Args) -> Result<ExitCode> {
-    let host = Host::survey(&Settings::from_env()?)?;
+    let settings = Settings::from_env()?;
+    let host = Host::survey(&settings)?;
     show::report(&host, json, text)?;
+    settings.interfaces.check()?;
     ensure!(host.interfaces.iter().any(Described::is_usable), "no link can be used on any interface");
     Ok(ExitCode::SUCCESS)
 }

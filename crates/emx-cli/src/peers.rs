@@ -59,7 +59,9 @@ impl From<Sighting> for Listener {
 
 pub fn run(Args { host, timeout, json }: Args) -> Result<ExitCode> {
     let (to_find, to_reply) = timeout.map_or((Duration::from_secs(3), Duration::from_millis(300)), |it| (it, it));
-    let sightings = names::survey(&Settings::from_env()?, host.as_ref().map(|host| (host, to_find)), to_reply)?;
+    let settings = Settings::from_env()?;
+    settings.interfaces.check()?;
+    let sightings = names::survey(&settings, host.as_ref().map(|host| (host, to_find)), to_reply)?;
     let peers = Peers { listeners: sightings.into_iter().map(Listener::from).collect() };
     show::report(&peers, json, table)?;
     if peers.listeners.is_empty() {

@@ -32,6 +32,9 @@ pub enum OpenError {
         /// The refusal.
         cause: io::Error,
     },
+    /// A setting does not suit this host.
+    #[error(transparent)]
+    Setting(#[from] crate::SettingError),
     /// The key file is of no use.
     #[error(transparent)]
     Key(#[from] KeyFileError),
@@ -132,6 +135,7 @@ pub struct Endpoint<S: Send + 'static> {
 impl<S: Send + 'static> Endpoint<S> {
     /// Opens the links and starts the threads. It sends nothing.
     pub fn open(settings: &Settings, state: S) -> Result<Self, OpenError> {
+        settings.interfaces.check()?;
         let key = settings.key_file.as_deref().map(key_file::read).transpose()?;
         let refused = |cause| OpenError::System { what: "open an endpoint".into(), cause };
         let mut driver = Driver::open(settings, key).map_err(refused)?;

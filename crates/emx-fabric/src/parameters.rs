@@ -2,7 +2,7 @@
 //!
 //! libfabric names a parameter `FI_EMX_X`, so that is a second name for the setting `EMX_X`.
 
-use std::env::var_os;
+use std::env::{var_os, vars_os};
 
 use emx_core::{Settings, settings};
 
@@ -29,14 +29,8 @@ pub unsafe fn define(host: &Host, provider: *const Provider) {
 }
 
 pub fn settings() -> Result<Settings> {
-    let mut prefix = "";
-    let settings = Settings::from_lookup(|name| {
-        let own = var_os(name).filter(|value| !value.is_empty());
-        prefix = if own.is_some() { "" } else { "FI_" };
-        own.or_else(|| var_os(format!("FI_{name}")))
-    });
-    // The last variable looked up is the one at fault.
-    settings.inspect_err(|error| tell(format_args!("{prefix}{error}"))).or(Err(FI_EINVAL))
+    let alias = settings::Alias { prefix: "FI_EMX_", others: &[EARLY_SENDS] };
+    Settings::from_pairs(vars_os(), Some(alias)).inspect_err(|error| tell(format_args!("{error}"))).or(Err(FI_EINVAL))
 }
 
 pub fn early_sends() -> Result<bool> {

@@ -148,7 +148,7 @@ impl Builder {
     /// The file, made by `emx keygen`, with the key that authenticates and encrypts all that the endpoint puts on
     /// the network (`EMX_KEY_FILE`). Its peers need the same key. The default is no key.
     pub fn key_file(mut self, path: impl AsRef<Path>) -> Self {
-        // As a variable's value, an empty path or `none` would mean no key.
+        // As a variable's value, `none` would mean no key.
         self.overrides.insert("EMX_KEY_FILE", Path::new(".").join(path).into());
         self
     }
@@ -178,7 +178,7 @@ impl Builder {
     pub fn open(&self) -> Result<Endpoint> {
         let serial = Serial::next();
         let core = emx_core::Endpoint::open(&self.settings()?, Table::new(serial));
-        let kind = if matches!(core, Err(OpenError::Key(_) | OpenError::Core(_))) {
+        let kind = if matches!(core, Err(OpenError::Setting(_) | OpenError::Key(_) | OpenError::Core(_))) {
             ErrorKind::Setting
         } else {
             ErrorKind::System
@@ -193,7 +193,8 @@ impl Builder {
     }
 
     fn settings(&self) -> Result<Settings> {
-        Settings::from_lookup(|name| self.overrides.get(name).cloned().or_else(|| std::env::var_os(name)))
+        let overrides = self.overrides.iter().map(|(name, value)| (name.into(), value.clone()));
+        Settings::from_pairs(std::env::vars_os().chain(overrides), None)
             .map_err(|error| Error::text(ErrorKind::Setting, error.to_string()))
     }
 
@@ -255,6 +256,7 @@ mod tests {
         for (builder, name) in [
             (builder().links([]), "EMX_LINKS"),
             (builder().interfaces("^"), "EMX_INTERFACES"),
+            (builder().interfaces("nowhere0"), "EMX_INTERFACES"),
             (builder().ports(0..=9), "EMX_PORTS"),
             (builder().unexpected_max(1000), "EMX_UNEXPECTED_MAX"),
             (builder().packet_core(Some(usize::MAX)), "EMX_PROGRESS"),

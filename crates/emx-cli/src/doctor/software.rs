@@ -11,24 +11,20 @@ use crate::run;
 /// The settings, with the default for any that is not valid.
 pub fn settings() -> (Settings, Vec<Finding>) {
     let (check, mut findings, mut valid) = (Check("settings"), Vec::new(), Vec::new());
-    for name in
-        std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| name.starts_with("EMX_"))
-    {
-        let finding = match Settings::from_lookup(|asked| std::env::var_os(asked).filter(|_| asked == name)) {
-            Err(error) => check.finds(Status::Problem, error.to_string()),
-            Ok(_) if settings::names().any(|known| known == name) => {
-                valid.push(name);
-                continue;
+    for (name, value) in std::env::vars_os() {
+        match Settings::from_pairs([(&name, &value)], None) {
+            Ok(_) => valid.push((name, value)),
+            Err(error) => {
+                let unset = format!("unset {}", quoted(&name.to_string_lossy()));
+                findings.push(check.finds(Status::Problem, error.to_string()).mend(unset));
             }
-            Ok(_) => check.finds(Status::Advice, format!("{name} is not a setting of emx; `emx --help` lists them")),
-        };
-        findings.push(finding.mend(format!("unset {}", quoted(&name))));
+        }
     }
     if findings.is_empty() {
-        findings.push(check.finds(Status::Ok, format!("set, and valid: {}", crate::show::list(&valid))));
+        let set = settings::names().filter(|known| valid.iter().any(|(name, _)| name == known));
+        findings.push(check.finds(Status::Ok, format!("set, and valid: {}", crate::show::list(set))));
     }
-    let lookup = |asked: &str| std::env::var_os(asked).filter(|_| valid.iter().any(|name| name == asked));
-    (Settings::from_lookup(lookup).unwrap_or_default(), findings)
+    (Settings::from_pairs(valid, None).unwrap_or_default(), findings)
 }
 
 /// It finds a bad key file, ports that are all taken, and limits that are too low. It sends nothing.

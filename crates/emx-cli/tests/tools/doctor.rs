@@ -19,13 +19,13 @@ fn mend(diagnosis: &Value, name: &str) -> String {
 }
 
 #[test]
-fn a_bad_setting_is_a_problem_and_an_unknown_one_is_pointed_out() {
+fn a_bad_or_unknown_setting_is_a_problem() {
     assert_eq!(json(&mut here(), "doctor", 0)["ok"], true);
     let diagnosis = json(here().arg("EMX_WAIT=never"), "doctor", 1);
     assert_eq!((&diagnosis["ok"], mend(&diagnosis, "settings").as_str()), (&json!(false), "unset EMX_WAIT\n"));
     assert_eq!(check(&json(here().arg("EMX_KEY_FILE=/nowhere"), "doctor", 1), "endpoint")["status"], "problem");
     let (status, text) = emx(here().arg("EMX_LINK=udp"), "doctor");
-    assert!(status == 0 && text.contains("EMX_LINK is not a setting"), "{text}");
+    assert!(status == 1 && text.contains("EMX_LINK is not a setting of emx: the nearest is EMX_LINKS"), "{text}");
 }
 
 #[test]

@@ -1,5 +1,9 @@
 //! Choosing interfaces by name.
 
+use wildmatch::WildMatch;
+
+use super::SettingError;
+
 /// Which interfaces to use. The default allows all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interfaces {
@@ -30,18 +34,24 @@ impl Interfaces {
 
     /// Whether the interface of this name may be used.
     pub fn allows(&self, name: &str) -> bool {
-        let name = name.to_ascii_lowercase();
-        let named_by = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, &name));
-        (self.included.is_empty() || named_by(&self.included)) && !named_by(&self.excluded)
+        let matches = |pattern: &String| WildMatch::new_case_insensitive(pattern).matches(name);
+        (self.included.is_empty() || self.included.iter().any(matches)) && !self.excluded.iter().any(matches)
     }
-}
 
-/// Taking each part between stars at its first place leaves the most for the parts after it, so nothing backtracks.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    between.is_some_and(|between| {
-        middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)).is_some()
-    })
+    /// Fails if the list allows none of this host's interfaces. One that is down counts, since it may come up, and a
+    /// member of a bond or bridge does not.
+    pub fn check(&self) -> Result<(), SettingError> {
+        if *self == Self::default() {
+            return Ok(());
+        }
+        // Whoever uses the interfaces lists them too, and reports a failure to.
+        let Ok(all) = emx_link::interfaces::list_all() else { return Ok(()) };
+        let present: Vec<String> = all.into_iter().filter(|(it, _)| !it.enslaved).map(|(it, _)| it.name).collect();
+        if present.iter().any(|name| self.allows(name)) {
+            return Ok(());
+        }
+        let excluded = self.excluded.iter().map(|pattern| format!("^{pattern}"));
+        let patterns: Vec<String> = self.included.iter().cloned().chain(excluded).collect();
+        Err(SettingError::NoInterface { patterns: patterns.join(","), present })
+    }
 }

@@ -7,6 +7,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod values;
+mod variables;
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
@@ -19,6 +20,8 @@ pub use networks::Networks;
 use table::TABLE;
 pub use table::{descriptions, help, names};
 pub use values::{bytes as parse_bytes, switch as parse_switch};
+pub use variables::Alias;
+use variables::Variable;
 
 /// The least `EMX_UNEXPECTED_MAX`: room for a few dozen of the largest eager messages.
 const UNEXPECTED_MIN: usize = 1 << 20;
@@ -105,27 +108,56 @@ impl Default for Settings {
 impl Settings {
     /// The defaults, changed as the process's environment says.
     pub fn from_env() -> Result<Self, SettingError> {
-        Self::from_lookup(|name| std::env::var_os(name))
+        Self::from_pairs(std::env::vars_os(), None)
     }
 
-    /// The defaults, changed by the values that `lookup` gives for the variables' names.
+    /// The defaults, changed by an environment of (name, value) pairs, in which the last pair of a name counts.
+    /// A name that starts like a setting's, in any letter case, and is none, is an error.
+    pub fn from_pairs(
+        pairs: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+        alias: Option<Alias<'_>>,
+    ) -> Result<Self, SettingError> {
+        let pairs: Vec<_> = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let given = variables::select(&pairs, alias)?;
+        let chosen = |setting: &str| {
+            let last = |is_own| given.iter().rfind(|it| it.setting == setting && (it.name == setting) == is_own);
+            let (own, second) = (last(true), last(false));
+            let Variable { name, value, .. } = own.filter(|own| !own.value.is_empty()).or(second).or(own)?;
+            Some((name.clone(), value.clone()))
+        };
+        let lookup = |name: &str| pairs.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone());
+        Ok(Self::read(chosen)?.with_local_rank(lookup))
+    }
+
+    /// The defaults, changed by the values that `lookup` gives for the variables' names. It cannot see a misspelt
+    /// name, so read a user's environment with [`from_pairs`](Self::from_pairs).
     pub fn from_lookup(mut lookup: impl FnMut(&str) -> Option<OsString>) -> Result<Self, SettingError> {
+        Ok(Self::read(|name| Some((name.into(), lookup(name)?)))?.with_local_rank(lookup))
+    }
+
+    /// `variable` gives the name under which a setting is set, and its value.
+    fn read(mut variable: impl FnMut(&str) -> Option<(String, OsString)>) -> Result<Self, SettingError> {
         let mut settings = Self::default();
         for setting in TABLE {
-            let Some(value) = lookup(setting.name) else { continue };
+            let Some((name, value)) = variable(setting.name) else { continue };
             let accepted = value.to_str().map(str::trim).and_then(|text| match text {
-                "" => Some(()),
+                // `EMX_KEY_FILE=$UNSET` must not turn encryption off.
+                "" => (setting.name != "EMX_KEY_FILE").then_some(()),
                 text => (setting.apply)(&mut settings, text),
             });
             if accepted.is_none() {
                 let value = value.to_string_lossy().into_owned();
-                return Err(SettingError { name: setting.name, value, allowed: setting.allowed });
+                return Err(SettingError::Value { name, value, allowed: setting.allowed });
             }
         }
-        if settings.cores.len() > 1 {
-            settings.local_rank = cores::local_rank(lookup);
-        }
         Ok(settings)
+    }
+
+    fn with_local_rank(mut self, lookup: impl FnMut(&str) -> Option<OsString>) -> Self {
+        if self.cores.len() > 1 {
+            self.local_rank = cores::local_rank(lookup);
+        }
+        self
     }
 
     /// The core that does this process's packet work, if one does.
@@ -134,11 +166,33 @@ impl Settings {
     }
 }
 
-/// A variable's value is not one that it can have.
+/// What is wrong with a variable.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{name}={value:?} is not valid: it must be {}", allowed.replace('`', ""))]
-pub struct SettingError {
-    name: &'static str,
-    value: String,
-    allowed: &'static str,
+pub enum SettingError {
+    /// Its value is not one that it can have.
+    #[error("{name}={value:?} is not valid: it must be {}", allowed.replace('`', ""))]
+    Value {
+        /// The variable.
+        name: String,
+        /// Its value.
+        value: String,
+        /// What it may be.
+        allowed: &'static str,
+    },
+    /// Its name starts like a setting's, and is none.
+    #[error("{} is not a setting of emx: the nearest is {nearest}. Correct it or unset it", name.escape_debug())]
+    Unknown {
+        /// The variable.
+        name: String,
+        /// The setting whose name is most like it.
+        nearest: String,
+    },
+    /// `EMX_INTERFACES` leaves nothing to use.
+    #[error("EMX_INTERFACES={patterns:?} matches none of the interfaces that this host can use: {}", present.join(", "))]
+    NoInterface {
+        /// Its value.
+        patterns: String,
+        /// The names that it could have matched.
+        present: Vec<String>,
+    },
 }

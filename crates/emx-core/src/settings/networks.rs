@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use emx_link::interfaces::Ip;
+use ipnet::IpNet;
 
 /// The networks beyond a listener's own subnet that callers may be on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,11 +19,8 @@ impl Networks {
                 let all: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
                 networks.extend(all.map(|address| Ip { address, prefix: 0 }));
             } else if !item.eq_ignore_ascii_case("subnet") {
-                let (address, prefix) = item.split_once('/').map_or((item, None), |(ip, bits)| (ip, Some(bits)));
-                let address: IpAddr = address.parse().ok()?;
-                let bits = if address.is_ipv4() { 32 } else { 128 };
-                let prefix = prefix.map_or(Some(bits), |prefix| prefix.parse().ok()).filter(|&it| it <= bits)?;
-                networks.push(Ip { address, prefix });
+                let network: IpNet = item.parse().or_else(|_| item.parse::<IpAddr>().map(IpNet::from)).ok()?;
+                networks.push(Ip { address: network.addr(), prefix: network.prefix_len() });
             }
         }
         Some(Self(networks))

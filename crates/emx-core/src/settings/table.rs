@@ -35,7 +35,8 @@ Ethernet frames (`raw`) for small messages where the process has `CAP_NET_RAW` a
         allowed: "a list of interface names, in which `*` stands for any text and `^` starts the names to exclude",
         default: "*",
         detail: "\
-Peers on the same host are reached by loopback, whatever the list says.
+Peers on the same host are reached by loopback, whatever the list says. A list that matches none of the
+host's interfaces fails the open.
 
 | Value | Uses |
 |---|---|
@@ -48,11 +49,11 @@ Peers on the same host are reached by loopback, whatever the list says.
     Setting {
         name: "EMX_PORTS",
         summary: "The UDP ports that an endpoint may take",
-        allowed: "a port from 1 to 65535, a range such as `7000-7127`, or `any`",
+        allowed: "a port from 1 to 65535, a range such as `61000-61255`, or `any`",
         default: "any",
         detail: "\
 Set it to a range that the firewall lets in. Each endpoint takes one port, so the range needs at least as
-many ports as a host has endpoints.",
+many ports as a host has endpoints. Keep it clear of the ports of [names](names.md).",
         apply: |settings, text| values::ports(text).map(|ports| settings.ports = ports),
     },
     Setting {
@@ -107,7 +108,8 @@ that it has reported sent.",
         default: "none",
         detail: "\
 Every endpoint of a job needs the same key, and a peer with another key or with none gets an error. A file
-that is missing, malformed or open to other users fails the open. Letter case matters in the path.
+that is missing, malformed or open to other users fails the open, and so does an empty value. Letter case
+matters in the path.
 [Security](security.md) says what a key protects against.",
         apply: |settings, text| {
             settings.key_file = (!text.eq_ignore_ascii_case("none")).then(|| text.into());

@@ -3,16 +3,95 @@ use std::os::unix::ffi::OsStringExt;
 use super::*;
 
 fn with(name: &str, value: impl Into<OsString>) -> Result<Settings, SettingError> {
-    let value = value.into();
-    Settings::from_lookup(|asked| (asked == name).then(|| value.clone()))
+    Settings::from_pairs([(name, value)], None)
 }
 
 #[test]
-fn empty_means_unset() {
-    for name in names() {
+fn empty_means_unset_but_for_the_key() {
+    for empty in ["", " "] {
+        assert!(with("EMX_KEY_FILE", empty).unwrap_err().to_string().contains("or none"));
+    }
+    for name in names().filter(|name| *name != "EMX_KEY_FILE") {
         assert_eq!(with(name, ""), Ok(Settings::default()));
         assert_eq!(with(name, " \t"), Ok(Settings::default()));
     }
+}
+
+#[test]
+fn a_misspelt_name_is_an_error_that_gives_the_nearest() {
+    for (name, nearest) in [
+        ("EMX_KEYFILE", "EMX_KEY_FILE"),
+        ("emx_key_file", "EMX_KEY_FILE"),
+        ("EMX_Key_File", "EMX_KEY_FILE"),
+        ("EMX_KEY", "EMX_KEY_FILE"),
+        ("EMX_KEY_FILE ", "EMX_KEY_FILE"),
+        ("EMX_KEY_NAME", "EMX_KEY_FILE"),
+        ("EMX_LINK", "EMX_LINKS"),
+        ("EMX_PORT", "EMX_PORTS"),
+        ("EMX_INTERFACE", "EMX_INTERFACES"),
+        ("EMX_TIMEOUT", "EMX_PEER_TIMEOUT"),
+    ] {
+        for value in ["7000", ""] {
+            assert_eq!(with(name, value), Err(SettingError::Unknown { name: name.into(), nearest: nearest.into() }));
+        }
+    }
+    let error = Settings::from_pairs([(OsString::from_vec(b"EMX_\x1b[2J\xff".to_vec()), "")], None).unwrap_err();
+    assert!(error.to_string().starts_with("EMX_\\u{1b}[2J"), "{error}");
+}
+
+#[test]
+fn what_systems_set_for_a_service_or_package_called_emx_is_ignored() {
+    let injected = [
+        ("EMX_SERVICE_HOST", "10.0.0.1"),
+        ("EMX_SERVICE_PORT", "80"),
+        ("EMX_SERVICE_PORT_HTTP_ALT", "80"),
+        ("EMX_PORT", "tcp://10.0.0.1:80"),
+        ("EMX_PORT_80_TCP", "tcp://10.0.0.1:80"),
+        ("EMX_PORT_80_UDP_ADDR", "10.0.0.1"),
+        ("EMX_WORKERS_SERVICE_HOST", "10.0.0.2"),
+        ("EMX_WORKERS_PORT", "udp://10.0.0.2:80"),
+        ("EMX_NAME", "/web/emx"),
+        ("EMX_ENV_EMX_LINKS", "udp"),
+        ("EMX_ROOT", "/opt/emx"),
+        ("emx_DIR", "/opt/emx"),
+        ("EMXOPT", "-c"),
+    ];
+    assert_eq!(Settings::from_pairs(injected, None), Ok(Settings::default()));
+}
+
+#[test]
+fn an_alias_is_read_where_the_setting_is_unset_and_is_checked_alike() {
+    let alias = Some(Alias { prefix: "FI_EMX_", others: &["FI_EMX_EARLY_SENDS"] });
+    let read = |pairs: &[(&str, &str)]| Settings::from_pairs(pairs.iter().copied(), alias);
+    let wait = |pairs: &[(&str, &str)]| read(pairs).unwrap().wait;
+    assert_eq!(wait(&[("FI_EMX_wait", "spin"), ("FI_EMX_EARLY_SENDS", "1")]), Wait::Spin);
+    assert_eq!(wait(&[("EMX_WAIT", "sleep"), ("FI_EMX_WAIT", "forever")]), Wait::Sleep);
+    assert_eq!(wait(&[("FI_EMX_WAIT", "spin"), ("EMX_WAIT", "")]), Wait::Spin);
+    assert_eq!(wait(&[("EMX_WAIT", "forever"), ("EMX_WAIT", "spin")]), Wait::Spin);
+    for (name, text) in [
+        ("FI_EMX_WAIT", "FI_EMX_WAIT=\"x\" is not valid"),
+        ("FI_EMX_KEYFILE", "the nearest is FI_EMX_KEY_FILE"),
+        ("fi_emx_key_file", "the nearest is FI_EMX_KEY_FILE"),
+        ("FI_EMX_EARLY_SEND", "the nearest is FI_EMX_EARLY_SENDS"),
+        ("EMX_KEYFILE", "the nearest is EMX_KEY_FILE"),
+    ] {
+        let error = read(&[(name, "x")]).unwrap_err().to_string();
+        assert!(error.contains(text), "{error}");
+    }
+    assert!(read(&[("FI_EMX_KEY_FILE", "")]).is_err());
+}
+
+#[test]
+fn interfaces_that_match_nothing_fail_the_open() {
+    let open = |text| crate::Endpoint::open(&with("EMX_INTERFACES", text).unwrap(), ()).map(drop);
+    for text in ["nowhere0", "^*", "lo,^l*"] {
+        let error = open(text).unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("EMX_INTERFACES={text:?} matches none")) && error.contains(": lo"),
+            "{error}"
+        );
+    }
+    open("nowhere0,lo,^elsewhere*").unwrap();
 }
 
 #[test]
@@ -46,7 +125,15 @@ fn numbers_are_read_with_their_units() {
     assert_eq!(timeout("1e-30"), Some(Duration::from_nanos(1)));
     assert_eq!(timeout("1e30"), Some(Duration::MAX));
 
-    for (text, bytes) in [("1048576", 1 << 20), ("1024k", 1 << 20), ("3 MiB", 3 << 20), ("2G", 2 << 30)] {
+    for (text, bytes) in [
+        ("1048576", 1 << 20),
+        ("1024k", 1 << 20),
+        ("3 MiB", 3 << 20),
+        ("2G", 2 << 30),
+        ("2mb", 2 << 20),
+        ("1048576b", 1 << 20),
+        ("1.5G", 3 << 29),
+    ] {
         assert_eq!(with("EMX_UNEXPECTED_MAX", text).unwrap().unexpected_max, bytes);
     }
 
@@ -86,7 +173,8 @@ fn an_error_names_the_variable_the_value_and_what_is_allowed() {
         ("EMX_PORTS", &["0", "65536", "9-8", "-1", "1-", "1-2-3", "http"]),
         ("EMX_PEER_TIMEOUT", &["-1", "nan", "inf", "3s"]),
         ("EMX_WAIT", &["busy", "spin,sleep"]),
-        ("EMX_UNEXPECTED_MAX", &["0", "1048575", "M", "1.5G", "-1M", "99999999999999G", "4é"]),
+        ("EMX_UNEXPECTED_MAX", &["0", "1048575", "M", "1,5G", "-1M", "99999999999999G", "4é"]),
+        ("EMX_ALLOW", &[",", "10.0.0.0/33", "10.0.0/8", "fd00::/129", "host"]),
         ("EMX_STATS", &["2", "maybe"]),
     ] {
         for value in values {
@@ -111,9 +199,13 @@ fn document() -> String {
 <!-- Made from crates/emx-core/src/settings/table.rs by `UPDATE_DOCS=1 cargo test -p emx-core settings`. -->
 
 emx needs no settings. These environment variables are read when an endpoint opens, and a Rust program can
-override them with `Endpoint::builder()`. Letter case does not matter, items in a list are separated by commas
-or spaces, and an empty value is the same as none. A bad value fails the open, with an error that says what is
-allowed.
+override them with `Endpoint::builder()`. Letter case does not matter in a value, items in a list are separated by commas
+or spaces, and an empty value is the same as none, except for `EMX_KEY_FILE`. A bad value fails the open, with an
+error that says what is allowed.
+
+Any other name that starts with `EMX_`, in either letter case, fails the open too, and the error gives the nearest
+setting. Only those that systems set are ignored: what Kubernetes and Docker's links set for a service called `emx`
+(`EMX_SERVICE_HOST`, `EMX_PORT=tcp://...` and the like), and `EMX_ROOT`, `EMX_HOME`, `EMX_DIR` and `EMX_VERSION`.
 
 | Variable | Default | Meaning |
 |---|---|---|

@@ -68,13 +68,5 @@ pub fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
 
 /// A number of bytes, with `K`, `M` or `G` for powers of 1024.
 pub fn bytes(text: &str) -> Option<usize> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => 0,
-        "k" | "kb" | "kib" => 10,
-        "m" | "mb" | "mib" => 20,
-        "g" | "gb" | "gib" => 30,
-        _ => return None,
-    };
-    number.parse::<usize>().ok()?.checked_mul(1 << shift)
+    parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok()
 }

@@ -106,7 +106,7 @@ pub unsafe extern "C" fn open(domain: Ptr, info: *mut Info, out: Out, context: P
 fn cause(error: &OpenError) -> c_int {
     match error {
         OpenError::System { cause, .. } => cause.raw_os_error().unwrap_or(FI_EIO),
-        OpenError::Key(_) | OpenError::Core(_) => FI_EINVAL,
+        OpenError::Setting(_) | OpenError::Key(_) | OpenError::Core(_) => FI_EINVAL,
     }
 }
 
