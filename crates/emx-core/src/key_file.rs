@@ -19,7 +19,7 @@ pub struct KeyFileError {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+pub(crate) enum Fault {
     #[error("cannot be read: {0}; make it with `emx keygen`, and copy it to every host")]
     Unreadable(#[from] io::Error),
     #[error("is not a regular file")]
@@ -48,7 +48,7 @@ pub(crate) fn read(path: &Path) -> Result<Key, KeyFileError> {
     try_read(path).map_err(|fault| KeyFileError { path: path.into(), fault })
 }
 
-fn try_read(path: &Path) -> Result<Key, Fault> {
+pub(crate) fn try_read(path: &Path) -> Result<Key, Fault> {
     // Opening a pipe would otherwise wait for a writer.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;
@@ -74,13 +74,13 @@ fn text(bytes: &[u8]) -> Option<String> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    struct Folder(PathBuf);
+    pub struct Folder(pub PathBuf);
 
     impl Folder {
-        fn new(name: &str) -> Self {
+        pub fn new(name: &str) -> Self {
             let path = std::env::temp_dir().join(format!("emx-key-{name}-{}", std::process::id()));
             fs::create_dir(&path).unwrap();
             Self(path)

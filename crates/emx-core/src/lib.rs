@@ -30,9 +30,10 @@ mod standby;
 mod stat;
 mod tasks;
 mod topology;
+pub mod user_key;
 
 pub use emx_link::wait::spawn;
-pub use emx_proto::{Access, Buffer, Operands, Rights, Verb};
+pub use emx_proto::{Access, Buffer, Key, Operands, Rights, Verb};
 pub use emx_proto::{
     Claim, Context, Counters, Cursor, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, Selector, SendMode,
 };

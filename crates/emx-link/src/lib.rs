@@ -6,6 +6,7 @@
 
 pub mod device;
 pub mod interfaces;
+pub mod local;
 pub mod mailbox;
 pub mod raw;
 pub mod shm;

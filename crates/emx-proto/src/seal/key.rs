@@ -3,7 +3,7 @@
 use std::fmt;
 
 use emx_wire::Address;
-use ring::{aead, hkdf};
+use ring::{aead, hkdf, hmac};
 
 const PREFIX: &str = "emx-key:";
 
@@ -35,6 +35,21 @@ impl Key {
         self.0.iter().fold(PREFIX.into(), |text, byte| format!("{text}{byte:02x}"))
     }
 
+    /// Shows that `message` is from a holder of the key, and tells nothing of the key. A proof made for one `purpose`
+    /// is of no use for another. It can be replayed, so `message` should hold random bytes of the verifier's.
+    pub fn prove(&self, purpose: &str, message: &[u8]) -> [u8; 32] {
+        let both = hkdf::Salt::new(hkdf::HKDF_SHA256, b"emx proof").extract(&self.0);
+        let info = [purpose.as_bytes()];
+        let derived = both.expand(&info, hmac::HMAC_SHA256).expect("HKDF can give one block");
+        let proof = hmac::sign(&derived.into(), message);
+        std::array::from_fn(|at| proof.as_ref()[at])
+    }
+
+    /// Checks what [`Key::prove`] made, in a time that does not depend on where it is wrong.
+    pub fn verify(&self, purpose: &str, message: &[u8], proof: &[u8]) -> bool {
+        subtle::ConstantTimeEq::ct_eq(&self.prove(purpose, message)[..], proof).into()
+    }
+
     /// The pre-shared key for greeting `address`. It takes both this key and the address's secret.
     pub(super) fn psk(&self, address: &Address) -> Option<[u8; 32]> {
         let both = hkdf::Salt::new(hkdf::HKDF_SHA256, &address.secret().0).extract(&self.0);
@@ -59,6 +74,15 @@ impl fmt::Debug for Key {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_proof_holds_for_one_key_purpose_and_message() {
+        let [key, other] = [1, 2].map(|byte| Key::new([byte; Key::LEN]));
+        let proof = key.prove("a", b"bc");
+        assert!(key.verify("a", b"bc", &proof));
+        assert!(!other.verify("a", b"bc", &proof) && !key.verify("ab", b"c", &proof));
+        assert!(!key.verify("a", b"bd", &proof) && !key.verify("a", b"bc", &proof[..31]));
+    }
 
     #[test]
     fn the_text_form_survives_editors_and_nothing_else_passes() {
