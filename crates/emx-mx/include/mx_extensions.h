@@ -49,9 +49,6 @@ mx_return_t mx_progress(mx_endpoint_t endpoint);
  * is the default for the endpoint. A receive never times out. */
 mx_return_t mx_set_request_timeout(mx_endpoint_t endpoint, mx_request_t request, uint32_t timeout);
 
-/* emx registers no memory, so this has nothing to do, and returns 0. */
-int mx__regcache_clean(void *start, size_t length);
-
 #ifdef __cplusplus
 }
 #endif

@@ -114,11 +114,12 @@ const char *mx_strstatus(mx_status_code_t code);
 mx_return_t mx__init_api(int api);
 #define mx_init() mx__init_api(MX_API)
 
-/* Endpoints that are open stay so. */
+/* Endpoints that are open stay so. It always succeeds. */
 mx_return_t mx_finalize(void);
 
 /* What a handler returns is what the failed call returns. It also hears of each failed request,
- * truncation included, when that is collected; the request's status stays as it is. */
+ * truncation included, when that is collected, and MX_SUCCESS then makes the status a success.
+ * It hears of a forgotten request in a later test, wait, probe, mx_progress or close. */
 typedef mx_return_t (*mx_error_handler_t)(char *message, mx_return_t code);
 
 extern const mx_error_handler_t MX_ERRORS_ARE_FATAL;
@@ -167,7 +168,8 @@ mx_return_t mx_open_endpoint(uint32_t board, uint32_t endpoint_id, uint32_t key,
  * requests and addresses end with it. Calls that are blocked on it return, with a result of 0. */
 mx_return_t mx_close_endpoint(mx_endpoint_t endpoint);
 
-/* Makes the calls that are blocked on the endpoint now return, with a result of 0. */
+/* Makes the calls that are blocked on the endpoint now return, with a result of 0. mx_connect
+ * fails with MX_TIMEOUT. */
 mx_return_t mx_wakeup(mx_endpoint_t endpoint);
 
 /* Between these two calls, no handler for unexpected messages runs. */
@@ -291,7 +293,8 @@ typedef enum mx_get_info_key {
   MX_LINE_SPEED = 16
 } mx_get_info_key_t;
 
-/* With a NULL endpoint, `in` may point to a board's number, as a uint32_t. */
+/* With a NULL endpoint, `in` may point to a board's number, as a uint32_t. A string that does not
+ * fit is cut short. */
 mx_return_t mx_get_info(mx_endpoint_t endpoint, mx_get_info_key_t key, void *in, uint32_t in_length, void *out,
                         uint32_t out_length);
 

@@ -1,7 +1,7 @@
 //! The calls that look for completed requests and for messages, and that give up requests.
 
 use crate::abi::{Place, Status, Timeout, length};
-use crate::codes::Code;
+use crate::codes::{Code, Ending};
 use crate::completion::harvest;
 use crate::endpoint::{Endpoint, Guard, Handle, selector};
 use crate::fault::{Fault, Result, ensure, fault};
@@ -45,7 +45,7 @@ fn buffered(guard: &mut Guard, handle: Request) -> Result<Option<()>> {
     let requests = &guard.state().requests;
     let request = &requests[requests.find(handle.handle())?];
     ensure(matches!(request.kind, Kind::Send), Code::BAD_REQUEST, "the request is not a send")?;
-    Ok(request.done.then_some(()))
+    Ok((request.done || request.copy.is_some()).then_some(()))
 }
 
 #[inline(always)]
@@ -56,14 +56,16 @@ fn give<T: Copy>(found: Option<T>, out: Place<T>, result: Place<u32>) {
     }
 }
 
-/// A request that failed is no failure of the call that collects it, but the handler is told.
+/// A request that failed is no failure of the call that collects it. The handler is told, and may pardon it.
 #[inline(always)]
-fn hand_over(ep: &Endpoint, found: Option<Collected>, status: Place<Status>, result: Place<u32>) {
-    let (found, fault) = found.unzip();
-    give(found, status, result);
-    if let Some(fault) = fault.flatten() {
-        fault.report("an MX request failed", ep.on_error);
-    }
+fn hand_over(ep: &Endpoint, found: Option<Collected>, out: Place<Status>, result: Place<u32>) {
+    let judged = found.map(|(status, fault)| match fault {
+        Some(fault) if fault.report("an MX request failed", ep.on_error) == Code::SUCCESS => {
+            Status { code: Ending::SUCCESS, ..status }
+        }
+        _ => status,
+    });
+    give(judged, out, result);
 }
 
 #[unsafe(no_mangle)]
@@ -185,7 +187,7 @@ extern "C" fn mx_forget(ep: Handle, handle: Request) -> Code {
         let requests = &mut guard.state().requests;
         let slot = requests.find(handle.handle())?;
         match requests[slot].done {
-            true => drop(requests.remove(slot)),
+            true => requests.discard(slot),
             false => requests[slot].audience = Audience::Nobody,
         }
         handle.set(requests::Handle::NULL);

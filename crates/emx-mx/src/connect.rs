@@ -36,9 +36,17 @@ extern "C" fn mx_connect(ep: Handle, nic: u64, number: u32, key: u32, timeout: T
         let slot = state.requests.add(Kind::Connect(target), Status::default(), Audience::Maker);
         start(&mut guard, slot);
         drop(guard);
-        let ended = ep.wait_until(None, |guard| {
+        let ended = ep.wait_until(None, |guard, woken| {
             let requests = &mut guard.state().requests;
-            Ok(requests[slot].done.then(|| requests.remove(slot)))
+            let context = requests.context(slot);
+            if requests[slot].done {
+                return Ok(Some(requests.remove(slot)));
+            }
+            if woken && guard.cancel_connect(context) {
+                guard.state().requests.remove(slot);
+                return Err(fault(Code::TIMEOUT, "mx_wakeup ended the wait"));
+            }
+            Ok(None)
         })?;
         let (status, failure) = ended.ok_or_else(|| fault(Code::BAD_ENDPOINT, "the endpoint was closed meanwhile"))?;
         failure.map_or(Ok(()), Err).map(|()| addr.set(status.source))

@@ -39,6 +39,20 @@ pub struct State {
     closed: bool,
 }
 
+impl State {
+    /// In MX every test and wait makes progress before it looks. A program can tell only by its handlers, so one
+    /// that has none to run is spared the system call.
+    #[inline(always)]
+    fn handlers_go_first(&self) -> bool {
+        self.screen.is_ready() || !self.requests.unreported.is_empty()
+    }
+}
+
+#[inline(always)]
+fn is_handler_due(guard: &mut Guard) -> bool {
+    Screen::is_due(guard) || !guard.state().requests.unreported.is_empty()
+}
+
 pub struct Endpoint {
     pub core: emx_core::Endpoint<State>,
     pub card: Card,
@@ -94,20 +108,42 @@ pub fn selector(match_info: u64, mask: u64) -> Result<Selector> {
 }
 
 impl Endpoint {
-    /// Looks, and if it finds nothing, looks again after a round of progress.
+    /// Looks, and if it finds nothing, looks again after a round of progress and the handlers.
     #[inline(always)]
     pub fn poll<T>(&self, mut look: impl FnMut(&mut Guard) -> Result<Option<T>>) -> Result<Option<T>> {
         let mut guard = self.core.lock();
         harvest(&mut guard);
-        if let Some(found) = look(&mut guard)? {
+        if !guard.state().handlers_go_first()
+            && let Some(found) = look(&mut guard)?
+        {
             return Ok(Some(found));
         }
         guard.progress();
-        if Screen::is_due(&mut guard) {
-            guard = self.show_unexpected(guard);
-        }
         harvest(&mut guard);
+        if is_handler_due(&mut guard) {
+            guard = self.run_handlers(guard);
+        }
         look(&mut guard)
+    }
+
+    /// Shows the handlers the unexpected messages, and the failures of forgotten requests.
+    #[inline(never)]
+    fn run_handlers<'a>(&'a self, guard: Guard<'a>) -> Guard<'a> {
+        let mut guard = self.show_unexpected(guard);
+        harvest(&mut guard);
+        self.report_forgotten(guard)
+    }
+
+    fn report_forgotten<'a>(&'a self, mut guard: Guard<'a>) -> Guard<'a> {
+        let faults = std::mem::take(&mut guard.state().requests.unreported);
+        if faults.is_empty() {
+            return guard;
+        }
+        drop(guard);
+        for fault in faults {
+            fault.report("a forgotten MX request failed", self.on_error);
+        }
+        self.core.lock()
     }
 
     /// Looks until it finds something, the time is up, or `mx_wakeup` is called.
@@ -117,41 +153,45 @@ impl Endpoint {
         timeout: Timeout,
         mut look: impl FnMut(&mut Guard) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut wakeups = None;
-        let found = self.wait_until(timeout.get().map(|timeout| Instant::now() + timeout), |guard| {
-            let now = guard.state().wakeups;
-            let woken = *wakeups.get_or_insert(now) != now;
+        let found = self.wait_until(timeout.get().map(|timeout| Instant::now() + timeout), |guard, woken| {
             Ok(look(guard)?.map(Some).or(woken.then_some(None)))
         });
         found.map(Option::flatten)
     }
 
-    /// Looks until it finds something, the deadline passes, or the endpoint is closed.
+    /// Looks until it finds something, the deadline passes, or the endpoint is closed. `look` is told whether
+    /// `mx_wakeup` has been called meanwhile.
     #[inline(always)]
     pub fn wait_until<T>(
         &self,
         deadline: Option<Instant>,
-        mut look: impl FnMut(&mut Guard) -> Result<Option<T>>,
+        mut look: impl FnMut(&mut Guard, bool) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
+        let mut wakeups = None;
         loop {
-            // The inner `None` leaves the lock for the sake of the handler.
+            // The inner `None` leaves the lock for the sake of the handlers.
             let ended = self.core.wait(deadline, |guard| {
                 if guard.state().closed {
                     return Some(Some(Ok(None)));
                 }
                 harvest(guard);
-                match look(guard) {
-                    Ok(None) => Screen::is_due(guard).then_some(None),
+                let (first, now) = (wakeups.is_none(), guard.state().wakeups);
+                let woken = *wakeups.get_or_insert(now) != now;
+                if first && guard.state().handlers_go_first() {
+                    guard.progress();
+                    return Some(None);
+                }
+                match look(guard, woken) {
+                    Ok(None) => is_handler_due(guard).then_some(None),
                     found => Some(Some(found)),
                 }
             });
             match ended {
                 Some(Some(found)) => return found,
                 Some(None) => {
-                    let mut guard = self.show_unexpected(self.core.lock());
+                    let mut guard = self.run_handlers(self.core.lock());
                     if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                        harvest(&mut guard);
-                        return look(&mut guard);
+                        return look(&mut guard, false);
                     }
                 }
                 None => return Ok(None),
@@ -190,7 +230,8 @@ impl Endpoint {
         let mut guard = self.core.lock();
         guard.state().closed = true;
         guard.wake();
-        drop(guard);
+        harvest(&mut guard);
+        drop(self.report_forgotten(guard));
         // In MX a completed send proves no delivery, and a close cannot fail.
         if let Err(error) = self.core.close() {
             tell(format_args!("mx_close_endpoint: some messages were not delivered: {error}"));

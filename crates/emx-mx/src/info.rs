@@ -26,11 +26,13 @@ extern "C" fn mx_get_info(ep: Handle, key: u32, given: Array<u8>, given_len: u32
                 _ => 0,
             },
         };
-        out.fill(size as usize, &answer(ep, key, board)?)
+        out.fill(size as usize, &answer(ep, key, board, size as usize)?)
     })
 }
 
-fn answer(ep: Option<&Endpoint>, key: u32, board: impl Fn() -> u32) -> Result<Vec<u8>> {
+fn answer(ep: Option<&Endpoint>, key: u32, board: impl Fn() -> u32, room: usize) -> Result<Vec<u8>> {
+    // A string that does not fit is cut short.
+    let string = |text: &str| Ok(text.bytes().take(room.saturating_sub(1)).chain([0]).collect());
     let labels = || Counters::default().named().map(|(name, _)| name);
     let number = match key {
         1 => boards::all()?.len() as u32,
@@ -44,9 +46,9 @@ fn answer(ep: Option<&Endpoint>, key: u32, board: impl Fn() -> u32) -> Result<Ve
         5 => labels().count() as u32,
         6 => return Ok(labels().flat_map(|label| label.bytes().chain([0; MAX_STR_LEN]).take(MAX_STR_LEN)).collect()),
         7 => return Ok(counters(ep, board())?.into_iter().flat_map(u32::to_ne_bytes).collect()),
-        8 => return Ok(format!("emx {}\0", env!("CARGO_PKG_VERSION")).into_bytes()),
-        9 => return Ok(format!("{}\0", boards::board(board())?.name).into_bytes()),
-        10 => return Ok(format!("{:012x}\0", boards::board(board())?.nic.to_bits()).into_bytes()),
+        8 => return string(concat!("emx ", env!("CARGO_PKG_VERSION"))),
+        9 => return string(&boards::board(board())?.name),
+        10 => return string(&format!("{:012x}", boards::board(board())?.nic.to_bits())),
         // A board is one interface.
         11 => 1,
         12 => INLINE_MAX,

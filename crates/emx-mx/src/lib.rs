@@ -8,7 +8,6 @@
 //! | `peers`, `connect` | addresses, and getting them |
 //! | `requests`, `post`, `completion`, `collect` | a request's life |
 //! | `unexpected` | the handler for messages that match nothing |
-//! | `mapper` | what only Myrinet's own tools call |
 //!
 //! All of an endpoint's state lives under the engine's one lock, and no handler runs while that is
 //! held. Every exported function asks of its caller what the headers ask. Pointers from C arrive as
@@ -24,7 +23,6 @@ mod endpoint;
 mod fault;
 mod info;
 mod library;
-mod mapper;
 mod peers;
 mod post;
 mod requests;

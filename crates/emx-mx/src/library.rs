@@ -33,5 +33,6 @@ extern "C" fn mx__init_api(api: c_int) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn mx_finalize() -> Code {
-    call("mx_finalize", None, || ensure(lock(&SETTINGS).take().is_some(), Code::NOT_INITIALIZED, "call mx_init first"))
+    *lock(&SETTINGS) = None;
+    Code::SUCCESS
 }

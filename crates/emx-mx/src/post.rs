@@ -1,6 +1,6 @@
 //! Sends and receives.
 
-use emx_core::{EAGER_MAX, Label, Memory, Posted, SendMode};
+use emx_core::{Buffer, EAGER_MAX, Label, Memory, Posted, SendMode};
 
 use crate::abi::{Array, MAX_SEGMENTS, Opaque, Place, Segment, Status};
 use crate::codes::Code;
@@ -36,17 +36,33 @@ pub fn no_memory() -> Memory {
     unsafe { Memory::new(std::ptr::null_mut(), 0) }
 }
 
+/// In MX a send to the endpoint itself is buffered at once, though it completes only when it is matched.
+/// The copy must be kept until then.
+#[cold]
+fn replace_by_copy(memory: &mut Memory) -> Result<Vec<u8>> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(memory.size()).map_err(|error| fault(Code::NO_RESOURCES, error))?;
+    while copy.len() < memory.size() {
+        copy.extend_from_slice(memory.span(copy.len()));
+    }
+    // SAFETY: the request owns the copy, and leaves it alone, until the engine has completed the send.
+    *memory = unsafe { Memory::new(copy.as_mut_ptr(), copy.len()) };
+    Ok(copy)
+}
+
 #[inline(always)]
-fn send(ep: &Endpoint, memory: Memory, synchronous: bool, mut status: Status, out: Request) -> Result {
+fn send(ep: &Endpoint, mut memory: Memory, synchronous: bool, mut status: Status, out: Request) -> Result {
     let len = memory.size();
     (status.msg_length, status.xfer_length) = (len as u32, len as u32);
+    let copy = if status.source == ep.addr { Some(replace_by_copy(&mut memory)?) } else { None };
     // In MX these wait for their receive, and so can learn that it was too short.
-    let waits = synchronous || len > EAGER_MAX || status.source == ep.addr;
+    let waits = synchronous || len > EAGER_MAX || copy.is_some();
     let mode = if waits { SendMode::Sync } else { SendMode::Standard };
     let mut guard = ep.core.lock();
     let state = guard.state();
     let peer = state.peers.check(status.source)?;
     let slot = state.requests.post(Kind::Send, status, out);
+    state.requests[slot].copy = copy;
     let context = state.requests.context(slot);
     let posted = guard.send(peer, Label { tag: status.match_info, ..Label::default() }, memory, mode, context);
     // What the engine has completed is older, and a caller that only sends must not pile it up.

@@ -19,6 +19,9 @@ pub struct Slot(u32);
 /// For an operation whose completion is of no interest: no request has the serial 0.
 pub const NOBODY: Context = Context(0, 0);
 
+/// So that a program which only posts, and never hears of failures, does not pile them up.
+const UNREPORTED_MAX: usize = 1024;
+
 /// What a handle points to. It lasts as long as the endpoint, so a stale handle is harmless.
 struct Ticket {
     slot: Slot,
@@ -69,6 +72,8 @@ pub struct Request {
     pub done: bool,
     /// Why it failed, for the error handler.
     pub fault: Option<Box<Fault>>,
+    /// The bytes of a pending send to the endpoint itself, which the engine reads instead of the caller's.
+    pub copy: Option<Vec<u8>>,
     /// Tells this operation's completion from that of one which was cancelled. 0 in a free slot.
     serial: u64,
     /// Its neighbours among the completed.
@@ -86,6 +91,8 @@ pub struct Requests {
     newest: Option<Slot>,
     /// The pending sends that have a timeout of their own.
     pub timed: Vec<(Slot, PeerId, Duration)>,
+    /// Why forgotten requests failed, for the error handler.
+    pub unreported: Vec<Fault>,
 }
 
 impl Requests {
@@ -117,6 +124,7 @@ impl Requests {
             audience: Audience::Nobody,
             done: false,
             fault: None,
+            copy: None,
             serial: 0,
             older: None,
             newer: None,
@@ -163,9 +171,10 @@ impl Requests {
 
     #[inline(always)]
     pub fn complete(&mut self, slot: Slot) {
-        self[slot].done = true;
+        let request = &mut self[slot];
+        (request.done, request.copy) = (true, None);
         match self[slot].audience {
-            Audience::Nobody => drop(self.remove(slot)),
+            Audience::Nobody => self.discard(slot),
             Audience::Maker => {}
             Audience::Anybody => {
                 let older = self.newest.replace(slot);
@@ -180,6 +189,14 @@ impl Requests {
     pub fn oldest(&self, match_info: u64, mask: u64) -> Option<Slot> {
         let mut completed = std::iter::successors(self.oldest, |&slot| self[slot].newer);
         completed.find(|&slot| self[slot].status.match_info & mask == match_info)
+    }
+
+    /// Frees the slot of a completed request that nobody will collect.
+    #[inline(always)]
+    pub fn discard(&mut self, slot: Slot) {
+        if let Some(fault) = self.remove(slot).1.filter(|_| self.unreported.len() < UNREPORTED_MAX) {
+            self.unreported.push(*fault);
+        }
     }
 
     /// Frees the slot. The engine must be done with the request's memory.

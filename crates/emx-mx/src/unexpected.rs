@@ -56,9 +56,14 @@ impl Screen {
     #[inline(always)]
     pub fn is_due(guard: &mut Guard) -> bool {
         let screen = &guard.state().screen;
-        let (free, caught_up) =
-            (screen.viewer.is_some() && !screen.suspended && screen.running.is_none(), screen.caught_up);
-        free && caught_up != Some(guard.events())
+        let (ready, caught_up) = (screen.is_ready(), screen.caught_up);
+        ready && caught_up != Some(guard.events())
+    }
+
+    /// Whether there is a handler, and it may be called now.
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        self.viewer.is_some() && !self.suspended && self.running.is_none()
     }
 
     pub fn runs_here(&self) -> bool {

@@ -105,9 +105,9 @@ fn declared() -> Vec<String> {
 }
 
 #[test]
-fn the_cases_use_all_45_calls_and_the_one_for_open_mpi() {
+fn the_cases_use_all_45_calls() {
     let sources: String = CASE_FILES.iter().chain(&["main.c"]).map(|file| read(&format!("tests/c/{file}"))).collect();
-    assert_eq!(declared().len(), 46);
+    assert_eq!(declared().len(), 45);
     for call in declared() {
         assert!(sources.contains(&format!("{call}(")), "no case calls {call}");
     }

@@ -17,11 +17,6 @@ AT(mx_param_t, val.context_id.shift, 9);
 #endif
 _Static_assert(MX_U32(0x100000002) == 1 && MX_L32(0x100000002) == 2, "halves");
 
-/* No header has these. */
-mx_return_t mx_open_board(int board, int *handle);
-mx_return_t mx__get_mapper_state(int handle, void *state);
-mx_return_t mx_raw_open_endpoint(uint32_t board, mx_param_t *params, uint32_t count, void **endpoint);
-
 CASE(each_code_has_words_of_its_own) {
   for (int code = 0; code <= MX_NOT_SUPPORTED_WITH_CONTEXT_ID; code++)
     for (int other = -1; other < code; other++) CHECK(strcmp(mx_strerror(code), mx_strerror(other)));
@@ -34,7 +29,7 @@ CASE(init_and_finalize_take_turns) {
   mx_endpoint_t ep;
   FAILS(mx_init(), MX_ALREADY_INITIALIZED);
   OK(mx_finalize());
-  FAILS(mx_finalize(), MX_NOT_INITIALIZED);
+  OK(mx_finalize());
   FAILS(mx_open_endpoint(0, MX_ANY_ENDPOINT, KEY, NULL, 0, &ep), MX_NOT_INITIALIZED);
   FAILS(mx__init_api(0x401), MX_BAD_LIB_VERSION);
   setenv("EMX_WAIT", "fidget", 1);
@@ -59,6 +54,20 @@ CASE(error_handlers_are_global_or_an_endpoints_own) {
   CHECK(mx_irecv(own.ep, NULL, 0, 1, 0, NULL, NULL) == MX_NIC_DEAD && told() == MX_SUCCESS);
   FAILS(mx_irecv(a.ep, NULL, 0, 1, 0, NULL, NULL), MX_BAD_MATCH_MASK);
   OK(mx_close_endpoint(own.ep));
+}
+
+static mx_return_t pardon(char *message, mx_return_t code) {
+  CHECK(strstr(message, "truncated") && code != MX_SUCCESS);
+  return MX_SUCCESS;
+}
+
+CASE(an_error_handler_can_make_a_truncation_a_success) {
+  char kept[2];
+  mx_set_error_handler(pardon);
+  say("too long", 0);
+  mx_status_t status = finish(b, start_receive(b, kept, sizeof kept, 0, ALL), MX_STATUS_SUCCESS);
+  CHECK(status.msg_length == 8 && status.xfer_length == 2);
+  mx_set_error_handler(record);
 }
 
 CASE(opening_checks_its_arguments) {
@@ -144,6 +153,9 @@ CASE(every_key_gives_information) {
   CHECK(!strncmp(text, "emx ", 4));
   OK(mx_get_info(a.ep, MX_PART_NUMBER, NULL, 0, text, sizeof text));
   CHECK(!strcmp(text, "lo"));
+  OK(mx_get_info(a.ep, MX_PRODUCT_CODE, NULL, 0, text, 3));
+  CHECK(!strcmp(text, "em"));
+  FAILS(mx_get_info(a.ep, MX_PRODUCT_CODE, NULL, 0, text, 0), MX_BAD_INFO_LENGTH);
   OK(mx_get_info(a.ep, MX_SERIAL_NUMBER, NULL, 0, text, sizeof text));
   CHECK(strtoull(text, NULL, 16) == a.nic);
 
@@ -165,18 +177,9 @@ CASE(counters_count) {
   CHECK(values[sent] == 7);
 }
 
-CASE(myrinets_internals_answer_or_refuse) {
-  int handle;
-  uint32_t state[9];
-  void *raw;
+CASE(one_sided_calls_are_refused) {
+  uint32_t state[1];
   mx_request_t request;
-  memset(state, 0xff, sizeof state);
-  CHECK(mx__regcache_clean(state, sizeof state) == 0);
-  OK(mx_open_board(0, &handle));
-  OK(mx__get_mapper_state(handle, state));
-  CHECK(state[1] == 0 && state[2] == 0);
-  FAILS(mx_open_board(1, &handle), MX_BOARD_UNKNOWN);
-  FAILS(mx_raw_open_endpoint(0, NULL, 0, &raw), MX_FAILURE);
   FAILS(mx_iput(a.ep, state, 4, a.other, 0, NULL, &request), MX_FAILURE);
   FAILS(mx_iget(a.ep, state, 4, a.other, 0, NULL, &request), MX_FAILURE);
 }

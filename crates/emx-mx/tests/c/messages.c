@@ -97,9 +97,9 @@ CASE(only_small_plain_sends_to_others_complete_unmatched) {
     side at = i == 2 ? a : b;
     CHECK(is_pending(a, &waiting[i]));
     OK(mx_ibuffered(a.ep, &waiting[i], &result));
-    CHECK(result == 0);
+    CHECK(result == (i == 2));
     OK(mx_buffered(a.ep, &waiting[i], 1, &result));
-    CHECK(result == 0);
+    CHECK(result == (i == 2));
     mx_request_t receive = start_receive(at, got, 32769, 2, ALL);
     FAILS(mx_ibuffered(at.ep, &receive, &result), MX_BAD_REQUEST);
     finish(at, receive, MX_STATUS_SUCCESS);
@@ -129,6 +129,22 @@ CASE(truncation_is_told_to_the_receiver_and_to_a_sender_that_waited) {
     free(sent);
     free(got);
   }
+}
+
+CASE(a_send_to_oneself_is_buffered_before_it_is_matched) {
+  unsigned char *sent = pattern(LARGE, 1), *expected = pattern(LARGE, 1), *got = malloc(LARGE);
+  mx_request_t send;
+  uint32_t result;
+  OK(mx_isend(a.ep, (mx_segment_t[]){{sent, 9}, {sent + 9, LARGE - 9}}, 2, a.self, 0, NULL, &send));
+  OK(mx_ibuffered(a.ep, &send, &result));
+  CHECK(result == 1);
+  memset(sent, 0, LARGE);
+  free(sent);
+  finish(a, start_receive(a, got, LARGE, 0, ALL), MX_STATUS_SUCCESS);
+  finish(a, send, MX_STATUS_SUCCESS);
+  CHECK(!memcmp(got, expected, LARGE));
+  free(expected);
+  free(got);
 }
 
 CASE(a_probe_reserves_nothing) {

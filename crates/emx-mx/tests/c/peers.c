@@ -1,6 +1,8 @@
 /* Connecting, addresses, and peers that close, stop or die. */
 
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -134,6 +136,27 @@ CASE(a_connect_with_no_answer_times_out_or_is_cancelled) {
 
   OK(mx_set_request_timeout(a.ep, NULL, 50));
   FAILS(mx_connect(a.ep, peer.nic, peer.number, KEY, MX_INFINITE, &addr), MX_TIMEOUT);
+  signal_peer(pid, SIGKILL);
+}
+
+static atomic_int connect_ended;
+
+static void *connect_for_ever(void *to) {
+  mx_endpoint_addr_t addr;
+  FAILS(mx_connect(a.ep, a.nic, ((side *)to)->number, KEY, LONG_MS, &addr), MX_TIMEOUT);
+  CHECK(strstr(told_text, "mx_wakeup"));
+  connect_ended = 1;
+  return NULL;
+}
+
+CASE(a_wakeup_ends_a_connect) {
+  pid_t pid;
+  pthread_t thread;
+  side peer = start_peer(&pid);
+  signal_peer(pid, SIGSTOP);
+  CHECK(!pthread_create(&thread, NULL, connect_for_ever, &peer));
+  for (; !connect_ended; usleep(1000)) OK(mx_wakeup(a.ep));
+  pthread_join(thread, NULL);
   signal_peer(pid, SIGKILL);
 }
 

@@ -100,7 +100,7 @@ CASE(a_forgotten_request_goes_on_unreported) {
   FAILS(mx_forget(b.ep, &copy), MX_BAD_REQUEST);
   OK(mx_irecv(b.ep, &(mx_segment_t){second, 3}, 1, 2, ALL, NULL, NULL));
   say("one", 1);
-  OK(mx_issend(a.ep, &(mx_segment_t){"two, cut", 8}, 1, a.other, 2, NULL, NULL));
+  OK(mx_issend(a.ep, &(mx_segment_t){"two", 3}, 1, a.other, 2, NULL, NULL));
   say("", 3);
   hear("", 3, ALL);
   /* The body of a synchronous send may follow later envelopes, but arrives before this one's. */
@@ -110,6 +110,23 @@ CASE(a_forgotten_request_goes_on_unreported) {
   finish(a, last, MX_STATUS_SUCCESS);
   OK(mx_progress(b.ep));
   CHECK(!strcmp(first, "one") && !strcmp(second, "two") && next(0, 0) == 0);
+}
+
+CASE(the_error_handler_hears_of_a_forgotten_request_that_fails) {
+  for (int forget_late = 0; forget_late < 2; forget_late++) {
+    mx_request_t request = start_receive(b, NULL, 0, 1, ALL), peeked;
+    uint32_t result;
+    if (!forget_late) OK(mx_forget(b.ep, &request));
+    say("too long", 1);
+    if (forget_late) {
+      OK(mx_peek(b.ep, LONG_MS, &peeked, &result));
+      OK(mx_forget(b.ep, &request));
+    }
+    for (double start = milliseconds(); told() == MX_SUCCESS;)
+      CHECK(mx_progress(b.ep) == MX_SUCCESS && milliseconds() - start < LONG_MS);
+    CHECK(strstr(told_text, "forgotten") && strstr(told_text, "truncated to 0"));
+    OK(mx_progress(b.ep));
+  }
 }
 
 static atomic_int returned;

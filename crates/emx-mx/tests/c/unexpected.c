@@ -54,6 +54,21 @@ static void await_calls(int calls) {
   CHECK(seen.calls == calls);
 }
 
+CASE(a_test_or_wait_that_finds_its_request_done_still_runs_the_handler) {
+  begin();
+  for (int waits = 0; waits < 2; waits++) {
+    say("stop", DISCARD);
+    for (int round = 0; seen.calls == waits; round++) {
+      mx_request_t send = start_send(b, b.other, NULL, 0, 0);
+      mx_status_t status;
+      uint32_t result;
+      OK(waits ? mx_wait(b.ep, &send, LONG_MS, &status, &result) : mx_test(b.ep, &send, &status, &result));
+      CHECK(result == 1 && round < 2000);
+      usleep(1000);
+    }
+  }
+}
+
 CASE(the_handler_sees_what_matches_nothing_once_and_in_order) {
   mx_status_t status;
   uint32_t result;
