@@ -38,12 +38,7 @@ impl Mailbox {
         };
         let name =
             CString::new(format!("{NAME}{}:{}:{}", std::process::id(), ringer.as_raw_fd(), ringer.metadata()?.ino()))?;
-        // SAFETY: the name is a C string.
-        let create = |flags| check(unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | flags) });
-        // Linux 6.3 can be set to insist on this flag, which older kernels reject.
-        let fd = create(libc::MFD_NOEXEC_SEAL).or_else(|_| create(0)).map_err(&failed)?;
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self { bell, ringer, file: unsafe { File::from_raw_fd(fd) } })
+        Ok(Self { bell, ringer, file: crate::sys::memfd(&name, 0).map_err(&failed)? })
     }
 
     /// Ends a [`Mailbox::wait`], without asking anything.

@@ -1,10 +1,12 @@
 //! The few system calls that several links share.
 
+use std::ffi::CStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use libc::c_int;
+use libc::{c_int, c_uint};
 
 /// Turns a system call's negative result into its error.
 pub(crate) fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
@@ -46,6 +48,18 @@ pub(crate) fn socket(domain: c_int, kind: c_int, protocol: c_int) -> io::Result<
     let fd = check(unsafe { libc::socket(domain, kind | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC, protocol) })?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Makes a file in memory that is close-on-exec, and that cannot be executed where the kernel can see to that.
+pub(crate) fn memfd(name: &CStr, flags: c_uint) -> io::Result<File> {
+    // SAFETY: the name is a C string. glibc has a function for this call only from 2.27.
+    let create = |flags: c_uint| {
+        check(unsafe { libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC | flags) })
+    };
+    // Linux 6.3 can be set to insist on this flag, which older kernels reject.
+    let fd = create(flags | libc::MFD_NOEXEC_SEAL).or_else(|_| create(flags))?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd as c_int) })
 }
 
 /// Sets a socket option.

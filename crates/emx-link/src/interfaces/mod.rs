@@ -218,8 +218,8 @@ pub fn host_name() -> String {
 /// Fills `bytes` from the kernel's random source, which is fit for secrets.
 pub fn random(mut bytes: &mut [u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        // SAFETY: the buffer is writable for the length given.
-        match check(unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0) }) {
+        // SAFETY: the buffer is writable for the length given. glibc has a function for this call only from 2.25.
+        match check(unsafe { libc::syscall(libc::SYS_getrandom, bytes.as_mut_ptr(), bytes.len(), 0) }) {
             Ok(filled) => bytes = &mut bytes[filled as usize..],
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             // Some sandboxes forbid the call.

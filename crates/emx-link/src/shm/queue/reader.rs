@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::{AWAKE, CLOSED, INLINE, MAX_PACKET, Memory, Position, REPORT_BULK, REPORT_CELLS, SIZE, intent};
@@ -33,13 +33,8 @@ pub(crate) struct Packet {
 impl Reader {
     /// Makes a queue whose memory is all allocated now, so that touching it later cannot fail.
     pub(crate) fn create() -> io::Result<Self> {
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        // SAFETY: the name is a C string.
-        let create = |flags| check(unsafe { libc::memfd_create(c"emx".as_ptr(), flags) });
-        // Linux 6.3 can be set to insist on this flag, which older kernels reject.
-        let fd = create(flags | libc::MFD_NOEXEC_SEAL).or_else(|_| create(flags))?;
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        let file = unsafe { File::from_raw_fd(fd) };
+        let file = crate::sys::memfd(c"emx", libc::MFD_ALLOW_SEALING)?;
+        let fd = file.as_raw_fd();
         let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
         // SAFETY: `limit` is writable.
         unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
