@@ -64,6 +64,19 @@ impl Backend {
         }
     }
 
+    /// As [`emx_proto::Engine::held_since`]. A packet core holds nothing past its own next round.
+    #[inline]
+    pub fn held_since(&self) -> Option<Time> {
+        if let Self::Own(driver) = self { driver.engine.held_since() } else { None }
+    }
+
+    pub fn send_held(&mut self) {
+        if let Self::Own(Driver { engine, output, .. }) = self {
+            output.time_passes();
+            engine.flush(output);
+        }
+    }
+
     pub fn prepare_sleep(&mut self) -> Option<Alarm> {
         match self {
             Self::Own(driver) => driver.prepare_sleep(),

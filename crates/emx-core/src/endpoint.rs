@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use emx_link::wait::{self, Waker};
 
 use crate::backend::Backend;
 use crate::driver::Driver;
+use crate::hold::HoldTimer;
 use crate::key_file::{self, KeyFileError};
 use crate::output::say;
 use crate::settings::Wait;
-use crate::sleep::Sleepers;
+use crate::sleep::{Followers, Sleepers};
 use crate::stat::Listing;
 use crate::tasks::Attendant;
 use crate::{Address, Error, Guard, Settings, exit, standby};
@@ -64,8 +65,9 @@ pub(crate) struct Hub<S> {
     pub crowded: AtomicU32,
     /// These wake the waiter that sleeps on the links, the other waiters, and the standby thread.
     pub leader: Waker,
-    pub followers: Condvar,
+    pub followers: Followers,
     pub standby: Waker,
+    pub hold: HoldTimer,
     pub attendant: Attendant<S>,
     /// Tells the standby thread to end.
     pub stopping: AtomicBool,
@@ -157,8 +159,9 @@ impl<S: Send + 'static> Endpoint<S> {
             queue: AtomicU32::new(0),
             crowded: AtomicU32::new(0),
             leader: Waker::new()?,
-            followers: Condvar::new(),
+            followers: Followers::default(),
             standby: Waker::new()?,
+            hold: HoldTimer::new()?,
             attendant: Attendant::new(),
             stopping: AtomicBool::new(false),
         });
@@ -197,18 +200,21 @@ impl<S: Send + 'static> Endpoint<S> {
         self.lock().locked().driver.close(self.linger);
         let result = self.wait(None, |guard| guard.locked().driver.closed()).unwrap_or(Ok(()));
         self.listing.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let standby = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(standby) = standby {
-            self.hub.stopping.store(true, Relaxed);
-            self.hub.standby.wake();
-            let _ = standby.join();
-            if self.stats {
-                let counters: Vec<String> =
-                    self.lock().counters().named().map(|(name, value)| format!("{name}={value}")).collect();
-                say(&format!("stats {}", counters.join(" ")));
-            }
+        if self.stop_standby() && self.stats {
+            let counters: Vec<String> =
+                self.lock().counters().named().map(|(name, value)| format!("{name}={value}")).collect();
+            say(&format!("stats {}", counters.join(" ")));
         }
         result
+    }
+
+    /// Returns whether the thread was still running.
+    pub(crate) fn stop_standby(&self) -> bool {
+        let Some(standby) = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take() else { return false };
+        self.hub.stopping.store(true, Relaxed);
+        self.hub.standby.wake();
+        let _ = standby.join();
+        true
     }
 }
 

@@ -296,6 +296,9 @@ impl<S> DerefMut for Rousing<'_, S> {
 impl<S> Drop for Rousing<'_, S> {
     #[inline]
     fn drop(&mut self) {
+        if let Some(locked) = &mut self.locked {
+            self.hub.hold.cover(&mut locked.driver);
+        }
         if let Some(locked) = self.locked.take_if(|locked| locked.sleepers.any()) {
             self.hub.rouse_and_unlock(locked);
         }

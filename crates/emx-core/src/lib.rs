@@ -13,6 +13,7 @@ mod endpoint;
 mod exit;
 mod forks;
 mod guard;
+mod hold;
 mod input;
 pub mod key_file;
 mod log;

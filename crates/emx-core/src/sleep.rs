@@ -5,7 +5,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use emx_link::wait::{self, Ready, Waker};
@@ -22,11 +22,41 @@ use crate::{Endpoint, Guard, tasks};
 /// sooner keep each other asleep.
 pub(crate) const SPIN: Duration = Duration::from_micros(100);
 
-/// Who is asleep, and on what understanding.
+/// Where followers sleep. It has a mutex of its own, so that one who wakes queues for the endpoint's lock like any
+/// other thread, and a waiter that spins lets it in.
+#[derive(Default)]
+pub(crate) struct Followers {
+    /// Counts the times that all were woken. It changes only under the endpoint's lock.
+    wakings: Mutex<u64>,
+    woken: Condvar,
+}
+
+impl Followers {
+    fn wakings(&self) -> MutexGuard<'_, u64> {
+        self.wakings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wake_all(&self) {
+        *self.wakings() += 1;
+        self.woken.notify_all();
+    }
+
+    /// Sleeps until the count of wakings has passed `seen`, for `longest` at most.
+    fn sleep(&self, seen: u64, longest: Option<Duration>) {
+        let asleep = |wakings: &mut u64| *wakings == seen;
+        match longest {
+            None => drop(self.woken.wait_while(self.wakings(), asleep)),
+            Some(longest) => drop(self.woken.wait_timeout_while(self.wakings(), longest, asleep)),
+        }
+    }
+}
+
+/// Who is asleep, and what they have seen.
 #[derive(Debug, Default)]
 pub(crate) struct Sleepers {
     /// Until when the leader sleeps. `Time(0)` once it has been woken.
     pub leader: Option<Time>,
+    /// The followers that have not been woken.
     followers: u32,
     /// Whether the standby thread has stopped looking for the application every tick.
     pub standby_parked: bool,
@@ -47,11 +77,17 @@ impl Sleepers {
     pub fn any(&self) -> bool {
         self.leader.is_some() | (self.followers > 0) | self.standby_parked | self.armed | !self.tasks.is_empty()
     }
+
+    /// Whether a thread may be asleep in a wait, or on the descriptor.
+    #[inline]
+    fn any_waiter(&self) -> bool {
+        self.leader.is_some() | (self.followers > 0) | self.armed
+    }
 }
 
 impl<S> Hub<S> {
-    /// Wakes whoever sleeps on an understanding that no longer holds. Every holder of the lock
-    /// calls it before letting go.
+    /// Wakes the sleepers that have missed an event, or that would sleep past the engine's deadline. Every holder of
+    /// the lock calls it before letting go, and a waiter between its rounds.
     #[inline(never)]
     pub(crate) fn rouse(&self, Locked { driver, sleepers, .. }: &mut Locked<S>) {
         let events = driver.events();
@@ -61,7 +97,8 @@ impl<S> Hub<S> {
             sleepers.armed = !descriptor.ring_if_stale(events, stirred, || driver.deadline());
         }
         if sleepers.followers > 0 && (news || sleepers.leader.is_none()) {
-            self.followers.notify_all();
+            sleepers.followers = 0;
+            self.followers.wake_all();
         }
         match sleepers.leader {
             Some(until) if until != Time(0) && (news || driver.deadline() < until) => {
@@ -129,7 +166,11 @@ impl<S: Send + 'static> Endpoint<S> {
                 guard = self.lock();
                 continue;
             }
-            let seen = guard.locked().driver.events();
+            let (seen, locked) = (guard.events(), guard.locked());
+            // This thread may keep the lock for as long as traffic comes, and may just have ended another's wait.
+            if locked.sleepers.any_waiter() && (locked.sleepers.events != seen || locked.sleepers.stirred) {
+                hub.rouse(locked);
+            }
             let idle = guard.round();
             expired = deadline.is_some_and(|deadline| Instant::now() >= deadline);
             // Only idleness within this call counts: a send may have just been made.
@@ -140,7 +181,7 @@ impl<S: Send + 'static> Endpoint<S> {
                 && waited.is_some_and(|waited| hub.policy == Wait::Sleep || (hub.policy == Wait::Auto && waited > SPIN))
             {
                 guard = self.sleep(guard, deadline);
-            } else if quiet && (guard.will_yield() || hub.queue.load(Relaxed) > 0) {
+            } else if !expired && ((quiet && guard.will_yield()) || hub.queue.load(Relaxed) > 0) {
                 drop(guard);
                 hub.let_in();
                 guard = self.lock();
@@ -154,20 +195,18 @@ impl<S: Send + 'static> Endpoint<S> {
         let longest = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let locked = guard.locked();
         // Those who sleep already hear of what has happened so far; this thread has seen it.
-        if locked.sleepers.followers > 0 || locked.sleepers.leader.is_some() || locked.sleepers.armed {
+        if locked.sleepers.any_waiter() {
             hub.rouse(locked);
         }
         (locked.sleepers.events, locked.sleepers.stirred) = (locked.driver.events(), false);
         if locked.sleepers.leader.is_some() {
             return guard.unlocked(|mut locked| {
                 locked.sleepers.followers += 1;
-                let mut locked = match longest {
-                    None => hub.followers.wait(locked).unwrap_or_else(PoisonError::into_inner),
-                    Some(longest) => {
-                        hub.followers.wait_timeout(locked, longest).unwrap_or_else(PoisonError::into_inner).0
-                    }
-                };
-                locked.sleepers.followers -= 1;
+                let seen = *hub.followers.wakings();
+                drop(locked);
+                hub.followers.sleep(seen, longest);
+                let mut locked = hub.lock();
+                locked.sleepers.followers -= u32::from(*hub.followers.wakings() == seen);
                 locked
             });
         }
@@ -181,5 +220,42 @@ impl<S: Send + 'static> Endpoint<S> {
             locked.driver.after_sleep(woken);
             locked
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Settings;
+
+    #[test]
+    fn a_waiter_that_keeps_the_lock_wakes_those_whose_wait_it_has_ended() {
+        let settings = Settings::from_pairs([("EMX_LINKS", "udp"), ("EMX_INTERFACES", "lo")], None).unwrap();
+        let endpoint = Endpoint::open(&settings, false).unwrap();
+        let asleep = |guard: &mut Guard<'_, bool>| {
+            let sleepers = &guard.locked().sleepers;
+            u32::from(sleepers.leader.is_some_and(|until| until != Time(0))) + sleepers.followers
+        };
+        let (mut ended, mut still_asleep) = (false, None);
+        std::thread::scope(|threads| {
+            for _ in 0..2 {
+                threads.spawn(|| endpoint.wait(None, |guard| guard.state().then_some(())));
+            }
+            while still_asleep.is_none() {
+                std::thread::sleep(Duration::from_millis(1));
+                still_asleep = endpoint.wait(Some(Instant::now()), |guard| {
+                    if ended {
+                        return Some(asleep(guard));
+                    }
+                    ended = asleep(guard) == 2;
+                    if ended {
+                        *guard.state() = true;
+                        guard.wake();
+                    }
+                    None
+                });
+            }
+        });
+        assert_eq!(still_asleep, Some(0));
     }
 }

@@ -43,8 +43,12 @@ pub(crate) fn run<S>(hub: &Hub<S>) {
 }
 
 fn nap<S>(hub: &Hub<S>, timeout: Option<Duration>) {
-    if wait::sleep(&[hub.standby.as_fd()], hub.attendant.limit(timeout)).any() {
+    let ready = wait::sleep(&[hub.standby.as_fd(), hub.hold.timer.as_fd()], hub.attendant.limit(timeout));
+    if ready.has(0) {
         hub.standby.drain();
+    }
+    if ready.has(1) {
+        hub.on_hold_timer();
     }
     hub.attend(false);
 }

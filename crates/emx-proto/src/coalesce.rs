@@ -71,6 +71,12 @@ impl Coalescer {
         (self.last_send, self.held_since) = (now, self.held_since.map(|_| now));
     }
 
+    /// When sends began to be held, unless all have left since.
+    #[inline]
+    pub fn held_since(&self) -> Option<Time> {
+        self.held_since
+    }
+
     /// Notes that all that is held is about to leave.
     #[inline]
     pub fn release(&mut self, now: impl FnOnce() -> Time) {

@@ -3,6 +3,7 @@
 mod clock;
 mod pin;
 mod set;
+mod timer;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,6 +15,7 @@ use std::{mem, ptr};
 pub use self::clock::Clock;
 pub use self::pin::pin;
 pub use self::set::Set;
+pub use self::timer::Timer;
 use crate::sys::{check, context};
 
 /// The most descriptors that [`sleep`] takes.

@@ -3,16 +3,15 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
-use std::{mem, ptr};
 
-use super::{MAX_FDS, Ready};
+use super::{MAX_FDS, Ready, Timer};
 use crate::sys::{check, context};
 
 /// Readable while one of its members is, or once its timer has run out.
 #[derive(Debug)]
 pub struct Set {
     epoll: OwnedFd,
-    timer: OwnedFd,
+    timer: Timer,
 }
 
 impl Set {
@@ -21,17 +20,12 @@ impl Set {
 
     /// A set with no members, whose timer is stopped.
     pub fn new() -> io::Result<Self> {
-        let own = |fd| {
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            check(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).map_err(context("cannot open a descriptor to poll"))
-        };
         // SAFETY: the call takes no pointers.
-        let epoll = own(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) })?;
-        // SAFETY: the call takes no pointers.
-        let timer =
-            own(unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_NONBLOCK | libc::TFD_CLOEXEC) })?;
-        let set = Self { epoll, timer };
-        set.add(set.timer.as_raw_fd(), Self::TIMER)?;
+        let epoll = check(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) })
+            .map_err(context("cannot open a descriptor to poll"))?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        let set = Self { epoll: unsafe { OwnedFd::from_raw_fd(epoll) }, timer: Timer::new()? };
+        set.add(set.timer.as_fd().as_raw_fd(), Self::TIMER)?;
         Ok(set)
     }
 
@@ -53,14 +47,7 @@ impl Set {
 
     /// Starts the timer anew, or stops it. Either way it no longer counts as run out.
     pub fn set_timer(&self, after: Option<Duration>) {
-        // SAFETY: zeros are a valid `itimerspec`, and mean a stopped timer.
-        let mut time: libc::itimerspec = unsafe { mem::zeroed() };
-        if let Some(after) = after.map(|after| after.max(Duration::from_nanos(1))) {
-            time.it_value.tv_sec = after.as_secs().min(i32::MAX as u64) as _;
-            time.it_value.tv_nsec = after.subsec_nanos() as _;
-        }
-        // SAFETY: `time` outlives the call, which cannot fail for a timer and a time in range.
-        unsafe { libc::timerfd_settime(self.timer.as_raw_fd(), 0, &time, ptr::null_mut()) };
+        self.timer.set(after);
     }
 
     /// Which members are readable now.

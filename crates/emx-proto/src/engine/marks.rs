@@ -3,7 +3,7 @@
 use emx_wire::Space;
 
 use super::Engine;
-use crate::{Buffer, ReceiveId, Selector};
+use crate::{Buffer, ReceiveId, Selector, Time};
 
 impl<B: Buffer> Engine<B> {
     /// For each space: 0 if no unexpected message waits, or else a number that each new one raises.
@@ -21,6 +21,12 @@ impl<B: Buffer> Engine<B> {
     #[inline]
     pub fn peers_mark(&self) -> u64 {
         self.shared.peers_mark
+    }
+
+    /// Since when sends have been waiting to share a packet. [`Engine::flush`] sends them.
+    #[inline]
+    pub fn held_since(&self) -> Option<Time> {
+        self.shared.coalescer.held_since().filter(|_| !self.shared.dirty.is_empty())
     }
 
     /// Whether a receive is still unmatched.
