@@ -128,6 +128,15 @@ impl<S> Guard<'_, S> {
         }
     }
 
+    /// Puts what is queued on the links, and reads nothing. A packet core does so by itself.
+    #[inline]
+    pub fn flush(&mut self) {
+        if let Backend::Own(driver) = &mut self.locked().driver {
+            driver.output.time_passes();
+            driver.engine.flush(&mut driver.output);
+        }
+    }
+
     /// Makes the standby thread attend at `at` or earlier, whoever is making progress then. Any reminder that
     /// comes due cancels all others.
     #[inline]

@@ -129,6 +129,7 @@ pub unsafe extern "C" fn getinfo(
 ) -> c_int {
     status(|| {
         ensure(flags & LAYERING == 0 && !OLD_VERSIONS.contains(&version), FI_ENODATA)?;
+        ensure(!emx_ompi::replaces_btl_ofi(), FI_ENODATA)?;
         // SAFETY: the caller's hints are null or valid.
         let hints = unsafe { Hints::read(hints) }?;
         // SAFETY: the caller's node and service are null or strings, and its hints are valid.

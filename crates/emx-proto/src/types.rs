@@ -45,6 +45,8 @@ pub struct Context(pub u64, pub u64);
 impl Context {
     /// As the second word, it marks the engine's own operations. No caller may use it.
     pub(crate) const OWN: u64 = u64::MAX;
+    /// As the second word, it marks a receive that is always posted. Nobody waits for it, so `emx stat` leaves it out.
+    pub const UNLISTED: u64 = u64::MAX - 1;
 }
 
 /// Which messages a receive or a probe takes.

@@ -45,7 +45,9 @@ impl<B: Buffer> Engine<B> {
         let mut receives: FxHashMap<Option<PeerId>, Queue> = FxHashMap::default();
         shared.receives.find(|&Selector { source, tag, ignore, .. }, receive| {
             let describe = || record! { tag: hex(tag), ignore: hex(ignore), bytes: receive.buffer.size() };
-            receives.entry(source).or_default().push(describe);
+            if receive.context.1 != crate::Context::UNLISTED {
+                receives.entry(source).or_default().push(describe);
+            }
             false
         });
         let mut unexpected: FxHashMap<PeerId, Queue> = FxHashMap::default();

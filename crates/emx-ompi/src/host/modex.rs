@@ -1,0 +1,103 @@
+//! The modex, by which the launcher gives each rank the others' addresses.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::{ptr, slice};
+
+use super::{Library, Series};
+use crate::abi::*;
+
+const KEY: &CStr = c"btl.emx";
+
+pub enum Modex {
+    /// Series 4.1 has a layer of its own over PMIx and Slurm's PMI.
+    Opal(*const OpalPmix),
+    Pmix {
+        put: unsafe extern "C" fn(u8, *const c_char, *const PmixValue) -> c_int,
+        get: unsafe extern "C" fn(*const PmixProc, *const c_char, Ptr, usize, *mut *mut PmixValue) -> c_int,
+        namespace_of: unsafe extern "C" fn(*mut c_char, u32) -> c_int,
+    },
+}
+
+impl Modex {
+    pub fn new(library: Library, series: Series) -> Result<Self, String> {
+        Ok(match series {
+            Series::V4_1 => Self::Opal(library.symbol(c"opal_pmix")?),
+            Series::V5_0 => Self::Pmix {
+                put: library.symbol(c"PMIx_Put")?,
+                get: library.symbol(c"PMIx_Get")?,
+                namespace_of: library.symbol(c"opal_pmix_convert_jobid")?,
+            },
+        })
+    }
+
+    /// Offers `bytes` to all ranks, and says whether that worked.
+    ///
+    /// # Safety
+    ///
+    /// Open MPI is starting its BTLs.
+    pub unsafe fn publish(&self, bytes: &[u8]) -> bool {
+        // SAFETY: the launcher is connected by now. Both calls copy the value, and read only the fields set here.
+        let status = unsafe {
+            match *self {
+                Self::Opal(pmix) => {
+                    let data = OpalBytes { size: bytes.len() as i32, bytes: bytes.as_ptr() };
+                    let value =
+                        OpalValue { super_: std::mem::zeroed(), key: KEY.as_ptr(), type_: OPAL_BYTE_OBJECT, data };
+                    ((*pmix).put)(PMIX_GLOBAL.into(), &value)
+                }
+                Self::Pmix { put, .. } => {
+                    let data = PmixBytes { bytes: bytes.as_ptr(), size: bytes.len() };
+                    put(PMIX_GLOBAL, KEY.as_ptr(), &PmixValue { type_: PMIX_BYTE_OBJECT, data })
+                }
+            }
+        };
+        status == OPAL_SUCCESS
+    }
+
+    /// What a rank has published. It may wait for the launcher.
+    ///
+    /// # Safety
+    ///
+    /// Open MPI has exchanged the modex, and is not finalized.
+    pub unsafe fn look_up(&self, rank: Name) -> Option<Vec<u8>> {
+        // SAFETY: only `publish` uses the key, so a value that is found is a byte object. It is ours to free.
+        unsafe {
+            match *self {
+                Self::Opal(pmix) => {
+                    let mut value = ptr::null_mut();
+                    if ((*pmix).get)(&rank, KEY.as_ptr(), ptr::null_mut(), &mut value) != OPAL_SUCCESS {
+                        return None;
+                    }
+                    let data = value.as_ref()?.data;
+                    let bytes = slice::from_raw_parts(data.bytes, data.size as usize).to_vec();
+                    release(value.cast());
+                    Some(bytes)
+                }
+                Self::Pmix { get, namespace_of, .. } => {
+                    let (mut proc, mut value) = (PmixProc { nspace: [0; 256], rank: rank.vpid }, ptr::null_mut());
+                    namespace_of(proc.nspace.as_mut_ptr(), rank.jobid);
+                    if get(&proc, KEY.as_ptr(), ptr::null_mut(), 0, &mut value) != OPAL_SUCCESS {
+                        return None;
+                    }
+                    let data = value.as_ref()?.data;
+                    let bytes = slice::from_raw_parts(data.bytes, data.size).to_vec();
+                    libc::free(data.bytes.cast_mut().cast());
+                    libc::free(value.cast());
+                    Some(bytes)
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// The object came from `OBJ_NEW`, and this is its only reference.
+unsafe fn release(object: *mut Object) {
+    // SAFETY: a class lists its destructors, and ends the list with null.
+    unsafe {
+        let destructors = (*(*object).obj_class).cls_destruct_array;
+        (0..).map_while(|index| *destructors.add(index)).for_each(|destruct| destruct(object.cast()));
+        libc::free(object.cast());
+    }
+}

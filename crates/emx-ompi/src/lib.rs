@@ -1,0 +1,27 @@
+//! The Open MPI plug-in: a byte transfer layer (BTL) under `pml/ob1`, for Open MPI 4.1 and 5.0.
+//!
+//! Matching, datatypes, collectives and fault tolerance stay Open MPI's own code, the same as over TCP.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `abi` | Open MPI's structs and constants |
+//! | `host` | The Open MPI that loaded us: its symbols, lists, parameters, modex and requests |
+//! | `btl` | Carrying fragments, large messages and one-sided calls |
+//! | `selection` | Which of Open MPI's components a rank may use |
+//! | `component` | What Open MPI loads and calls first |
+//!
+//! Open MPI is never called back while the endpoint's lock is held, since its callbacks send and make progress.
+//! Every `unsafe extern "C"` function here asks of its caller what `btl.h` asks for the call of that name.
+
+mod abi;
+mod btl;
+mod component;
+mod host;
+mod selection;
+
+pub use component::replaces_btl_ofi;
+
+fn say(text: &str) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("emx: {text}\n").as_bytes());
+}
