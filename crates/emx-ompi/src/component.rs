@@ -10,7 +10,7 @@ use emx_core::Settings;
 
 use crate::abi::*;
 use crate::host::{Host, Library, list, parameters};
-use crate::{btl, selection};
+use crate::{btl, fail, selection};
 
 /// Open MPI writes into a component, to register its version as parameters.
 #[repr(transparent)]
@@ -77,11 +77,6 @@ pub static BTL: Exported<BtlComponent> = Exported(UnsafeCell::new(BtlComponent {
 
 /// Whether [`replaces_btl_ofi`] has added the BTL, and Open MPI has yet to start it.
 static ADDED: AtomicBool = AtomicBool::new(false);
-
-fn fail(why: impl std::fmt::Display) -> ! {
-    say(&why.to_string());
-    std::process::exit(1)
-}
 
 fn settings() -> Settings {
     parameters::settings().unwrap_or_else(|error| fail(error))

@@ -25,3 +25,9 @@ fn say(text: &str) {
     use std::io::Write;
     let _ = std::io::stderr().write_all(format!("emx: {text}\n").as_bytes());
 }
+
+/// Ends the rank, and with it the job.
+fn fail(why: impl std::fmt::Display) -> ! {
+    say(&why.to_string());
+    std::process::exit(1)
+}

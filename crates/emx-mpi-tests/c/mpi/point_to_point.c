@@ -116,21 +116,34 @@ static void cancellation(void) {
   }
 }
 
+static void a_send_is_cancelled_or_delivered(void) {
+  if (leads) {
+    int cancelled;
+    MPI_Request request;
+    MPI_Status status;
+    MPI_Isend(fill(out, LARGEST, 1), LARGEST, MPI_BYTE, partner, 1, WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    if (cancelled) MPI_Send(out, LARGEST, MPI_BYTE, partner, 1, WORLD);
+  } else {
+    MPI_Recv(in, LARGEST, MPI_BYTE, partner, 1, WORLD, MPI_STATUS_IGNORE);
+    CHECK(holds(in, LARGEST, 1));
+  }
+}
+
 static void truncation(void) {
   MPI_Comm comm;
   MPI_Comm_dup(WORLD, &comm);
   MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-  for (int i = 2; i < N_SIZES; i++) {
-    int len = SIZES[i], class;
+  for (int i = 2 * 2; i < 2 * N_SIZES; i++) {
+    int len = SIZES[i / 2], class;
     if (leads) {
-      CHECK(MPI_Send(fill(out, len, i), len, MPI_BYTE, partner, 1, comm) == MPI_SUCCESS);
+      CHECK((i % 2 ? MPI_Ssend : MPI_Send)(fill(out, len, i), len, MPI_BYTE, partner, 1, comm) == MPI_SUCCESS);
     } else {
       in[len / 2] = 'x';
       MPI_Error_class(MPI_Recv(in, len / 2, MPI_BYTE, partner, 1, comm, MPI_STATUS_IGNORE), &class);
-      CHECK(class == MPI_ERR_TRUNCATE);
-#if !defined(OPEN_MPI) || OMPI_MAJOR_VERSION >= 5 // Version 4's pml/ob1 writes past the end, over TCP too.
-      CHECK(in[len / 2] == 'x');
-#endif
+      CHECK(class == MPI_ERR_TRUNCATE && in[len / 2] == 'x');
     }
   }
   MPI_Comm_free(&comm);
@@ -184,7 +197,8 @@ static void to_self(void) {
 
 int main(void) {
   void (*steps[])(void) = {send_modes, synchronous_send_waits, persistent_requests, probes, cancellation,
-                           truncation, any_source_keeps_each_senders_order, derived_types, to_self};
+                           a_send_is_cancelled_or_delivered, truncation, any_source_keeps_each_senders_order,
+                           derived_types, to_self};
   start(MPI_THREAD_SINGLE);
   for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
     steps[i]();

@@ -29,7 +29,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::say;
-use emx_core::{Memory, Settings};
+use emx_core::{Memory, OpenError, Settings};
 
 use self::neighbours::Neighbours;
 use self::pace::Pace;
@@ -92,7 +92,11 @@ pub unsafe fn start(
     settings: &Settings,
 ) -> Result<*mut Module, String> {
     let settings = networks::as_for_tcp(host, settings.clone());
-    let endpoint = emx_core::Endpoint::open(&settings, State::new()).map_err(|error| error.to_string())?;
+    let endpoint = emx_core::Endpoint::open(&settings, State::new()).map_err(|error| match error {
+        OpenError::System { .. } => error.to_string(),
+        // The user has asked for something, and would not get it over TCP.
+        _ => crate::fail(error),
+    })?;
     // SAFETY: the caller's promise.
     unsafe {
         if !host.modex.publish(endpoint.address().as_bytes()) {
