@@ -11,6 +11,7 @@ mod descriptor;
 mod driver;
 mod endpoint;
 mod exit;
+mod fabric;
 mod forks;
 mod guard;
 mod hold;

@@ -92,13 +92,7 @@ pub unsafe extern "C" fn open(_: Ptr, attr: *mut CntrAttr, out: Out, context: Pt
 unsafe extern "C" fn read<const WHICH: usize>(fid: Ptr) -> u64 {
     // SAFETY: the caller passes its counter.
     let counter = unsafe { borrow::<Counter>(fid) };
-    let failed = status(|| {
-        counter.collect();
-        Ok(())
-    });
-    if failed != 0 {
-        counter.add(ERRORS, 1);
-    }
+    counter.collect();
     counter.value(WHICH)
 }
 

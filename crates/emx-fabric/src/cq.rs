@@ -6,11 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crate::abi::*;
+use crate::domain::Domain;
 use crate::endpoint::{self, Entry, Guard, Reader};
 use crate::error::{Result, count, ensure, status, strerror};
 use crate::members::Members;
 use crate::object::{Head, borrow, deadline, fid_ops, publish};
 use crate::wait::{self, WaitObject, Waitable};
+
+/// From this version of the API on, an error entry ends in `src_addr`.
+const SOURCE_IN_ERRORS: u32 = 1 << 16 | 20;
 
 #[repr(C)]
 pub struct Cq {
@@ -19,6 +23,7 @@ pub struct Cq {
     /// The member to ask first, so that a busy one does not hide the others.
     turn: AtomicUsize,
     signalled: AtomicBool,
+    api_version: u32,
 }
 
 /// The caller's array of entries of format `F`, and perhaps of sources.
@@ -146,7 +151,7 @@ const fn ops<F: From<Entry>>() -> CqOps {
 }
 
 /// The size asked for is ignored: a queue grows, and never overruns.
-pub unsafe extern "C" fn open(_: Ptr, attr: *mut CqAttr, out: Out, context: Ptr) -> c_int {
+pub unsafe extern "C" fn open(domain: Ptr, attr: *mut CqAttr, out: Out, context: Ptr) -> c_int {
     status(|| {
         // SAFETY: the caller's `attr` is null or valid.
         let attr = unsafe { attr.as_mut() }.ok_or(FI_EINVAL)?;
@@ -162,7 +167,10 @@ pub unsafe extern "C" fn open(_: Ptr, attr: *mut CqAttr, out: Out, context: Ptr)
             _ => return Err(FI_EINVAL),
         };
         let head = Head::new(FidCq { fid: Fid { fclass: FI_CLASS_CQ, context, ops: &FID_OPS }, ops });
-        let cq = Cq { head, members: Members::new(attr.wait_obj)?, turn: 0.into(), signalled: false.into() };
+        // SAFETY: the caller passes its domain.
+        let api_version = unsafe { borrow::<Domain>(domain) }.api_version;
+        let members = Members::new(attr.wait_obj)?;
+        let cq = Cq { head, members, turn: 0.into(), signalled: false.into(), api_version };
         // SAFETY: the caller's `out` is writable.
         unsafe { publish(Arc::new(cq), out) }
     })
@@ -199,11 +207,15 @@ unsafe extern "C" fn sreadfrom<F: From<Entry>>(
 unsafe extern "C" fn readerr(fid: Ptr, out: *mut CqErrEntry, _flags: u64) -> isize {
     count(|| {
         // SAFETY: the caller passes its queue.
-        let members = unsafe { &borrow::<Cq>(fid).members };
-        let take = |member: &crate::members::Member| member.ep.core.lock().state().take_error(member.queue);
-        let entry = members.sole().map_or_else(|| members.all().iter().find_map(take), take).ok_or(FI_EAGAIN)?;
+        let Cq { members, api_version, .. } = unsafe { borrow::<Cq>(fid) };
+        let take = |member: &crate::members::Member| {
+            let mut guard = member.ep.core.lock();
+            let entry = guard.state().take_error(member.queue)?;
+            Some((entry, endpoint::addr_of(&mut guard, entry.source)))
+        };
+        let (entry, source) = members.sole().map_or_else(|| members.all().iter().find_map(take), take).ok_or(FI_EAGAIN)?;
         let Entry { op_context, flags, len, buf, data, tag, olen, err, prov_errno, .. } = entry;
-        // SAFETY: the caller's entry is at least as long as 1.17's, and it has set the last two fields.
+        // SAFETY: the caller's entry is as long as its version of the API says, and it has set the two `err_data` fields.
         unsafe {
             // A size says that `err_data` is the caller's own buffer.
             let err_data = if (*out).err_data_size == 0 { null_mut() } else { (*out).err_data };
@@ -221,6 +233,9 @@ unsafe extern "C" fn readerr(fid: Ptr, out: *mut CqErrEntry, _flags: u64) -> isi
                 err_data,
                 err_data_size,
             });
+            if *api_version >= SOURCE_IN_ERRORS {
+                out.add(1).cast::<u64>().write(source);
+            }
         }
         Ok(1)
     })

@@ -15,6 +15,8 @@ pub struct Domain {
     head: Head<FidDomain>,
     /// It may outlive the domain, since an MPI closes that even where the program has left a window open.
     pub exposure: Arc<Exposure>,
+    /// The version that the caller gave to `fi_getinfo`, which fixes the sizes of its structs.
+    pub api_version: u32,
 }
 
 static FABRIC_OPS: FabricOps = FabricOps {
@@ -51,13 +53,14 @@ pub unsafe extern "C" fn open_fabric(attr: *mut FabricAttr, out: Out, context: P
     })
 }
 
-unsafe extern "C" fn open_domain(_: Ptr, info: *mut Info, out: Out, context: Ptr) -> c_int {
+unsafe extern "C" fn open_domain(fabric: Ptr, info: *mut Info, out: Out, context: Ptr) -> c_int {
     static OPS: FidOps = FidOps { bind: eq::bind, ..fid_ops::<Domain>() };
     let fid = Fid { fclass: FI_CLASS_DOMAIN, context, ops: &OPS };
-    // SAFETY: the caller's `info` is valid and its `out` is writable.
+    // SAFETY: the caller's fabric and `info` are valid, and its `out` is writable.
     status(|| unsafe {
         Hints::read(info).or(Err(FI_EINVAL))?;
         let head = Head::new(FidDomain { fid, ops: &DOMAIN_OPS, mr: &region::OPS });
-        publish(Arc::new(Domain { head, exposure: Arc::default() }), out)
+        let api_version = (*fabric.cast::<FidFabric>()).api_version;
+        publish(Arc::new(Domain { head, exposure: Arc::default(), api_version }), out)
     })
 }

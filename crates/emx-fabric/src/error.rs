@@ -3,7 +3,6 @@
 use std::ffi::{CString, c_char, c_int};
 use std::fmt::Display;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use emx_core::names::Failure;
@@ -15,13 +14,12 @@ use crate::log;
 /// The error is one of the `FI_E*` numbers, positive.
 pub type Result<T = ()> = std::result::Result<T, c_int>;
 
-/// Runs the body of a function that returns a count or a negated error, and stops a panic there.
+/// Runs the body of a function that returns a count or a negated error.
 #[inline(always)]
 pub fn count(body: impl FnOnce() -> Result<usize>) -> isize {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(count)) => count as isize,
-        Ok(Err(error)) => -error as isize,
-        Err(_) => -FI_EOTHER as isize,
+    match body() {
+        Ok(count) => count as isize,
+        Err(error) => -error as isize,
     }
 }
 
@@ -37,7 +35,7 @@ pub fn ensure(holds: bool, error: c_int) -> Result {
     if holds { Ok(()) } else { Err(error) }
 }
 
-/// A panic has already been reported as an error, and closing must still work after it.
+/// A lock is poisoned only while the process aborts.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,12 +1,13 @@
 //! The libfabric that loaded us. Its functions are found at run time, so none is needed to build.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::transmute;
+use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 
 use crate::abi::{Info, Provider, Ptr};
-use crate::log;
+use crate::{caller, log};
 
 type Version = unsafe extern "C" fn() -> u32;
 type DupInfo = unsafe extern "C" fn(*const Info) -> *mut Info;
@@ -40,13 +41,17 @@ pub fn get() -> Option<&'static Host> {
     .as_ref()
 }
 
+/// The first call is from `fi_prov_ini`, so the caller is libfabric, or an MPI with libfabric built in. Python and
+/// Open MPI load those with `RTLD_LOCAL`, which hides them from `RTLD_DEFAULT`.
 fn find() -> Option<Host> {
-    // By name first: Python, and Open MPI's plug-ins, load libfabric with RTLD_LOCAL. Failing that,
-    // the handle is null, which is RTLD_DEFAULT and finds a libfabric that is part of the MPI.
+    let file = caller::file().and_then(|file| CString::new(file.into_os_string().into_vec()).ok());
     // SAFETY: RTLD_NOLOAD runs no code.
-    let library = unsafe { libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
+    let open = |file: CString| unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
+    // It is null, which is RTLD_DEFAULT, where the caller is the program itself.
+    let library = file.map_or(libc::RTLD_DEFAULT, open);
     // SAFETY: the handle is open or RTLD_DEFAULT.
-    let symbol = |name: &CStr| Some(unsafe { libc::dlsym(library, name.as_ptr()) }).filter(|at| !at.is_null());
+    let within = |library: Ptr, name: &CStr| Some(unsafe { libc::dlsym(library, name.as_ptr()) }).filter(|at| !at.is_null());
+    let symbol = |name: &CStr| within(library, name).or_else(|| within(libc::RTLD_DEFAULT, name));
     let log = symbol(c"fi_log_enabled").zip(symbol(c"fi_log"));
     // SAFETY: these are the signatures in every libfabric.
     unsafe {

@@ -5,6 +5,7 @@
 //! | `abi` | libfabric's structs and constants |
 //! | `object`, `error` | handing objects and errors to C |
 //! | `host`, `log`, `parameters` | the libfabric that loaded us, its log and its variables |
+//! | `caller` | which library is calling |
 //! | `hints`, `info` | what is asked of us, and what we offer |
 //! | `domain`, `region`, `av`, `eq` | fabrics, domains, memory regions, address vectors, event queues |
 //! | `name` | node and service names |
@@ -17,10 +18,11 @@
 //! under an endpoint's lock, never the other way round.
 //!
 //! Every `unsafe extern "C"` function here asks of its caller what libfabric's manual asks for the
-//! call of that name.
+//! call of that name. A panic is a bug in emx: Rust aborts the process where it reaches such a function.
 
 mod abi;
 mod av;
+mod caller;
 mod counter;
 mod cq;
 mod domain;
@@ -63,10 +65,7 @@ pub extern "C" fn fi_prov_ini() -> *mut c_void {
     // libfabric writes into it, and keeps it to the end.
     let provider = Box::into_raw(Box::new(provider));
     host::PROVIDER.store(provider, Ordering::Release);
-    error::status(|| {
-        // SAFETY: it is never freed.
-        unsafe { parameters::define(host, provider) };
-        Ok(())
-    });
+    // SAFETY: it is never freed.
+    unsafe { parameters::define(host, provider) };
     provider.cast()
 }

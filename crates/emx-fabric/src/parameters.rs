@@ -13,8 +13,8 @@ use crate::log::{c_text, tell};
 
 const EARLY_SENDS: &str = "FI_EMX_EARLY_SENDS";
 const EARLY_SENDS_HELP: &str = "Whether a send with no flags of its own completes as soon as its buffer is free, even \
-    where the endpoint's op_flags ask for more. MPICH asks for FI_DELIVERY_COMPLETE only for the sake of its one-sided \
-    calls, which keep it. Takes on or off (default: off)";
+    where the endpoint's op_flags ask for more. MPI libraries ask for FI_DELIVERY_COMPLETE only for the sake of their \
+    one-sided calls, which keep it. Takes on, off, or mpi for only the endpoints that an MPI library opens (default: mpi)";
 
 /// # Safety
 /// `provider` is never freed.
@@ -33,10 +33,15 @@ pub fn settings() -> Result<Settings> {
     Settings::from_pairs(vars_os(), Some(alias)).inspect_err(|error| tell(format_args!("{error}"))).or(Err(FI_EINVAL))
 }
 
-pub fn early_sends() -> Result<bool> {
-    let Some(value) = var_os(EARLY_SENDS).filter(|value| !value.is_empty()) else { return Ok(false) };
-    value.to_str().and_then(|text| settings::parse_switch(text.trim())).ok_or_else(|| {
-        tell(format_args!("{EARLY_SENDS}={value:?} is not valid: it must be on or off"));
+/// `is_mpi`: whether an MPI library opens the endpoint.
+pub fn early_sends(is_mpi: bool) -> Result<bool> {
+    let value = var_os(EARLY_SENDS).unwrap_or_default();
+    let parse = |text: &str| match text.is_empty() || text.eq_ignore_ascii_case("mpi") {
+        true => Some(is_mpi),
+        false => settings::parse_switch(text),
+    };
+    value.to_str().map(str::trim).and_then(parse).ok_or_else(|| {
+        tell(format_args!("{EARLY_SENDS}={value:?} is not valid: it must be on, off or mpi"));
         FI_EINVAL
     })
 }

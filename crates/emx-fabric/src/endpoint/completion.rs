@@ -25,6 +25,9 @@ pub const SLICE: u64 = 1 << 34;
 /// A receive of a message that a probe has claimed.
 pub const CLAIMED: u64 = 1 << 35;
 
+/// As its `err`, this makes an entry a mark that follows a successful one, and ends the read that has taken that.
+pub const END_OF_READ: c_int = -1;
+
 /// A reader that always finds entries would otherwise never let input in or timers run.
 const MAX_READS_WITHOUT_PROGRESS: u32 = 32;
 
@@ -161,7 +164,7 @@ fn fill(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader, found: &m
         while let Some(&entry) = guard.state().queues[queue & 1].front() {
             *found = true;
             if entry.err != 0 {
-                return Err(FI_EAVAIL);
+                return stop_at(guard.state(), queue);
             }
             if reader.is_full() {
                 return Ok(());
@@ -187,6 +190,19 @@ fn fill(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader, found: &m
             _ => settle(state, completion),
         }
     }
+}
+
+/// What a read comes to when the next entry is no success.
+#[cold]
+fn stop_at(state: &mut State, queue: usize) -> Result {
+    let queue = &mut state.queues[queue & 1];
+    if queue.front().is_none_or(|entry| entry.err != END_OF_READ) {
+        return Err(FI_EAVAIL);
+    }
+    queue.pop_front();
+    // The read must not go on after a round of progress either.
+    state.reads = 0;
+    Ok(())
 }
 
 /// One round of the core's progress, and of ours.

@@ -3,6 +3,7 @@
 //! The core fails them. In libfabric they stay posted, and programs rely on that: an MPICH rank may
 //! finish while another still has a receive from it, which that one will cancel.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,20 +16,20 @@ const SUSPICIOUS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Forsaken {
-    receives: Vec<(Context, Arc<str>)>,
+    receives: VecDeque<(Context, Arc<str>)>,
     /// When to tell the user of them.
     due: Option<Instant>,
 }
 
 impl Forsaken {
     pub fn keep(&mut self, context: Context, reason: Arc<str>) {
-        self.receives.push((context, reason));
+        self.receives.push_back((context, reason));
         self.due.get_or_insert_with(|| Instant::now() + SUSPICIOUS);
     }
 
     pub fn take(&mut self, wanted: u64) -> Option<Context> {
         let place = self.receives.iter().position(|(context, _)| context.0 == wanted)?;
-        let (context, _) = self.receives.remove(place);
+        let (context, _) = self.receives.remove(place)?;
         self.due = self.due.filter(|_| !self.receives.is_empty());
         Some(context)
     }
@@ -42,7 +43,7 @@ impl Forsaken {
 
     #[cold]
     fn tell_if(&mut self, due: Instant) {
-        if let Some((_, reason)) = self.receives.first().filter(|_| Instant::now() >= due) {
+        if let Some((_, reason)) = self.receives.front().filter(|_| Instant::now() >= due) {
             tell_once(format_args!("a receive can never complete, since {reason}"));
             self.due = None;
         }

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod calls;
+mod cancel;
 mod closing;
 mod completion;
 mod forsaken;
@@ -33,7 +34,7 @@ use crate::error::{Result, count, ensure, status};
 use crate::hints::Hints;
 use crate::object::{Head, borrow, copy_out, fid_ops, publish, share, unsupported, unsupported_ops};
 use crate::region::{Exposure, REMOTE};
-use crate::{eq, log, parameters};
+use crate::{caller, eq, log, parameters};
 
 pub type Guard<'a> = emx_core::Guard<'a, State>;
 
@@ -76,7 +77,8 @@ pub unsafe extern "C" fn open(domain: Ptr, info: *mut Info, out: Out, context: P
     status(|| {
         // SAFETY: the caller's `info` is valid.
         let hints = unsafe { Hints::read(info) }.or(Err(FI_EINVAL))?;
-        let state = State::new(&hints, parameters::early_sends()?);
+        let is_mpi = caller::is_mpi();
+        let state = State::new(&hints, is_mpi, parameters::early_sends(is_mpi)?);
         let core = Endpoint::open(&parameters::settings()?, state).map_err(|error| {
             log::tell(&error);
             cause(&error)
@@ -219,7 +221,7 @@ unsafe extern "C" fn control(fid: Ptr, command: c_int, argument: Ptr) -> c_int {
 
 unsafe extern "C" fn cancel(fid: Ptr, context: Ptr) -> isize {
     // SAFETY: the caller passes its endpoint.
-    count(|| receive::cancel(&mut unsafe { borrow::<Ep>(fid) }.core.lock(), context as usize).map(|()| 0))
+    count(|| cancel::cancel(unsafe { borrow::<Ep>(fid) }, context as u64).map(|()| 0))
 }
 
 unsafe extern "C" fn getname(fid: Ptr, out: Ptr, len: *mut usize) -> c_int {

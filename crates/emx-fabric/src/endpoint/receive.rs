@@ -1,9 +1,9 @@
-//! Receives, probes and cancellation.
+//! Receives and probes.
 
 use emx_core::{Claim, Context, Envelope, Error, Memory, Selector, Space};
 
 use super::calls::{Pieces, kind};
-use super::completion::{CLAIMED, DISCARDED, Entry, progress, settle_all};
+use super::completion::{CLAIMED, DISCARDED, Entry, progress};
 use super::state::{RX, peer_at};
 use super::{Ep, Guard, multi};
 use crate::abi::*;
@@ -125,18 +125,4 @@ fn receive_claimed(guard: &mut Guard<'_>, pieces: impl Pieces, context: Context,
 fn discard(guard: &mut Guard<'_>, claim: Claim) {
     // SAFETY: there is no memory.
     guard.receive_claimed(claim, unsafe { Memory::new(std::ptr::null_mut(), 0) }, Context(0, DISCARDED));
-}
-
-/// Cancels the oldest receive with this context that has not matched. Sends run to their end.
-pub fn cancel(guard: &mut Guard<'_>, context: usize) -> Result {
-    ensure(guard.state().is_open(), FI_EOPBADSTATE)?;
-    let posted = guard.find_receives(|posted| posted.0 == context as u64);
-    if posted.into_iter().any(|id| guard.cancel_receive(id)) || multi::cancel(guard, context as u64) {
-        return Ok(());
-    }
-    settle_all(guard);
-    let context = guard.state().forsaken.take(context as u64).ok_or(FI_ENOENT)?;
-    guard.state().finish(context, Entry::new(context).failed((FI_ECANCELED, 0)));
-    guard.wake();
-    Ok(())
 }

@@ -1,8 +1,6 @@
 //! Sends.
 
-use std::ffi::c_int;
-
-use emx_core::{Context, EAGER_MAX, Error, Label, Memory, Posted, SendMode};
+use emx_core::{Context, EAGER_MAX, Label, Memory, Posted, SendMode};
 
 use super::Ep;
 use super::calls::{Pieces, kind};
@@ -46,6 +44,9 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
             context.1 |= COPIED;
         }
     }
+    if flags & FI_MORE != 0 {
+        guard.expect_more();
+    }
     match guard.send(peer, label, memory, mode, context) {
         Ok(Posted::Pending) => std::mem::forget(copy),
         Ok(Posted::Done) => {
@@ -53,7 +54,7 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
             // The core knows nothing of this entry, and another thread may be asleep waiting for it.
             guard.wake();
         }
-        Err(error) => return Err(refused(&error, mode)),
+        Err(error) => return Err(translate(&error).0),
     }
     Ok(())
 }
@@ -72,7 +73,7 @@ pub fn inject(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label) -> Result {
     ensure(guard.state().sides[TX].enabled, FI_EOPBADSTATE)?;
     let peer = peer_at(&mut guard, addr)?;
     if let Err(error) = guard.send(peer, label, memory, SendMode::Inject, Context::default()) {
-        return Err(refused(&error, SendMode::Inject));
+        return Err(translate(&error).0);
     }
     let state = guard.state();
     state.tallies[TX].counts[SUCCESSES] += 1;
@@ -80,14 +81,4 @@ pub fn inject(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label) -> Result {
         guard.wake();
     }
     Ok(())
-}
-
-#[cold]
-fn refused(error: &Error, mode: SendMode) -> c_int {
-    match translate(error).0 {
-        // Its size has been checked, so this is an inject to self that finds no room, and the user has
-        // been told. Open MPI would abort on an error, but after this its MPI_Isend does without inject.
-        FI_EINVAL if mode == SendMode::Inject => FI_EAGAIN,
-        number => number,
-    }
 }

@@ -58,6 +58,8 @@ pub struct State {
     /// The other way round, by `PeerId`.
     addrs: Vec<u64>,
     pub caps: u64,
+    /// Whether an MPI library has opened the endpoint.
+    pub is_mpi: bool,
     /// The default flags that sends do not heed.
     waived: u64,
     started: bool,
@@ -76,9 +78,9 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(hints: &Hints, early_sends: bool) -> Self {
+    pub fn new(hints: &Hints, is_mpi: bool, early_sends: bool) -> Self {
         let sides = [hints.tx.op_flags, hints.rx.op_flags].map(|defaults| Side { defaults, ..Side::default() });
-        Self { sides, caps: hints.caps(), waived: if early_sends { STRENGTHS } else { 0 }, ..Self::default() }
+        Self { sides, caps: hints.caps(), is_mpi, waived: if early_sends { STRENGTHS } else { 0 }, ..Self::default() }
     }
 
     #[inline(always)]

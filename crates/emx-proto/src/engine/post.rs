@@ -122,6 +122,12 @@ impl<B: Buffer> Engine<B> {
         true
     }
 
+    /// Cancels the oldest unmatched receive whose context begins with `word`. Returns whether there was one.
+    pub fn cancel_receive_with(&mut self, word: u64) -> bool {
+        let word_of = |receive: &Receive<B>| (receive.context.1 != Context::OWN).then_some(receive.context.0);
+        self.shared.receives.oldest_with(word, word_of).is_some_and(|id| self.cancel_receive(id))
+    }
+
     /// The message that a receive has matched, while its body is arriving. It visits all peers: for rare events.
     pub fn arriving_for(&mut self, context: Context) -> Option<Envelope> {
         self.peers.sessions().find_map(|session| session.arriving_for(context))

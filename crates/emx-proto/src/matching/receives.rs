@@ -1,11 +1,13 @@
 //! Receives that wait for a message.
 
+use std::collections::BTreeMap;
+
 use emx_wire::Space;
 
 use super::FEW;
 use super::index::Index;
 use super::key::{Shape, Wanted};
-use super::list::{Frontier, List, Slot};
+use super::list::{Frontier, List, NONE, Slot};
 use crate::{Envelope, Selector};
 
 /// Names a posted receive. It names nothing once that receive has left the queue.
@@ -20,11 +22,14 @@ pub struct ReceiveId {
 pub struct Receives<R> {
     spaces: [Queue<R>; Space::ALL.len()],
     serial: u64,
+    /// For [`Receives::oldest_with`]: by key and serial, up to serial `keyed`. Some may have left the queue since.
+    by_key: BTreeMap<(u64, u64), ReceiveId>,
+    keyed: u64,
 }
 
 impl<R> Default for Receives<R> {
     fn default() -> Self {
-        Self { spaces: Space::ALL.map(|_| Queue::new()), serial: 0 }
+        Self { spaces: Space::ALL.map(|_| Queue::new()), serial: 0, by_key: BTreeMap::new(), keyed: 0 }
     }
 }
 
@@ -75,6 +80,31 @@ impl<R> Receives<R> {
         found
     }
 
+    /// The oldest receive for which `key_of`, which must be the same at every call, gives `key`. The index is made
+    /// here, so posting and matching pay nothing for it, and no receive is visited twice.
+    pub fn oldest_with(&mut self, key: u64, key_of: impl Fn(&R) -> Option<u64>) -> Option<ReceiveId> {
+        let len: usize = self.spaces.iter().map(|queue| queue.list.len()).sum();
+        if self.by_key.len() > 2 * len {
+            self.by_key.clear();
+            self.keyed = 0;
+        }
+        let few = len <= FEW;
+        let after = if few { 0 } else { std::mem::replace(&mut self.keyed, self.serial) };
+        let newer = Space::ALL.into_iter().flat_map(|space| self.spaces[space as usize].newer_than(after, space));
+        let newer = newer.filter_map(|(id, receive)| Some(((key_of(receive)?, id.serial), id)));
+        if few {
+            return newer.filter(|&((other, _), _)| other == key).min_by_key(|&(place, _)| place).map(|(_, id)| id);
+        }
+        self.by_key.extend(newer);
+        loop {
+            let (&place, &id) = self.by_key.range((key, 0)..=(key, u64::MAX)).next()?;
+            if self.slot_of(id).is_some() {
+                return Some(id);
+            }
+            self.by_key.remove(&place);
+        }
+    }
+
     #[cfg(test)]
     pub(super) fn slots(&self) -> usize {
         self.spaces.iter().map(|queue| queue.list.slots()).sum()
@@ -104,6 +134,16 @@ impl<R> Queue<R> {
             others: Index::new(Shape::BLIND),
             moved: Vec::new(),
         }
+    }
+
+    /// The receives with a serial above `serial`, newest first.
+    fn newer_than(&self, serial: u64, space: Space) -> impl Iterator<Item = (ReceiveId, &R)> {
+        let mut slot = NONE;
+        std::iter::from_fn(move || {
+            slot = self.list.before(slot);
+            let node = self.list.get(slot).filter(|node| node.serial > serial)?;
+            Some((ReceiveId { serial: node.serial, slot, space }, node.value.as_ref()?))
+        })
     }
 
     #[inline(never)]

@@ -141,3 +141,28 @@ fn repeated_floods_keep_their_memory_until_they_stop() {
     assert!((0..5).all(|_| wave(20_000) >= 20_000));
     assert!((0..5000).map(|_| wave(1)).min() <= Some(1024));
 }
+
+#[test]
+fn a_search_by_key_finds_the_oldest_and_visits_each_receive_a_few_times() {
+    for (seed, keys) in [(0, 3), (1, 50), (2, 100_000)] {
+        let (mut dice, mut receives, mut model) = (Dice::new(seed), Receives::default(), Vec::new());
+        let (visits, mut calls) = (std::cell::Cell::new(0), 0);
+        for wanted in [3000, 0, 5, 2000, 0].into_iter().flat_map(|wanted| [wanted; 4000]) {
+            calls += 1;
+            if model.len() < wanted || model.is_empty() {
+                let (key, space) = (dice.rng.u64(..keys), dice.envelope().label.space);
+                model.push((key, receives.push(Selector { space, ..Selector::default() }, key)));
+                continue;
+            }
+            let key = model[dice.rng.usize(..model.len())].0;
+            let (_, oldest) = model.remove(model.iter().position(|&(other, _)| other == key).unwrap());
+            if dice.rng.bool() {
+                let key_of = |&key: &u64| Some(key).inspect(|_| visits.set(visits.get() + 1));
+                assert_eq!(receives.oldest_with(key, key_of), Some(oldest));
+                assert_eq!(receives.oldest_with(keys, |&key| Some(key)), None);
+            }
+            receives.remove(oldest).unwrap();
+        }
+        assert!(visits.get() < 4 * calls, "{} visits in {calls} calls", visits.get());
+    }
+}
