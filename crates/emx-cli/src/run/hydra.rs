@@ -1,44 +1,41 @@
-//! Makes each rank under Hydra check that its host has the provider.
-//!
-//! When all the ranks of one host fail in `MPI_Init`, Hydra leaves the others waiting for ever. It
-//! ends a job only for a rank that dies of a signal.
+//! Gets the variables to the ranks under Hydra, the launcher of MPICH and Intel MPI.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::PathBuf;
 
-use super::mpi::find_program;
+use super::job::Job;
+use super::launcher::Launcher;
+use super::line::Line;
+use super::mpi::Kind;
+use super::plan::Plan;
+use super::script::read_text;
+use super::variables::inherited;
 
-/// `$0` is the provider, and the rest is the rank's command.
-const CHECK: &str = r#"[ -s "$0" ] || {
-echo "emx: $(uname -n) has no $0; copy it there, or keep emx on a shared file system" >&2; kill -KILL $$; }
-exec "$@""#;
-
-/// Hydra's options that take no value. Apart from `env` and `genv`, the others take one.
-const SWITCHES: &str = "debug disable-auto-cleanup disable-hostname-propagation disable-x enable-auto-cleanup \
-    enable-hostname-propagation enable-x envall envnone genvall genvnone hybrid-hosts l pmi-port prepend-rank \
-    print-all-exitcodes profile report-bindings skip-launch-node v verbose";
-
-/// Puts the check before each of the programs that colons separate.
-pub fn with_checks(arguments: &[OsString], provider: &Path) -> Vec<OsString> {
-    let check = ["/bin/sh".into(), "-c".into(), CHECK.into(), provider.into()];
-    let parts = arguments.split(|argument| argument == ":").map(|part| match program_in(part) {
-        Some(at) => [&part[..at], &check, &part[at..]].concat(),
-        None => part.to_vec(),
-    });
-    parts.collect::<Vec<_>>().join(&OsString::from(":"))
+/// The arguments in the file that Hydra reads besides its command line. Each of its lines is a part between colons.
+pub fn config(line: &Line) -> Option<Line> {
+    (line.kind() == Some(Launcher::Hydra)).then_some(())?;
+    let named = line.option(&["configfile"]).and_then(|option| Some(option.value.as_ref()?.text.clone()));
+    let own = std::env::home_dir().map(|home| home.join(".mpiexec.hydra.conf"));
+    let mut files = [named, inherited("HYDRA_CONFIG_FILE")].into_iter().flatten().map(PathBuf::from).chain(own);
+    let text = files.find_map(|file| read_text(&file))?.replace("\\\n", " ");
+    let words = text.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace().chain([":"]));
+    Some(Line::of_arguments(Launcher::Hydra, words.map(OsString::from).collect()))
 }
 
-/// Where the options end. `None` unless a program is found there, so that what we do not
-/// understand is left as it is.
-fn program_in(arguments: &[OsString]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        let word = arguments.get(at)?.to_string_lossy();
-        at += match word.trim_start_matches('-') {
-            _ if !word.starts_with('-') => return find_program(&arguments[at]).map(|_| at),
-            option if option.contains('=') || SWITCHES.split(' ').any(|switch| switch == option) => 1,
-            "env" | "genv" if !arguments.get(at + 1)?.to_string_lossy().contains('=') => 3,
-            _ => 2,
-        };
+/// The option, if there is one, that stops Hydra from forwarding the whole environment.
+pub fn limit(line: &Line) -> Option<&str> {
+    line.option(&["envnone", "genvnone", "envlist", "genvlist"]).map(|option| &*option.name)
+}
+
+/// Names each variable on the command line, where the environment would not arrive as it is.
+pub fn forward(job: &Job, plan: &mut Plan, at: usize) {
+    let lines = || [&job.line].into_iter().chain(&job.config);
+    let is_limited = lines().any(|line| limit(line).is_some()) || inherited("HYDRA_ENV").is_some_and(|it| it != "all");
+    // Intel's `mpirun` is a script that may set `FI_PROVIDER_PATH` anew.
+    if is_limited || job.has(&Kind::Intel) {
+        let is_given = |name: &str| job.line.assignments.iter().any(|it| it.name == name && it.value.at > at);
+        let wanted = plan.exported.iter().filter(|(name, _)| !name.contains("_MCA_") && !is_given(name));
+        let options: Vec<_> = wanted.flat_map(|(name, value)| ["-genv".into(), name.clone(), value.clone()]).collect();
+        plan.insert(at + 1, options);
     }
 }

@@ -1,4 +1,4 @@
-//! Where the libfabric provider is, and how to get it.
+//! Where emx's library for MPIs is, and how to get it. It is both a libfabric provider and Open MPI's plug-ins.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +6,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 /// The name that cargo gives the provider, and the one that libfabric's providers have when installed.
 const FILES: [&str; 2] = ["libemx_fi.so", "libemx-fi.so"];
+const PLUGIN_FOLDER: &str = "emx-openmpi";
+const PLUGINS: [&str; 2] = ["mca_btl_emx.so", "mca_hook_emx.so"];
 
 /// Looks beside this program, where cargo builds the provider, and then where `make install` puts it.
 pub fn find() -> Result<PathBuf> {
@@ -19,11 +21,20 @@ pub fn find() -> Result<PathBuf> {
         anyhow!("the libfabric provider is in neither {beside} nor {installed}; {}", how_to_install(prefix))
     })?;
     ensure!(
-        !provider.to_string_lossy().contains(':'),
-        "libfabric cannot load {}, which has a colon in its path; move emx elsewhere",
+        provider.to_str().is_some_and(|path| !path.contains(':')),
+        "an MPI cannot load {}, whose path has a colon or is not UTF-8; move emx elsewhere",
         provider.display()
     );
     Ok(provider)
+}
+
+/// The folder with Open MPI's names for the library: beside it where cargo builds it, and else beside its folder.
+pub fn find_plugins(provider: &Path) -> Result<PathBuf> {
+    let mut folders = provider.ancestors().skip(1).take(2).map(|folder| folder.join(PLUGIN_FOLDER));
+    folders.find(|folder| PLUGINS.iter().all(|plugin| folder.join(plugin).is_file())).with_context(|| {
+        let prefix = provider.ancestors().nth(3).unwrap_or(provider);
+        format!("{} has no folder {PLUGIN_FOLDER} for Open MPI; {}", provider.display(), how_to_install(prefix))
+    })
 }
 
 /// `cargo install` installs only programs, but keeps the source that it built this one from.
@@ -36,6 +47,7 @@ fn how_to_install(prefix: &Path) -> String {
     }
 }
 
-fn quoted(path: &Path) -> String {
-    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+pub fn quoted(path: &Path) -> String {
+    // Only a zero byte cannot be quoted, and no path has one.
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into()
 }
