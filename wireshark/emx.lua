@@ -6,7 +6,7 @@
 
 local emx = Proto("emx", "emx message passing")
 
-local MARKER, REFUSAL = 0xe1, 2
+local MARKER, REFUSAL = 0xe2, 2
 local HEADER, CHECK, SEAL = 12, 4, 24
 local SEALED, HAS_TRAIN, PADDED = 0x80, 0x40, 0x20
 -- The link's two ports come before the packet in a raw frame.
@@ -103,14 +103,11 @@ function Reader:group(tree, label, read)
   return result
 end
 
--- Addresses and greetings
+-- Ports and names
 
-local LOCATORS, CARD = { "ipv4", "ipv6", "mac" }, 1
+local LOCATORS = { "ipv4", "ipv6", "mac" }
 
 field("id", "uint64", "Endpoint", base.HEX)
-field("secret", "bytes", "Secret")
-field("host_hash", "uint32", "Hash of the host", base.HEX)
-field("udp_port", "uint16", "UDP port")
 field("ipv4", "ipv4", "IPv4 address")
 field("ipv6", "ipv6", "IPv6 address")
 field("mac", "ether", "MAC address")
@@ -121,26 +118,9 @@ field("reply_token", "uint64", "Token for replies", base.HEX)
 field("nic", "ether", "NIC id")
 field("board", "uint8", "Board")
 field("listener", "uint16", "Listener's number")
-field("extension", "bytes", "Extension")
 
 local function locator(r, tree, kind)
   r:bytes(tree, LOCATORS[kind] or error("a locator is of no known kind", 0))
-end
-
-local function address(r, tree, label)
-  r:group(tree, label, function(subtree)
-    local stop = r.at + 64
-    r:take(1)
-    r:numbers(subtree, "id")
-    r:bytes(subtree, "secret", 12)
-    r:numbers(subtree, "host_hash", "udp_port")
-    local kinds = r:take(1):uint()
-    while kinds % 4 > 0 do
-      locator(r, subtree, kinds % 4)
-      kinds = bits(kinds, 2, 6)
-    end
-    r:take(math.max(stop - r.at, 0))
-  end)
 end
 
 local function ports(r, tree)
@@ -163,18 +143,6 @@ end
 local function card(r, tree)
   r:bytes(tree, "nic")
   return select(2, r:numbers(tree, "board", "listener"))
-end
-
-local function greeting(r, tree)
-  r:numbers(tree, "reply_token")
-  ports(r, tree)
-  local name = host(r, tree)
-  if r:left() >= 2 and r:peek(1):uint() == CARD then
-    r:take(2)
-    card(r, tree)
-  end
-  r:bytes(tree, "extension", r:left())
-  return "from " .. name
 end
 
 -- Frames. Each is read by a function of the reader, its tree and its first byte, which may return a summary.
@@ -363,21 +331,30 @@ local function numbered(r, tree)
   return path .. "/" .. number .. " " .. (r:left() > 0 and all_frames(r, tree) or "Probe")
 end
 
-kind(0, "Hello", "to", function(r, tree)
-  r:bytes(tree, "secret", 12)
-  address(r, tree, "Sender's address")
-  return greeting(r, tree)
-end)
-kind(1, "Welcome", "token", greeting)
+local function encrypted(r, tree)
+  r:bytes(tree, "sealed.contents", r:left())
+end
+
+field("nonce", "uint64", "Nonce", base.HEX)
+
+local function challenge(r, tree)
+  r:numbers(tree, "id", "nonce")
+  r:bytes(tree, "proof", 8)
+end
+
+kind(0, "Hello", "to", encrypted)
+kind(1, "Welcome", "id", encrypted)
 kind(2, "Refusal", "id")
 kind(3, "Plain", "token", all_frames)
 kind(4, "Numbered", "token", numbered)
 kind(5, "Urgent", "token", numbered)
+kind(12, "Challenge", "to", challenge)
+kind(13, "Response", "to", challenge)
 kind(15, "Vacant", "quote")
 
 local MISMATCHES = { "Only the greeted endpoint has a key", "Only the greeter has a key", "The keys differ" }
 field("noise", "bytes", "Noise message")
-field("proof", "bytes", "Proof of the address")
+field("proof", "bytes", "Proof")
 field("mismatch", "uint8", "Mismatch", base.DEC, MISMATCHES)
 field("sealed.contents", "bytes", "Encrypted contents")
 field("sealed.serial", "uint64", "Serial", base.HEX)
@@ -397,20 +374,28 @@ kind(0x22, "Key mismatch", "token", function(r, tree)
   return MISMATCHES[r:numbers(tree, "mismatch")], r:bytes(tree, "proof", 16)
 end)
 
-local VERDICTS = from_zero({ "Open", "No such board", "No such listener", "On another board", "Wrong key", "Granted" })
-local REBUFFS = { "Only the listener has a key file", "Only the seeker has a key file", "The key files differ", "Distant" }
+local VERDICTS = from_zero({
+  "Open", "No such board", "No such listener", "On another board", "Wrong service id", "Granted",
+})
+local REBUFFS = {
+  "Only the listener has a key file", "Only the seeker has a key file", "The key files differ", "Distant",
+  "The users' keys differ", "The listener has no user's key", "The seeker is a stranger",
+}
 local GRANTED = 5
 field("ticket", "uint64", "Ticket", base.HEX)
 flag("seek.board", "Names a board", 1)
 flag("seek.listener", "Names a listener", 2)
-flag("seek.keyed", "Has the listener's key", 4)
-field("seek.key", "uint32", "Listener's key", base.HEX)
+flag("seek.request", "Asks for the address", 4)
+flag("seek.ipv4", "Has IPv4 on this wire", 8)
+flag("seek.ipv6", "Has IPv6 on this wire", 16)
+field("seek.service", "uint32", "Service id", base.HEX)
 field("verdict", "uint8", "Verdict", base.DEC, VERDICTS)
 field("rebuff", "uint8", "Reason", base.DEC, REBUFFS)
 
 kind(6, "Seek", "ticket", function(r, tree)
-  local present = r:packed(tree, "seek.board", "seek.listener", "seek.keyed")
-  local _, number = r:numbers(tree, "board", "listener", "seek.key")
+  local present = r:packed(tree, "seek.board", "seek.listener", "seek.request", "seek.ipv4", "seek.ipv6")
+  local _, number = r:numbers(tree, "board", "listener", "seek.service")
+  r:bytes(tree, "noise", 32)
   local who = r:take(1):uint()
   who = who == 1 and host(r, tree) or who == 2 and tostring(r:bytes(tree, "nic"):ether()) or "any host"
   return (bits(present, 1, 1) == 1 and "listener " .. number or "any listener") .. " on " .. who
@@ -419,20 +404,17 @@ kind(7, "Answer", "ticket", function(r, tree)
   local number, name = card(r, tree), host(r, tree)
   local verdict = r:numbers(tree, "verdict")
   if verdict == GRANTED then
-    address(r, tree, "Listener's address")
+    r:bytes(tree, "noise", r:left())
   end
   return "from listener " .. number .. " on " .. name .. ": " .. (VERDICTS[verdict] or verdict)
 end)
 
-local function sealed_lookup(r, tree)
-  r:bytes(tree, "sealed.contents", r:left())
-end
-
-kind(8, "Sealed seek", "ticket", sealed_lookup)
-kind(9, "Sealed answer", "ticket", sealed_lookup)
+kind(8, "Sealed seek", "ticket", encrypted)
+kind(9, "Sealed answer", "ticket", encrypted)
 kind(10, "Rebuff", "ticket", function(r, tree)
   return REBUFFS[select(2, r:numbers(tree, "listener", "rebuff"))]
 end)
+kind(11, "User's seek", "ticket", encrypted)
 
 for plain = 3, 5 do
   for _, flags in ipairs({ 0, PADDED, HAS_TRAIN }) do

@@ -50,6 +50,8 @@ impl From<Sighting> for Listener {
             Rebuff::NoKey => "has no key file",
             Rebuff::OtherKey => "has another key file",
             Rebuff::Distant => "does not allow this network",
+            Rebuff::OtherUser | Rebuff::Stranger => "has another user, or another ~/.emx/user-key",
+            Rebuff::NoUserKey => "cannot load ~/.emx/user-key",
         });
         let (host, card) = name.ok().unzip();
         let (board, nic_id) = card.map(|card| (card.board, card.nic.to_string())).unzip();

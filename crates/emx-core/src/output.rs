@@ -1,6 +1,7 @@
 //! The engine's surroundings: the clock, and the sending halves of the links.
 
 use std::io::{self, Write};
+use std::time::UNIX_EPOCH;
 
 use emx_link::wait::Clock;
 use emx_link::{interfaces, raw, shm, udp};
@@ -107,6 +108,14 @@ impl Io for Output {
         self.now()
     }
 
+    fn wall_clock(&mut self) -> u64 {
+        UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
+    }
+
+    fn random(&mut self, bytes: &mut [u8]) -> bool {
+        interfaces::random(bytes).is_ok()
+    }
+
     #[inline(always)]
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
         let Route::Shm(peer) = transmit.route else { return self.transmit_on_network(transmit) };
@@ -131,6 +140,13 @@ impl Io for Output {
 
     fn may_yet_reach(&self, peer: &Address) -> bool {
         self.topology.may_yet_reach(peer)
+    }
+
+    /// IPsec shows as a route that takes less than its interface does. In doubt, frames are done without.
+    fn is_protected(&mut self, route: &Route) -> bool {
+        let &Route::Udp(to, source) = route else { return false };
+        let from = self.topology.sources.local(source).map(|local| local.address);
+        !udp::route_to(to, from).is_ok_and(|(from, mtu)| self.topology.mtu_at(from, to).is_some_and(|own| mtu >= own))
     }
 
     fn note_caller(&mut self, route: &Route) {

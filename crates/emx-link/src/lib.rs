@@ -9,6 +9,7 @@ pub mod interfaces;
 pub mod local;
 pub mod mailbox;
 pub mod raw;
+pub mod resolver;
 pub mod shm;
 mod sys;
 pub mod udp;

@@ -54,6 +54,11 @@ impl Io for Wire {
         self.now
     }
 
+    fn random(&mut self, bytes: &mut [u8]) -> bool {
+        fastrand::fill(bytes);
+        true
+    }
+
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
         self.bytes.extend_from_slice(transmit.head);
         self.bytes.extend_from_slice(transmit.tail);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use emx_wire::{Address, EndpointId, Mac, Offer, Port};
+use emx_wire::{Address, EndpointId, Locator, Mac, Offer, Port};
 
 use crate::Time;
 
@@ -52,6 +52,24 @@ impl Route {
             Self::Udp(..) => Link::Udp,
             Self::Raw { .. } => Link::Raw,
             Self::Shm(_) => Link::Shm,
+        }
+    }
+
+    /// Whether no other host can see what takes it.
+    pub(crate) fn stays_on_host(&self) -> bool {
+        match self {
+            Self::Udp(socket, _) => socket.ip().is_loopback(),
+            Self::Raw { mac, .. } => *mac == Mac::default(),
+            Self::Shm(_) => true,
+        }
+    }
+
+    /// Its far end on the network.
+    pub(crate) fn locator(&self) -> Option<Locator> {
+        match *self {
+            Self::Udp(socket, _) => Some(Locator::Ip(socket.ip())),
+            Self::Raw { mac, .. } => Some(Locator::Mac(mac)),
+            Self::Shm(_) => None,
         }
     }
 
@@ -121,6 +139,14 @@ pub trait Io {
         self.now()
     }
 
+    /// The time of day, in nanoseconds. Handshakes are quickest where hosts roughly agree on it, and right regardless.
+    fn wall_clock(&mut self) -> u64 {
+        self.now().0
+    }
+
+    /// Fills `bytes` with fresh ones that are fit for a key. After `false`, they are not.
+    fn random(&mut self, bytes: &mut [u8]) -> bool;
+
     /// Sends.
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal>;
 
@@ -133,6 +159,11 @@ pub trait Io {
 
     /// Whether a peer with no candidates may yet get some, or call by itself, once a link comes up.
     fn may_yet_reach(&self, _peer: &Address) -> bool {
+        false
+    }
+
+    /// Whether the host may be applying IPsec to what takes `route`, which is by UDP and has carried packets.
+    fn is_protected(&mut self, _route: &Route) -> bool {
         false
     }
 

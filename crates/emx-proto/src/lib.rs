@@ -32,12 +32,12 @@ pub use counters::Counters;
 pub use engine::{Arrival, Claim, Config, Engine};
 pub use io::{Candidate, Io, Link, Refusal, Route, Source, Transmit};
 pub use journal::{Journal, LogLevel};
-pub use listener::{Listener, Surroundings, is_same_host};
+pub use listener::{Admission, Listener, Surroundings, is_name_of};
 pub use matching::{Cursor, ReceiveId};
 pub use memory::update;
 pub use remote::{Access, Operands, Rights, Verb};
 pub use report::Report;
-pub use seal::{Key, Salt};
+pub use seal::{Key, Salt, Seeker};
 pub use types::{
     Buffer, Completion, Context, Envelope, Error, Failure, Order, Outcome, PeerId, Posted, Selector, SendMode, Time,
 };

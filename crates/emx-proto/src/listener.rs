@@ -3,21 +3,31 @@
 use emx_wire::lookup::{Answer, Card, Lookup, Rebuff, Seek, Verdict, Who};
 use emx_wire::{Address, Mac};
 
+use crate::seal::grant;
 use crate::{Key, Salt};
 
 /// An endpoint that listens under a name.
 #[derive(Clone, Debug)]
 pub struct Listener {
-    /// What it gives to whoever has `key`.
+    /// What it gives to a seeker that it admits.
     pub address: Address,
     /// Its name.
     pub card: Card,
     /// Whether it also answers to its host's other boards.
     pub any_board: bool,
-    /// What callers must know.
-    pub key: u32,
-    /// The key file's key, under which all is then said.
-    pub file_key: Option<Key>,
+    /// Its service id, which keeps programs from meeting by mistake.
+    pub service: u32,
+    /// Whom it admits.
+    pub admission: Admission,
+}
+
+/// Whom a listener admits.
+#[derive(Clone, Debug)]
+pub enum Admission {
+    /// Those that have this key file's key.
+    KeyFile(Key),
+    /// Those that have the user's key, if that could be loaded, and those that are trusted without one.
+    User(Option<Key>),
 }
 
 /// What a listener needs to know of its host and of a packet's way.
@@ -28,30 +38,47 @@ pub struct Surroundings<'a> {
     pub boards: &'a [Mac],
     /// Whether some listener on it has a number.
     pub is_open: &'a dyn Fn(u16) -> bool,
-    /// Whether the packet came from a network that is allowed.
+    /// Whether the settings let anybody call by this way.
     pub allowed: bool,
-    /// Fresh for each packet, where there is a key file.
+    /// Whether the sender is trusted without a key: it is the same user on this host, or the settings say so.
+    pub trusted: bool,
+    /// For a frame: whether the listener takes UDP on that wire, by IPv4 and by IPv6.
+    pub has_ip: [bool; 2],
+    /// Random, and fresh for each packet.
     pub salt: Salt,
+    /// The same.
+    pub ephemeral: [u8; 32],
 }
 
 impl Listener {
     /// The reply to `packet`, which is never longer than that.
     pub fn reply(&self, packet: &[u8], around: &Surroundings<'_>) -> Option<Vec<u8>> {
         let (ticket, packet) = Lookup::parse(packet)?;
-        let rebuff = |why| Some(Lookup::Rebuff(self.card.number, why).write(ticket));
-        let seek = match (packet, &self.file_key) {
-            (Lookup::Seek(_) | Lookup::SealedSeek(_), _) if !around.allowed => return rebuff(Rebuff::Distant),
-            (Lookup::Seek(seek), None) => seek,
-            (Lookup::Seek(_), Some(_)) => return rebuff(Rebuff::KeyWanted),
-            (Lookup::SealedSeek(_), None) => return rebuff(Rebuff::NoKey),
-            (Lookup::SealedSeek(sealed), Some(key)) => match key.open_lookup(ticket, sealed) {
-                Some(Lookup::Seek(seek)) => seek,
-                _ => return rebuff(Rebuff::OtherKey),
-            },
-            _ => return None,
+        let unseal = |key: &Key, sealed: &[u8], otherwise| match key.open_lookup(ticket, sealed) {
+            Some(Lookup::Seek(seek)) => Ok((seek, Some(key.clone()))),
+            _ => Err(otherwise),
+        };
+        let admitted = match (packet, &self.admission) {
+            (Lookup::Answer(_) | Lookup::SealedAnswer(_) | Lookup::Rebuff(..), _) => return None,
+            _ if !around.allowed => Err(Rebuff::Distant),
+            (Lookup::SealedSeek(sealed), Admission::KeyFile(key)) => unseal(key, &sealed, Rebuff::OtherKey),
+            (_, Admission::KeyFile(_)) => Err(Rebuff::KeyWanted),
+            (Lookup::SealedSeek(_), _) => Err(Rebuff::NoKey),
+            (Lookup::UserSeek(sealed), Admission::User(Some(key))) => unseal(key, &sealed, Rebuff::OtherUser),
+            (Lookup::UserSeek(_), _) => Err(Rebuff::NoUserKey),
+            (Lookup::Seek(seek), _) if around.trusted => Ok((seek, None)),
+            (Lookup::Seek(_), _) => Err(Rebuff::Stranger),
+        };
+        // A firewall for IP does not see frames. So where UDP could carry the lookup it must, and on a wire with IP a
+        // frame that is not admitted draws nothing.
+        let (seek, key) = match admitted {
+            Ok((seek, _)) if (0..2).any(|family| seek.has_ip[family] && around.has_ip[family]) => return None,
+            Ok(admitted) => admitted,
+            Err(_) if around.has_ip.contains(&true) => return None,
+            Err(why) => return Some(Lookup::Rebuff(self.card.number, why).write(ticket)),
         };
         let answer = Lookup::Answer(self.answer(&seek, around)?);
-        Some(match &self.file_key {
+        Some(match key {
             Some(key) => Lookup::SealedAnswer(key.seal_lookup(ticket, &answer, around.salt)?).write(ticket),
             None => answer.write(ticket),
         })
@@ -63,12 +90,12 @@ impl Listener {
         // Interfaces may have come and gone since the card was made.
         let mut find = |wanted: &dyn Fn(&Card) -> bool| Some(own).filter(wanted).or_else(|| boards.find(wanted));
         let card = match &seek.who {
-            Who::Named(name) if !is_same_host(name, around.host) => return None,
+            Who::Named(name) if !is_name_of(name, around.host) => return None,
             Who::Nic(nic) => find(&|card| card.nic == *nic),
             Who::Any | Who::Named(_) => find(&|card| seek.board.is_none_or(|board| card.board == board)),
         };
-        let verdict = match (card, seek.number, seek.key) {
-            // A seek without a key may have gone to every host.
+        let verdict = match (card, seek.number, seek.request) {
+            // A seek that asks for no address may have gone to every host.
             (None, _, None) if matches!(seek.who, Who::Nic(_)) => return None,
             (_, Some(other), _) if !is_sought && (around.is_open)(other) => Verdict::Open,
             (None, ..) => Verdict::NoBoard,
@@ -76,16 +103,14 @@ impl Listener {
             _ if !is_sought => Verdict::Vacant,
             (Some(card), ..) if card != own && !self.any_board => Verdict::OtherBoard,
             (.., None) => Verdict::Open,
-            (.., Some(key)) if key == self.key => Verdict::Granted(self.address),
-            _ => Verdict::WrongKey,
+            (.., Some((service, _))) if service != self.service => Verdict::WrongService,
+            (.., Some((_, public_key))) => Verdict::Granted(grant(&self.address, &public_key, around.ephemeral)?),
         };
         Some(Answer { host: around.host.into(), card: card.unwrap_or(own), verdict })
     }
 }
 
-/// Letter case does not matter, nor does a domain that only one of the two has.
-pub fn is_same_host(a: &str, b: &str) -> bool {
-    let is_short_for =
-        |short: &str, long: &str| long.split('.').next().is_some_and(|it| it.eq_ignore_ascii_case(short));
-    a.eq_ignore_ascii_case(b) || is_short_for(a, b) || is_short_for(b, a)
+/// Whether `name` is what `host` calls itself, or that without its domain. Letter case does not matter.
+pub fn is_name_of(name: &str, host: &str) -> bool {
+    [Some(host), host.split('.').next()].into_iter().flatten().any(|own| own.eq_ignore_ascii_case(name))
 }

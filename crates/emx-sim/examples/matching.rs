@@ -97,6 +97,10 @@ impl Io for NoLinks {
         Time(1)
     }
 
+    fn random(&mut self, _: &mut [u8]) -> bool {
+        false
+    }
+
     fn transmit(&mut self, _: Transmit<'_>) -> Result<(), Refusal> {
         Err(Refusal::Unreachable)
     }

@@ -1,8 +1,8 @@
 //! What the fuzz targets run. Each takes any bytes, and panics only on a fault in emx.
 
-use emx_proto::{Config, Key, Link, Listener, SendMode, Surroundings};
+use emx_proto::{Admission, Config, Key, Link, Listener, SendMode, Surroundings};
 use emx_wire::lookup::{Card, Lookup, PACKET_MAX, Seek, Verdict};
-use emx_wire::{Address, EndpointId, HostId, Label, Mac, Packet, Secret};
+use emx_wire::{Address, EndpointId, Handshake, HostId, Label, Mac, Packet, Secret};
 
 use crate::checker::Life;
 use crate::network::forge::{self, Forgery};
@@ -24,6 +24,8 @@ pub fn address(input: &[u8]) {
 
 /// Any bytes parse or are refused, and from a stranger they leave no trace and draw no longer reply.
 pub fn packet(input: &[u8]) {
+    // Whoever has the address can have any bytes decrypted.
+    let _ = Handshake::parse(input);
     let config = Config { key: (input.len() % 2 == 1).then(|| Key::new([7; Key::LEN])), ..Config::default() };
     let mut world = World::new(0, Setup { raw: true, shm: Some(Shm::default()), config, ..Setup::default() });
     for link in [Link::Udp, Link::Raw, Link::Shm] {
@@ -43,25 +45,30 @@ pub fn packet(input: &[u8]) {
     }
 }
 
-/// Any bytes draw from a listener no longer a reply, and its address only with its key and no key file.
+/// Any bytes draw from a listener no longer a reply, and its address only where the sender is trusted and has its
+/// service id.
 pub fn lookup(input: &[u8]) {
-    const KEY: u32 = 0x0101_0101;
+    const SERVICE: u32 = 0x0101_0101;
     let address = Address::new(EndpointId(1), Secret([0xa5; 12]), HostId(2), 3, &[]);
     let card = Card { nic: Mac([1; 6]), board: 0, number: 0x0101 };
     let (host, boards) = (&"h".repeat(64), &[card.nic, Mac([2; 6])]);
     let mended = forge::seal(Link::Raw, &input[..input.len().min(PACKET_MAX - 4)]);
     for (bytes, mode) in [input, &mended].into_iter().flat_map(|bytes| (0..4).map(move |mode| (bytes, mode))) {
-        let (allowed, file_key) = (mode & 1 == 0, (mode & 2 != 0).then(|| Key::new([7; Key::LEN])));
-        let listener = Listener { address, card, any_board: input.len() & 1 == 0, key: KEY, file_key };
-        let around = Surroundings { host, boards, is_open: &|number| number % 2 == 1, allowed, salt: [0; 16] };
+        let (trusted, key) = (mode & 1 == 0, Key::new([7; Key::LEN]));
+        let admission = if mode & 2 == 0 { Admission::User(Some(key)) } else { Admission::KeyFile(key) };
+        let listener = Listener { address, card, any_board: input.len() & 1 == 0, service: SERVICE, admission };
+        let (is_open, has_ip) = (&|number| number % 2 == 1, [false; 2]);
+        let around =
+            Surroundings { host, boards, is_open, allowed: true, trusted, has_ip, salt: [0; 16], ephemeral: [1; 32] };
         let asked = Lookup::parse(bytes).map(|(_, packet)| packet);
         let Some(reply) = listener.reply(bytes, &around) else { continue };
         assert!(reply.len() <= bytes.len(), "a stranger drew a longer reply");
+        assert!(!reply.windows(12).any(|at| at == address.secret().0), "the secret is in clear");
         assert_eq!(listener.reply(&reply, &around), None, "two listeners would answer each other");
         match Lookup::parse(&reply).expect("a reply can be read").1 {
             Lookup::Answer(answer) if mode == 0 => {
-                let has_key = matches!(asked, Some(Lookup::Seek(Seek { key: Some(KEY), .. })));
-                assert!(has_key || !matches!(answer.verdict, Verdict::Granted(_)), "a stranger got the address");
+                let has_id = matches!(asked, Some(Lookup::Seek(Seek { request: Some((SERVICE, _)), .. })));
+                assert!(has_id || !matches!(answer.verdict, Verdict::Granted(_)), "a stranger got the address");
             }
             other => assert!(matches!(other, Lookup::Rebuff(..)), "a stranger got an answer"),
         }

@@ -24,16 +24,9 @@ impl fmt::Display for EndpointId {
     }
 }
 
-/// Proof that a peer was given the address.
+/// What a peer proves that it knows. Anybody who was given the address does.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Secret(pub [u8; 12]);
-
-impl Secret {
-    /// Compares in a time that does not depend on where the two differ.
-    pub fn admits(&self, offered: &Secret) -> bool {
-        self.0.iter().zip(offered.0).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
-    }
-}
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -159,6 +152,21 @@ impl Address {
         Self(bytes)
     }
 
+    /// The same endpoint, to be reached at `locator` alone, whatever else it tells of itself. It is written as a list
+    /// whose first place is empty.
+    pub fn confined_to(&self, locator: Locator) -> Self {
+        let Self(mut bytes) = Self::new(self.id(), self.secret(), self.host(), self.port(), &[locator]);
+        bytes[KINDS] <<= 2;
+        let check = check(&bytes);
+        bytes[CHECK..].copy_from_slice(&check);
+        Self(bytes)
+    }
+
+    /// What [`Address::confined_to`] was given.
+    pub fn confinement(&self) -> Option<Locator> {
+        self.locators().next().filter(|_| self.0[KINDS] & 3 == 0)
+    }
+
     /// Checks bytes that came from [`Address::as_bytes`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, AddressError> {
         let bytes: [u8; Self::LEN] = bytes.try_into().map_err(|_| AddressError::Length(bytes.len()))?;
@@ -183,7 +191,7 @@ impl Address {
         EndpointId(u64::from_le_bytes(self.field(ID)))
     }
 
-    /// What a peer must show to be admitted.
+    /// What a peer must know to be admitted.
     pub fn secret(&self) -> Secret {
         Secret(self.field(SECRET))
     }
@@ -201,7 +209,8 @@ impl Address {
     /// The ways to reach the endpoint from another host.
     pub fn locators(&self) -> impl Iterator<Item = Locator> + '_ {
         let mut cursor = Cursor(&self.0[LOCATORS..CHECK]);
-        let kinds = (0..MAX_LOCATORS).map(|i| self.0[KINDS] >> (2 * i) & 3).chain(std::iter::repeat(1));
+        let kinds = if self.0[KINDS] & 3 == 0 { self.0[KINDS] >> 2 & 3 } else { self.0[KINDS] };
+        let kinds = (0..MAX_LOCATORS).map(move |i| kinds >> (2 * i) & 3).chain(std::iter::repeat(1));
         let none = Locator::Ip([0; 4].into());
         kinds.map_while(move |kind| Locator::read(kind, &mut cursor).filter(|&locator| locator != none))
     }

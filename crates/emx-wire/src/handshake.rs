@@ -2,7 +2,8 @@
 
 use crate::cursor::{Cursor, Writer};
 use crate::lookup::Card;
-use crate::{Locator, Token};
+use crate::packet::{CHALLENGE, RESPONSE, header};
+use crate::{Address, EndpointId, Locator, Token};
 
 /// One address of one of an endpoint's interfaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,10 @@ pub struct Port {
 pub struct Greeting {
     /// What packets to the greeter must carry.
     pub token: Token,
+    /// The greeter's clock when it began the session, or more. It tells a new hello from a replay.
+    pub stamp: u64,
+    /// Whether the session is to stay on the network that this comes by.
+    pub confined: bool,
     /// The greeter's interfaces.
     pub ports: Vec<Port>,
     /// The name of the greeter's host, for messages. What is read is short, and safe to print.
@@ -37,8 +42,10 @@ impl Greeting {
     /// As many as keep a hello within the smallest packet.
     pub const MAX_PORTS: usize = 40;
 
-    pub(crate) fn write(&self, out: &mut Writer<'_>) {
+    fn write(&self, out: &mut Writer<'_>) {
         out.put(&self.token.0.to_le_bytes());
+        out.put(&self.stamp.to_le_bytes());
+        out.put(&[self.confined.into()]);
         write_ports(out, &self.ports);
         write_host(out, &self.host);
         if let Some(card) = &self.card {
@@ -48,11 +55,94 @@ impl Greeting {
     }
 
     /// Skips the extensions that it does not know: that is where a later release adds its own.
-    pub(crate) fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
-        let (token, ports, host) = (Token(cursor.u64()?), read_ports(cursor)?, read_host(cursor)?);
+    fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
+        let (token, stamp, confined) = (Token(cursor.u64()?), cursor.u64()?, cursor.u8()? & 1 != 0);
+        let (ports, host) = (read_ports(cursor)?, read_host(cursor)?);
         let extension = || cursor.array().and_then(|[kind, len]| Some((kind, cursor.bytes(len.into())?)));
         let card = std::iter::from_fn(extension).find(|&(kind, _)| kind == CARD);
-        Some(Self { token, ports, host, card: card.and_then(|(_, bytes)| Card::read(&mut Cursor(bytes))) })
+        Some(Self {
+            token,
+            stamp,
+            confined,
+            ports,
+            host,
+            card: card.and_then(|(_, bytes)| Card::read(&mut Cursor(bytes))),
+        })
+    }
+}
+
+/// What a hello or its answer holds. It is always encrypted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Handshake {
+    /// Asks for a session, with the greeter's address.
+    Hello(Address, Greeting),
+    /// Answers the hello with this token.
+    Welcome(Token, Greeting),
+    /// Asks for the hello with this token again, with at least this stamp.
+    Retry(Token, u64),
+}
+
+impl Handshake {
+    /// Its bytes.
+    pub fn write(&self) -> Vec<u8> {
+        let mut bytes = [0; 1024];
+        let mut out = Writer::new(&mut bytes);
+        match self {
+            Self::Hello(from, greeting) => {
+                out.put(&[0]);
+                out.put(from.as_bytes());
+                greeting.write(&mut out);
+            }
+            Self::Welcome(token, greeting) => {
+                out.put(&[1]);
+                out.put(&token.0.to_le_bytes());
+                greeting.write(&mut out);
+            }
+            Self::Retry(token, stamp) => {
+                out.put(&[2]);
+                out.put(&token.0.to_le_bytes());
+                out.put(&stamp.to_le_bytes());
+            }
+        }
+        out.written().to_vec()
+    }
+
+    /// Zeros may follow it.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let cursor = &mut Cursor(bytes);
+        Some(match cursor.u8()? {
+            0 => Self::Hello(Address::from_bytes(cursor.bytes(Address::LEN)?).ok()?, Greeting::read(cursor)?),
+            1 => Self::Welcome(Token(cursor.u64()?), Greeting::read(cursor)?),
+            2 => Self::Retry(Token(cursor.u64()?), cursor.u64()?),
+            _ => return None,
+        })
+    }
+}
+
+/// Asks whether a route leads to a peer that has been met, or says that it does. It holds neither token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Challenge {
+    /// Its receiver.
+    pub to: EndpointId,
+    /// Its sender.
+    pub from: EndpointId,
+    /// Whether it is the answer.
+    pub is_response: bool,
+    /// The challenger's name for the route.
+    pub nonce: u64,
+    /// Shows that the sender has both tokens.
+    pub proof: u64,
+}
+
+impl Challenge {
+    /// Writes it, to be ended by [`crate::seal`].
+    pub fn write(&self, out: &mut Writer<'_>) {
+        header(out, if self.is_response { RESPONSE } else { CHALLENGE }, self.to.0);
+        out.put([self.from.0, self.nonce, self.proof].map(u64::to_le_bytes).as_flattened());
+    }
+
+    pub(crate) fn read(to: EndpointId, is_response: bool, mut cursor: Cursor<'_>) -> Option<Self> {
+        Some(Self { to, from: EndpointId(cursor.u64()?), is_response, nonce: cursor.u64()?, proof: cursor.u64()? })
     }
 }
 
@@ -111,10 +201,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_longest_hello_reads_back() {
+        let port = Port { rail: 1, mtu: 2, locator: Locator::Ip([7; 16].into()) };
+        let card = Some(Card { nic: crate::Mac([3; 6]), board: 4, number: 5 });
+        let (ports, host) = (vec![port; Greeting::MAX_PORTS], "h".repeat(HOST_MAX));
+        let from = Address::new(EndpointId(1), crate::Secret([2; 12]), crate::HostId(3), 4, &[]);
+        let hello = Handshake::Hello(from, Greeting { token: Token(1), stamp: 2, confined: true, ports, host, card });
+        assert_eq!(Handshake::parse(&[hello.write(), vec![0; 9]].concat()), Some(hello));
+    }
+
+    #[test]
     fn a_host_name_cannot_forge_a_line_or_drive_a_terminal() {
         let mut bytes = [0; 200];
         let host = format!("n1.example\n\x1b[2Jé{}", "x".repeat(300));
-        Greeting { token: Token(1), ports: Vec::new(), host, card: None }.write(&mut Writer::new(&mut bytes));
+        Greeting { token: Token(1), stamp: 2, confined: false, ports: Vec::new(), host, card: None }
+            .write(&mut Writer::new(&mut bytes));
         let read = Greeting::read(&mut Cursor(&bytes)).unwrap().host;
         assert_eq!(read, format!("n1.example???2J??{}", "x".repeat(47)));
     }

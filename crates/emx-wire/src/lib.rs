@@ -22,14 +22,14 @@ pub use brief::Brief;
 pub use check::{Check, train_hash};
 pub use cursor::Writer;
 pub use frame::{Ack, Announce, Credit, Frame, Frames, Gap, Gaps, MessageNumber, Offer, Place};
-pub use handshake::{Greeting, Port, Ports};
+pub use handshake::{Challenge, Greeting, Handshake, Port, Ports};
 pub use label::{Label, Space};
 pub use packet::{Damage, Packet, Quote, Sequence, Token, begin, refusal, seal};
 pub use remote::{Action, AtomicOp, Datatype, Denial, Reply, Request};
 pub use sealed::{Keyed, Mismatch, Sealed, Serial, Step, Tag};
 
 /// The version of the wire format, addresses included.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 
 /// The first byte of every address and packet, in every version.
 const fn marker(version: u8) -> u8 {

@@ -2,18 +2,19 @@
 
 use crate::cursor::{Cursor, Writer};
 use crate::handshake::{read_host, write_host};
-use crate::packet::{HEADER, header};
-use crate::{Address, Check, Mac, VERSION, marker, seal};
+use crate::packet::{HEADER, REFUSAL, header};
+use crate::{Address, Check, Mac, VERSION, marker, seal, version_of};
 
 const SEEK: u8 = 6;
 const ANSWER: u8 = 7;
 const SEALED_SEEK: u8 = 8;
 const SEALED_ANSWER: u8 = 9;
 const REBUFF: u8 = 10;
+const USER_SEEK: u8 = 11;
 
 const CHECK: Check = Check::Crc32c;
 /// A seek is padded to this, which no answer exceeds.
-const SEEK_LEN: usize = 160;
+const SEEK_LEN: usize = 208;
 /// Room for any of these packets.
 pub const PACKET_MAX: usize = 256;
 
@@ -21,6 +22,11 @@ pub const PACKET_MAX: usize = 256;
 pub const SHARED_PORT: u16 = 17_699;
 /// The numbers below this have the ports after [`SHARED_PORT`]. Each of the others is its own port.
 pub const LOW_NUMBERS: u16 = 1024;
+
+/// A seeker's ephemeral X25519 key.
+pub type PublicKey = [u8; 32];
+/// A listener's ephemeral key, and its address, encrypted for one seeker, with a tag.
+pub type Grant = [u8; size_of::<PublicKey>() + Address::LEN + 16];
 
 /// The UDP port at which the listener with `number` answers.
 pub fn port_of(number: u16) -> u16 {
@@ -72,8 +78,10 @@ pub struct Seek {
     pub board: Option<u8>,
     /// The listener, or any.
     pub number: Option<u16>,
-    /// The listener's key, which asks for its address. It is never broadcast.
-    pub key: Option<u32>,
+    /// Asks for the listener's address, with its service id. It is never broadcast.
+    pub request: Option<(u32, PublicKey)>,
+    /// In a frame: whether the seeker could send UDP on that wire, by IPv4 and by IPv6.
+    pub has_ip: [bool; 2],
 }
 
 /// What a listener knows of the one that is sought.
@@ -87,10 +95,10 @@ pub enum Verdict {
     Vacant,
     /// It listens on another board.
     OtherBoard,
-    /// Its key is another.
-    WrongKey,
-    /// The key is right.
-    Granted(Address),
+    /// Its service id is another.
+    WrongService,
+    /// The service id is right.
+    Granted(Grant),
 }
 
 /// A listener's answer.
@@ -115,6 +123,12 @@ pub enum Rebuff {
     OtherKey,
     /// The seeker is on a network that it does not allow.
     Distant,
+    /// The seeker has another user's key.
+    OtherUser,
+    /// It could not load its own user's key.
+    NoUserKey,
+    /// The seeker has proved no key, and is not trusted without one.
+    Stranger,
 }
 
 /// A packet of a lookup.
@@ -126,7 +140,9 @@ pub enum Lookup {
     Answer(Answer),
     /// A seek, as a whole packet, encrypted under a key file's key.
     SealedSeek(Vec<u8>),
-    /// The same of an answer.
+    /// The same under the user's key.
+    UserSeek(Vec<u8>),
+    /// An answer, encrypted under the key that the seek was.
     SealedAnswer(Vec<u8>),
     /// From the listener with this number. Anyone on the way could forge it.
     Rebuff(u16, Rebuff),
@@ -144,10 +160,12 @@ impl Lookup {
             SEEK if len >= SEEK_LEN => Self::Seek(Seek::read(&mut cursor)?),
             ANSWER => Self::Answer(Answer::read(&mut cursor)?),
             SEALED_SEEK if len >= SEEK_LEN => Self::SealedSeek(cursor.0.to_vec()),
+            USER_SEEK if len >= SEEK_LEN => Self::UserSeek(cursor.0.to_vec()),
             SEALED_ANSWER => Self::SealedAnswer(cursor.0.to_vec()),
             REBUFF => {
                 let (number, why) = (cursor.u16()?, cursor.u8()?);
-                let all = [Rebuff::KeyWanted, Rebuff::NoKey, Rebuff::OtherKey, Rebuff::Distant];
+                use Rebuff::*;
+                let all = [KeyWanted, NoKey, OtherKey, Distant, OtherUser, NoUserKey, Stranger];
                 Self::Rebuff(number, all.into_iter().find(|&each| each as u8 == why)?)
             }
             _ => return None,
@@ -169,8 +187,13 @@ impl Lookup {
                 header(&mut out, ANSWER, ticket);
                 answer.write(&mut out);
             }
-            Self::SealedSeek(sealed) | Self::SealedAnswer(sealed) => {
-                header(&mut out, if matches!(self, Self::SealedSeek(_)) { SEALED_SEEK } else { SEALED_ANSWER }, ticket);
+            Self::SealedSeek(sealed) | Self::UserSeek(sealed) | Self::SealedAnswer(sealed) => {
+                let kind = match self {
+                    Self::SealedSeek(_) => SEALED_SEEK,
+                    Self::UserSeek(_) => USER_SEEK,
+                    _ => SEALED_ANSWER,
+                };
+                header(&mut out, kind, ticket);
                 out.put(sealed);
             }
             Self::Rebuff(number, why) => {
@@ -184,12 +207,58 @@ impl Lookup {
     }
 }
 
+/// A packet of another wire version, of which only the header can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Foreign {
+    /// That version.
+    pub version: u8,
+    /// The ticket.
+    pub ticket: u64,
+    /// Whether it asks, and does not answer.
+    pub is_seek: bool,
+}
+
+impl Foreign {
+    /// `None` also for what [`Foreign::probe`] makes, which is from this version.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut cursor = Cursor(bytes);
+        let (version, kind, _, ticket) = (version_of(cursor.u8()?)?, cursor.u8()?, cursor.u16()?, cursor.u64()?);
+        let is_seek = matches!(kind, SEEK | SEALED_SEEK | USER_SEEK);
+        (version != VERSION && !bytes.starts_with(&Self::probe(ticket))).then_some(Self { version, ticket, is_seek })
+    }
+
+    /// Tells a seeker of another version this one.
+    pub fn refusal(&self) -> Vec<u8> {
+        let mut bytes = [0; HEADER];
+        let mut out = Writer::new(&mut bytes);
+        header(&mut out, REFUSAL, self.ticket);
+        seal(&mut out, Check::None, 0);
+        bytes.to_vec()
+    }
+
+    /// Version 1 sends no refusal, and answers only its own seeks. This is one, for any listener, with a mark in its
+    /// padding.
+    pub fn probe(ticket: u64) -> Vec<u8> {
+        let mut bytes = [0; SEEK_LEN];
+        let mut out = Writer::new(&mut bytes);
+        header(&mut out, SEEK, ticket);
+        out.written()[0] = marker(1);
+        out.reserve(SEEK_LEN - CHECK.size() - HEADER - 1);
+        out.put(&[1]);
+        seal(&mut out, CHECK, 0);
+        bytes.to_vec()
+    }
+}
+
 impl Seek {
     fn write(&self, out: &mut Writer<'_>) {
-        let present = [self.board.is_some(), self.number.is_some(), self.key.is_some()].map(u8::from);
-        out.put(&[present[0] | present[1] << 1 | present[2] << 2, self.board.unwrap_or(0)]);
+        let flags =
+            [self.board.is_some(), self.number.is_some(), self.request.is_some(), self.has_ip[0], self.has_ip[1]];
+        let (service, public_key) = self.request.unwrap_or_default();
+        out.put(&[flags.iter().rfold(0, |bits, &flag| bits << 1 | u8::from(flag)), self.board.unwrap_or(0)]);
         out.put(&self.number.unwrap_or(0).to_le_bytes());
-        out.put(&self.key.unwrap_or(0).to_le_bytes());
+        out.put(&service.to_le_bytes());
+        out.put(&public_key);
         match &self.who {
             Who::Any => out.put(&[0]),
             Who::Named(host) => {
@@ -204,15 +273,17 @@ impl Seek {
     }
 
     fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
-        let (present, board, number, key) = (cursor.u8()?, cursor.u8()?, cursor.u16()?, cursor.u32()?);
+        let (flags, board, number) = (cursor.u8()?, cursor.u8()?, cursor.u16()?);
+        let request = (cursor.u32()?, cursor.array()?);
         let who = match cursor.u8()? {
             0 => Who::Any,
             1 => Who::Named(read_host(cursor)?),
             2 => Who::Nic(Mac(cursor.array()?)),
             _ => return None,
         };
-        let has = |bit: u8| present & bit != 0;
-        Some(Self { who, board: has(1).then_some(board), number: has(2).then_some(number), key: has(4).then_some(key) })
+        let has = |bit: u8| flags & bit != 0;
+        let (board, number, request) = (has(1).then_some(board), has(2).then_some(number), has(4).then_some(request));
+        Some(Self { who, board, number, request, has_ip: [has(8), has(16)] })
     }
 }
 
@@ -225,11 +296,11 @@ impl Answer {
             Verdict::NoBoard => 1,
             Verdict::Vacant => 2,
             Verdict::OtherBoard => 3,
-            Verdict::WrongKey => 4,
+            Verdict::WrongService => 4,
             Verdict::Granted(_) => 5,
         }]);
-        if let Verdict::Granted(address) = &self.verdict {
-            out.put(address.as_bytes());
+        if let Verdict::Granted(grant) = &self.verdict {
+            out.put(grant);
         }
     }
 
@@ -240,8 +311,8 @@ impl Answer {
             1 => Verdict::NoBoard,
             2 => Verdict::Vacant,
             3 => Verdict::OtherBoard,
-            4 => Verdict::WrongKey,
-            5 => Verdict::Granted(Address::from_bytes(cursor.bytes(Address::LEN)?).ok()?),
+            4 => Verdict::WrongService,
+            5 => Verdict::Granted(cursor.array()?),
             _ => return None,
         };
         Some(Self { host, card, verdict })

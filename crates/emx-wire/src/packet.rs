@@ -1,15 +1,17 @@
 //! Packets: a header, contents and a check.
 
 use crate::cursor::{Cursor, Writer};
-use crate::{Address, Check, EndpointId, Frames, Greeting, Keyed, Secret, VERSION, marker, version_of};
+use crate::{Challenge, Check, EndpointId, Frames, Keyed, VERSION, marker, version_of};
 
 const HELLO: u8 = 0;
 const WELCOME: u8 = 1;
-const REFUSAL: u8 = 2;
+pub(crate) const REFUSAL: u8 = 2;
 const PLAIN: u8 = 3;
 const NUMBERED: u8 = 4;
 /// Numbered, and to be acknowledged at once.
 const URGENT: u8 = 5;
+pub(crate) const CHALLENGE: u8 = 12;
+pub(crate) const RESPONSE: u8 = 13;
 const VACANT: u8 = 15;
 
 /// The marker, the kind, the length and a token or id.
@@ -41,24 +43,12 @@ impl Sequence {
 /// A packet that has passed its check.
 #[derive(Clone, Debug)]
 pub enum Packet<'a> {
-    /// Asks for a session.
-    Hello {
-        /// The endpoint that is meant.
-        to: EndpointId,
-        /// That endpoint's secret.
-        secret: Secret,
-        /// Who asks.
-        from: Box<Address>,
-        /// How to answer.
-        greeting: Greeting,
-    },
-    /// Answers a hello.
-    Welcome {
-        /// From the hello's greeting.
-        token: Token,
-        /// How to go on.
-        greeting: Greeting,
-    },
+    /// To this endpoint: a [`crate::Handshake`] that asks for a session, encrypted under that endpoint's secret.
+    Hello(EndpointId, &'a [u8]),
+    /// From this endpoint: its answer to a hello, encrypted likewise.
+    Welcome(EndpointId, &'a [u8]),
+    /// Validates a path.
+    Challenge(Challenge),
     /// The handshake, where either end has a key.
     Keyed(Keyed<'a>),
     /// Answers a packet for an endpoint that is not at this port. Anyone on the way could forge it.
@@ -83,7 +73,8 @@ impl Quote {
     /// From the first bytes of a packet, as an ICMP error gives them back.
     pub fn of(start: &[u8]) -> Option<Self> {
         let [first, kind, _, _, name @ ..] = *start.first_chunk::<HEADER>()?;
-        (first == marker(VERSION) && !matches!(kind, REFUSAL | VACANT)).then_some(Self(u64::from_le_bytes(name)))
+        let is_quoted = !matches!(kind, WELCOME | REFUSAL | CHALLENGE | RESPONSE | VACANT);
+        (first == marker(VERSION) && is_quoted).then_some(Self(u64::from_le_bytes(name)))
     }
 
     /// Writes a [`Packet::Vacant`], to be ended by [`seal`]. No packet is shorter.
@@ -153,34 +144,26 @@ impl<'a> Packet<'a> {
     }
 
     #[cold]
-    fn handshake(kind: u8, name: u64, mut cursor: Cursor<'a>) -> Option<Self> {
+    fn handshake(kind: u8, name: u64, cursor: Cursor<'a>) -> Option<Self> {
         match kind {
-            HELLO => Some(Self::Hello {
-                to: EndpointId(name),
-                secret: Secret(cursor.array()?),
-                from: Box::new(Address::from_bytes(cursor.bytes(Address::LEN)?).ok()?),
-                greeting: Greeting::read(&mut cursor)?,
-            }),
+            HELLO => Some(Self::Hello(EndpointId(name), cursor.0)),
+            WELCOME => Some(Self::Welcome(EndpointId(name), cursor.0)),
+            CHALLENGE | RESPONSE => Challenge::read(EndpointId(name), kind == RESPONSE, cursor).map(Self::Challenge),
             VACANT => Some(Self::Vacant(Quote(name))),
-            WELCOME => Some(Self::Welcome { token: Token(name), greeting: Greeting::read(&mut cursor)? }),
             _ => Keyed::read(kind, name, cursor).map(Self::Keyed),
         }
     }
-}
 
-impl Greeting {
-    /// Writes a hello, to be ended by [`seal`].
-    pub fn hello(&self, out: &mut Writer<'_>, to: &Address, from: &Address) {
-        header(out, HELLO, to.id().0);
-        out.put(&to.secret().0);
-        out.put(from.as_bytes());
-        self.write(out);
+    /// Writes a [`Packet::Hello`], to be ended by [`seal`].
+    pub fn put_hello(out: &mut Writer<'_>, to: EndpointId, encrypted: &[u8]) {
+        header(out, HELLO, to.0);
+        out.put(encrypted);
     }
 
-    /// Writes a welcome, to be ended by [`seal`].
-    pub fn welcome(&self, out: &mut Writer<'_>, token: Token) {
-        header(out, WELCOME, token.0);
-        self.write(out);
+    /// Writes a [`Packet::Welcome`], to be ended by [`seal`].
+    pub fn put_welcome(out: &mut Writer<'_>, from: EndpointId, encrypted: &[u8]) {
+        header(out, WELCOME, from.0);
+        out.put(encrypted);
     }
 }
 

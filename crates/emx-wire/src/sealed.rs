@@ -155,7 +155,7 @@ pub enum Mismatch {
 /// A step of the handshake where either end has a key.
 #[derive(Clone, Copy, Debug)]
 pub enum Step<'a> {
-    /// The first Noise message, whose payload is a plain hello.
+    /// The first Noise message, whose payload is a [`crate::Handshake::Hello`].
     Hello {
         /// The endpoint that is meant.
         to: EndpointId,
@@ -166,7 +166,7 @@ pub enum Step<'a> {
         /// The message.
         noise: &'a [u8],
     },
-    /// The second Noise message, whose payload is a plain welcome.
+    /// The second Noise message, whose payload is the answer to that.
     Welcome(Token, &'a [u8]),
     /// Turns a hello away.
     Mismatch(Token, Mismatch),

@@ -1,4 +1,4 @@
-//! The bytes of version 1, as docs/wire-protocol.md gives them. Peers of other releases rely on them.
+//! The bytes of version 2, as docs/wire-protocol.md gives them. Peers of other releases rely on them.
 
 use emx_wire::*;
 
@@ -29,9 +29,18 @@ fn packet(check: Check) -> Vec<u8> {
 
 #[test]
 fn an_address_has_its_fields_in_place() {
-    let start = "e1 0102030405060708 aaaaaaaaaaaaaaaaaaaaaaaa bb000000 581b 0d c0000201 020000000009";
+    let start = "e2 0102030405060708 aaaaaaaaaaaaaaaaaaaaaaaa bb000000 581b 0d c0000201 020000000009";
     assert!(hex(address().as_bytes()).starts_with(&start.replace(' ', "")));
     assert_eq!(format!(" {}\r\n", address()).to_uppercase().parse(), Ok(address()));
+}
+
+#[test]
+fn a_confined_address_has_one_locator_in_the_second_place() {
+    let locator = Locator::Ip([192, 0, 2, 7].into());
+    let confined = Address::from_bytes(address().confined_to(locator).as_bytes()).unwrap();
+    assert!(hex(&confined.as_bytes()[25..]).starts_with("581b04c000020700"));
+    assert_eq!((confined.locators().collect(), confined.confinement()), (vec![locator], Some(locator)));
+    assert_eq!((confined.id(), confined.secret(), address().confinement()), (address().id(), address().secret(), None));
 }
 
 #[test]
@@ -42,13 +51,13 @@ fn an_address_that_is_changed_or_cut_is_refused() {
         assert_eq!(Address::from_bytes(&bytes), Err(AddressError::Damaged), "byte {at}");
         assert_eq!(Address::from_bytes(&bytes[..at]), Err(AddressError::Length(at)));
     }
-    assert_eq!(Address::from_bytes(&[0xe2; 64]), Err(AddressError::Version(2)));
+    assert_eq!(Address::from_bytes(&[0xe1; 64]), Err(AddressError::Version(1)));
     assert_eq!("emx:é".parse::<Address>(), Err(AddressError::Text));
 }
 
 #[test]
 fn a_packet_has_its_fields_in_place_and_ends_in_its_links_check() {
-    let start = "e1 05 2800 1100000000000000 02 03000000 0100 02 0500000000000000 04000000 0200 6869".replace(' ', "");
+    let start = "e2 05 2800 1100000000000000 02 03000000 0100 02 0500000000000000 04000000 0200 6869".replace(' ', "");
     let [raw, udp] = [Check::Crc32c, Check::Xxh3].map(packet);
     assert_eq!((hex(&raw[..36]), hex(&udp[..36])), (start.clone(), start));
     let step = |crc: u32, _| crc >> 1 ^ (0x82f6_3b78 * (crc & 1));

@@ -20,18 +20,39 @@ fn check(packet: Lookup, start: &str) {
 
 #[test]
 fn each_packet_has_its_fields_in_place() {
-    let seek = Seek { who: Who::Named("n7".into()), board: None, number: Some(3), key: Some(0xabcd) };
-    check(Lookup::Seek(seek), "e1 06 a000 1100000000000000 06 00 0300 cdab0000 01 026e37 00");
-    let answer = Answer { host: "n7".into(), card: CARD, verdict: Verdict::WrongKey };
-    check(Lookup::Answer(answer), "e1 07 1d00 1100000000000000 020000000009 01 0302 026e37 04");
-    check(Lookup::Rebuff(3, Rebuff::Distant), "e1 0a 1300 1100000000000000 0300 04");
+    let seek = Seek {
+        who: Who::Named("n7".into()),
+        board: None,
+        number: Some(3),
+        request: Some((0xabcd, [7; 32])),
+        has_ip: [false, true],
+    };
+    check(
+        Lookup::Seek(seek),
+        &format!("e2 06 d000 1100000000000000 16 00 0300 cdab0000 {} 01 026e37 00", "07".repeat(32)),
+    );
+    let answer = Answer { host: "n7".into(), card: CARD, verdict: Verdict::WrongService };
+    check(Lookup::Answer(answer), "e2 07 1d00 1100000000000000 020000000009 01 0302 026e37 04");
+    check(Lookup::Rebuff(3, Rebuff::Distant), "e2 0a 1300 1100000000000000 0300 04");
     assert_eq!([0, 1023, 1024].map(port_of), [17_700, 18_723, 1024]);
 }
 
 #[test]
 fn the_longest_answer_is_no_longer_than_the_shortest_seek() {
-    let verdict = Verdict::Granted(Address::new(EndpointId(1), Secret([0; 12]), HostId(2), 3, &[]));
+    let verdict = Verdict::Granted([0; _]);
     let answer = Lookup::Answer(Answer { host: "h".repeat(300), card: CARD, verdict });
-    let seek = Lookup::Seek(Seek { who: Who::Any, board: None, number: None, key: None });
+    let seek = Lookup::Seek(Seek { who: Who::Any, board: None, number: None, request: None, has_ip: [false; 2] });
     assert!(answer.write(0).len() <= seek.write(0).len());
+}
+
+#[test]
+fn another_version_is_told_from_this_one_and_from_its_own_probe() {
+    let probe = Foreign::probe(0x11);
+    assert_eq!((&probe[..2], Lookup::parse(&probe), Foreign::parse(&probe)), (&[0xe1, 6][..], None, None));
+    let seek = Foreign::parse(&probe[..160]).unwrap();
+    assert_eq!(seek, Foreign { version: 1, ticket: 0x11, is_seek: true });
+    let mut refusal = seek.refusal();
+    assert_eq!(Foreign::parse(&refusal), None);
+    refusal[0] = 0xe3;
+    assert_eq!(Foreign::parse(&refusal), Some(Foreign { version: 3, ticket: 0x11, is_seek: false }));
 }

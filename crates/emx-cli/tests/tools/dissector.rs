@@ -98,7 +98,10 @@ fn every_frame_of_real_traffic_is_understood() {
         .iter()
         .for_each(|frame| assert!(frame[0] == "EMX" && ["", "Packets are missing"].contains(&&*frame[2]), "{frame:?}"));
     for words in [
-        "Hello from host-",
+        "Hello",
+        "Welcome",
+        "Challenge",
+        "Response",
         "Inline tag 0xabc 5 bytes",
         "Announce tag 0xdef 300000 bytes",
         "Pull message",
@@ -149,9 +152,10 @@ fn rare_packets() -> Vec<(Vec<u8>, &'static str)> {
     let ports = locators.map(|locator| Port { rail: 0, mtu: 1500, locator });
     let atomic = |op| Action::Atomic { op, datatype: Datatype::U64, fetches: true };
     let card = lookup::Card { nic: Mac([2; 6]), board: 1, number: 63 };
-    let greeting = Greeting { token: Token(2), ports: ports.into(), host: "node7".into(), card: Some(card) };
-    let seek = |who, number| lookup::Lookup::Seek(lookup::Seek { who, board: None, number, key: None }).write(1);
-    let verdict = lookup::Verdict::Granted(Address::new(EndpointId(1), Secret([2; 12]), HostId(3), 4, &locators));
+    let seek = |who, number| {
+        lookup::Lookup::Seek(lookup::Seek { who, board: None, number, request: None, has_ip: [true; 2] }).write(1)
+    };
+    let verdict = lookup::Verdict::Granted([2; _]);
     let answer = lookup::Lookup::Answer(lookup::Answer { host: "node7".into(), card, verdict });
     vec![
         (seek(lookup::Who::Named("node7".into()), Some(63)), "Seek listener 63 on node7"),
@@ -161,7 +165,7 @@ fn rare_packets() -> Vec<(Vec<u8>, &'static str)> {
         (lookup::Lookup::Rebuff(63, lookup::Rebuff::OtherKey).write(1), "Rebuff The key files differ"),
         (refusal(EndpointId(1)).to_vec(), "Refusal"),
         (packet(|out| Quote(1).vacant(out)), "Vacant"),
-        (packet(|out| greeting.welcome(out, Token(1))), "Welcome from node7"),
+        (lookup::Lookup::UserSeek(vec![1; 240]).write(1), "User's seek"),
         (
             packet(|out| Step::Mismatch(Token(1), Mismatch::OtherKey).write(out, |_| [0; 16])),
             "Key mismatch The keys differ",

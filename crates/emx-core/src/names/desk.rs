@@ -1,23 +1,24 @@
 //! The thread that answers lookups for one listener, whatever the application is doing.
 
+use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use emx_link::raw::{EVERYONE, Heard, Lookups};
 use emx_link::wait::{self, Waker};
-use emx_link::{interfaces, udp};
-use emx_proto::{Key, Listener, Surroundings};
-use emx_wire::lookup::{Card, LOW_NUMBERS, PACKET_MAX, SHARED_PORT, port_of};
+use emx_link::{interfaces, local, udp};
+use emx_proto::{Admission, Key, Listener, Surroundings};
+use emx_wire::lookup::{Card, Foreign, LOW_NUMBERS, Lookup, PACKET_MAX, Rebuff, SHARED_PORT, port_of};
 use emx_wire::{Locator, Mac};
 
-use super::sockets::{BUDGET, Network, close_aside, desk_name, random};
-use super::{Listen, ListenError};
-use crate::settings::Networks;
+use super::sockets::{BUDGET, close_aside, desk_name, random};
+use super::way::{Network, Way};
+use super::{Listen, ListenError, refusals};
+use crate::output::say;
+use crate::user_key::{self, UserKeyError};
 use crate::{Address, Settings};
 
 type Udp = (udp::Receiver, udp::Sender);
@@ -54,8 +55,12 @@ impl Desk {
         };
         let frames = (outward && settings.links.raw).then(Lookups::open).and_then(Result::ok);
         let card = Card { nic, board, number };
-        let listener = Listener { address, card, any_board: listen.board.is_none(), key: listen.key, file_key };
-        let clerk = Clerk { listener, network, allow: settings.allow.clone(), probe: UnixDatagram::unbound()? };
+        // Callers on this host need no key, so a listener does without one that cannot be had.
+        let user_key = (outward && file_key.is_none()).then(user_key::load).transpose();
+        let (user_key, keyless) = user_key.map_or_else(|why| (None, Some(why)), |user| (user.map(|it| it.key), None));
+        let admission = file_key.map_or(Admission::User(user_key), Admission::KeyFile);
+        let listener = Listener { address, card, any_board: listen.board.is_none(), service: listen.key, admission };
+        let clerk = Clerk { listener, network, keyless: keyless.into(), has_told_of_version: false.into() };
         let (stop, udp) = (Arc::new(Waker::new()?), own.into_iter().chain(shared).collect());
         let stopped = stop.clone();
         let thread = wait::spawn("emx-desk", move || {
@@ -74,18 +79,17 @@ impl Drop for Desk {
 }
 
 /// Takes a number, and its port on `ip`.
-fn claim(wanted: Option<u16>, ip: Option<IpAddr>) -> Result<(u16, UnixDatagram, Option<Udp>), ListenError> {
+fn claim(wanted: Option<u16>, ip: Option<IpAddr>) -> Result<(u16, local::Socket, Option<Udp>), ListenError> {
     let mut why = String::new();
     for number in wanted.map_or(0..=LOW_NUMBERS - 1, |number| number..=number) {
         let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
-        let local = match UnixDatagram::bind_addr(&desk_name(number)?) {
+        let local = match local::Socket::bind(&desk_name(number)) {
             Err(error) if in_use(&error) => {
                 why = format!("another endpoint on this host listens as number {number}; `emx peers` lists them");
                 continue;
             }
             local => local?,
         };
-        local.set_nonblocking(true)?;
         match ip.map(|ip| udp::open_for_lookups(ip, port_of(number), false)).transpose() {
             Err(error) if in_use(&error) => {
                 why = format!("another program has UDP port {}, which number {number} needs", port_of(number));
@@ -102,13 +106,13 @@ fn claim(wanted: Option<u16>, ip: Option<IpAddr>) -> Result<(u16, UnixDatagram, 
 struct Clerk {
     listener: Listener,
     network: Network,
-    allow: Networks,
-    /// Finds out whether another number is taken.
-    probe: UnixDatagram,
+    /// Why the user's key could not be loaded, until the first caller has needed it.
+    keyless: Cell<Option<UserKeyError>>,
+    has_told_of_version: Cell<bool>,
 }
 
 impl Clerk {
-    fn serve(mut self, stop: &Waker, local: &UnixDatagram, mut udp: Vec<Udp>, frames: Option<&Lookups>) {
+    fn serve(mut self, stop: &Waker, local: &local::Socket, mut udp: Vec<Udp>, frames: Option<&Lookups>) {
         loop {
             let mut fds: Vec<BorrowedFd<'_>> = vec![stop.as_fd(), local.as_fd(), self.network.watch.as_fd()];
             fds.extend(udp.iter().flat_map(|(socket, _)| socket.fds()).chain(frames.map(AsFd::as_fd)));
@@ -122,12 +126,14 @@ impl Clerk {
         }
     }
 
-    fn serve_local(&self, socket: &UnixDatagram) {
+    fn serve_local(&self, socket: &local::Socket) {
         let mut bytes = [0; PACKET_MAX];
         for _ in 0..BUDGET {
-            let Ok((len, from)) = socket.recv_from(&mut bytes) else { return };
-            if let Some(reply) = from.as_abstract_name().and_then(|_| self.reply(&bytes[..len], true)) {
-                let _ = socket.send_to_addr(&reply, &from);
+            let Some(local::Heard { len, from, same_user }) = socket.receive(&mut bytes) else { return };
+            if let Some(from) = from
+                && let Some(reply) = self.reply(&bytes[..len], Way::Local, None, same_user)
+            {
+                let _ = socket.send(&from, &reply);
             }
         }
     }
@@ -135,12 +141,9 @@ impl Clerk {
     fn serve_udp(&self, (socket, sender): &mut Udp) {
         socket.read_errors(|_, _| {});
         let topology = &self.network.topology;
-        // A key file keeps strangers out by itself.
-        let from_anywhere = self.listener.file_key.is_some() && self.allow.is_empty();
         for _ in 0..BUDGET {
             let Some(udp::Datagram { from, to, bytes, .. }) = socket.read() else { return };
-            let allowed = from_anywhere || topology.is_near(from) || self.allow.contains(from.ip());
-            if let Some(reply) = self.reply(bytes, allowed) {
+            if let Some(reply) = self.reply(bytes, from.into(), to, false) {
                 // NAT and strict firewalls let a reply in only from the address that was asked.
                 let asked = to.filter(|&to| topology.is_this_host(Locator::Ip(to)));
                 let asked = asked.map(|address| udp::Local { address, interface: 0 });
@@ -157,16 +160,43 @@ impl Clerk {
             let heeded = mac[0] & 1 == 0
                 && port != EVERYONE
                 && self.network.topology.wires().any(|wire| wire.index == interface);
-            if let Some(reply) = heeded.then(|| self.reply(&bytes[..len], true)).flatten() {
+            if let Some(reply) =
+                heeded.then(|| self.reply(&bytes[..len], Way::Raw(interface, Mac(mac)), None, false)).flatten()
+            {
                 let _ = frames.send(interface, mac, port, &reply);
             }
         }
     }
 
-    fn reply(&self, packet: &[u8], allowed: bool) -> Option<Vec<u8>> {
-        let boards: Vec<Mac> = self.network.topology.boards().iter().map(|board| board.nic).collect();
-        let is_open = &|number| desk_name(number).and_then(|name| self.probe.connect_addr(&name)).is_ok();
-        let (host, salt) = (&interfaces::host_name(), random().ok()?);
-        self.listener.reply(packet, &Surroundings { host, boards: &boards, is_open, allowed, salt })
+    /// `asked` is the address that a datagram was sent to.
+    fn reply(&self, packet: &[u8], way: Way, asked: Option<IpAddr>, same_user: bool) -> Option<Vec<u8>> {
+        let (network, topology) = (&self.network, &self.network.topology);
+        let has_ip = if let Way::Raw(interface, _) = way { topology.has_ip(interface) } else { [false; 2] };
+        if let Some(seek) = Foreign::parse(packet).filter(|it| it.is_seek && !has_ip.contains(&true)) {
+            if !self.has_told_of_version.replace(true) {
+                say(&format!("a caller ({way}) {}", refusals::other_version(seek.version)));
+            }
+            return Some(seek.refusal());
+        }
+        let has_key_file = matches!(self.listener.admission, Admission::KeyFile(_));
+        let boards: Vec<Mac> = topology.boards().iter().map(|board| board.nic).collect();
+        let around = Surroundings {
+            host: &interfaces::host_name(),
+            boards: &boards,
+            is_open: &|number| local::is_bound(&desk_name(number)),
+            allowed: !asked.is_some_and(|own| topology.is_excluded(own))
+                && (!has_key_file || network.admits_key_holders(way)),
+            trusted: same_user || network.trusts(way),
+            has_ip,
+            salt: random().ok()?,
+            ephemeral: random().ok()?,
+        };
+        let reply = self.listener.reply(packet, &around)?;
+        if matches!(Lookup::parse(&reply), Some((_, Lookup::Rebuff(_, Rebuff::NoUserKey))))
+            && let Some(why) = self.keyless.take()
+        {
+            say(&format!("a caller ({way}) cannot be shown to be this user: {why}"));
+        }
+        Some(reply)
     }
 }

@@ -38,7 +38,7 @@ impl Finder {
     /// Returns the search's ticket, which only those who see its packets can know.
     pub fn start(&mut self, quest: Quest) -> Result<u64, Error> {
         let (ticket, now) = (u64::from_ne_bytes(random().map_err(refused)?), Instant::now());
-        let mut search = Search::new(quest, ticket, &self.sockets, now);
+        let mut search = Search::new(quest, ticket, &self.sockets, now).map_err(refused)?;
         search.advance(&mut self.sockets, now);
         self.searches.insert(ticket, search);
         Ok(ticket)

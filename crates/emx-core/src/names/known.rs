@@ -6,21 +6,29 @@ use std::sync::{Mutex, PoisonError};
 use emx_wire::Mac;
 
 use super::Identity;
-use super::sockets::Way;
+use super::way::Way;
 
 /// More than any cluster has, and a few megabytes.
 const KNOWN_MAX: usize = 1 << 16;
 
-static KNOWN: Mutex<BTreeMap<[u8; 6], (Identity, Way)>> = Mutex::new(BTreeMap::new());
+#[derive(Clone)]
+pub(super) struct Known {
+    pub identity: Identity,
+    pub way: Way,
+    /// Whether the user chose that way, by a host's name or address.
+    pub is_chosen: bool,
+}
 
-pub(super) fn remember(identity: &Identity, way: Way) {
+static KNOWN: Mutex<BTreeMap<[u8; 6], Known>> = Mutex::new(BTreeMap::new());
+
+pub(super) fn remember(board: Known) {
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     if known.len() >= KNOWN_MAX {
         known.pop_first();
     }
-    known.insert(identity.nic.0, (identity.clone(), way));
+    known.insert(board.identity.nic.0, board);
 }
 
-pub(super) fn recall(nic: Mac) -> Option<(Identity, Way)> {
+pub(super) fn recall(nic: Mac) -> Option<Known> {
     KNOWN.lock().unwrap_or_else(PoisonError::into_inner).get(&nic.0).cloned()
 }

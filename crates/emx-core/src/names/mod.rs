@@ -1,6 +1,6 @@
 //! Names: listening under one, and looking one up. `docs/names.md` is the manual.
 //!
-//! A lookup only turns a name and a key into an address, and the usual handshake follows. It has
+//! A lookup only turns a name into an address, and the usual handshake follows. It has
 //! sockets of its own, so messages pay nothing for it. At the listener, the `desk` thread answers.
 //! At the caller, a `finder` runs each `search`, for an endpoint's `calls` or for the blocking
 //! functions here.
@@ -10,9 +10,11 @@ mod desk;
 mod finder;
 mod host;
 mod known;
+mod refusals;
 mod search;
 mod sockets;
 mod survey;
+mod way;
 
 use std::io;
 use std::time::Duration;
@@ -26,8 +28,8 @@ pub(crate) use self::calls::Names;
 use self::finder::Finder;
 pub use self::host::Host;
 use self::search::Quest;
-use self::sockets::Network;
 pub use self::survey::{Sighting, survey};
+use self::way::Network;
 use crate::{Address, Error, Settings};
 
 /// The name that an endpoint is to listen under.
@@ -37,7 +39,7 @@ pub struct Listen {
     pub board: Option<u8>,
     /// `None` takes the lowest that is free on the host.
     pub number: Option<u16>,
-    /// What callers must know.
+    /// Its service id, which callers must give too.
     pub key: u32,
 }
 
@@ -62,7 +64,7 @@ pub struct Target {
     pub host: Host,
     /// Its number.
     pub number: u16,
-    /// Its key.
+    /// Its service id.
     pub key: u32,
     /// With `None`, a host that is there and silent is asked for ever.
     pub timeout: Option<Duration>,
@@ -97,14 +99,14 @@ pub fn boards(settings: &Settings) -> io::Result<Vec<Board>> {
 
 /// Finds a board by either of its names. One of another host takes a listener there, which is waited for.
 pub fn identify(settings: &Settings, host: &Host, timeout: Duration) -> Result<Identity, Error> {
-    if let Some((identity, _)) = host.as_nic().and_then(known::recall) {
-        return Ok(identity);
+    if let Some(known) = host.as_nic().and_then(known::recall) {
+        return Ok(known.identity);
     }
     let quest = Quest { host: host.clone(), listener: None, timeout: Some(timeout), patient: true };
     Ok(Finder::standalone(settings)?.run(quest)?.identity)
 }
 
-/// The address of a listener. It blocks.
+/// The address of a listener, confined to the network that it was found on. It blocks.
 pub fn resolve(settings: &Settings, target: &Target) -> Result<Address, Error> {
     Finder::standalone(settings)?.run(target.clone().into())?.address()
 }

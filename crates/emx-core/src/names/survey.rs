@@ -1,5 +1,6 @@
-//! Lists listeners, which takes none of their keys.
+//! Lists listeners, which takes none of their service ids.
 
+use std::collections::HashSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
@@ -7,14 +8,14 @@ use emx_wire::lookup::{Card, Rebuff, Seek, Verdict, Who};
 
 use super::Host;
 use super::finder::{Finder, refused};
-use super::search::Quest;
-use super::sockets::{DESK_PREFIX, Reply, Way, random};
+use super::search::{NUMBERS_TRIED, Quest};
+use super::sockets::{DESK_PREFIX, Question, Reply, random};
+use super::way::Way;
+use crate::settings::Networks;
 use crate::{Error, Settings};
 
 /// Each listener is asked so often, in case of loss.
 const ROUNDS: u32 = 3;
-/// Where nothing lists a host's numbers, those below this are tried.
-const NUMBERS_TRIED: u16 = 64;
 /// Bounds what a flood of replies can cost.
 const SIGHTINGS_MAX: usize = 1 << 14;
 
@@ -45,7 +46,9 @@ pub fn survey(
         }
     };
     let (sockets, ticket) = (&mut finder.sockets, u64::from_ne_bytes(random().map_err(refused)?));
-    let seek = Seek { who: Who::Any, board: None, number: None, key: None };
+    let seek = Seek { who: Who::Any, board: None, number: None, request: None, has_ip: [false; 2] };
+    let mut questions = vec![Question::Proved(&seek)];
+    questions.extend((settings.allow != Networks::default()).then_some(Question::Plain(&seek)));
     let numbers: Vec<Option<u16>> = match way {
         Way::Local => local_numbers().into_iter().map(Some).collect(),
         Way::Udp(..) => (0..NUMBERS_TRIED).map(Some).chain([None]).collect(),
@@ -55,13 +58,13 @@ pub fn survey(
     for _ in 0..ROUNDS {
         let began = Instant::now();
         if host.is_none() {
-            sockets.broadcast(ticket, &seek);
+            questions.iter().for_each(|&question| _ = sockets.broadcast(ticket, question));
         }
-        let mut unasked = numbers.iter();
+        let mut unasked = numbers.iter().flat_map(|&number| questions.iter().map(move |&it| (number, it))).peekable();
         // A Unix socket may queue as few as ten replies, so they are read as they come.
-        while unasked.len() > 0 || began.elapsed() < patience / ROUNDS {
+        while unasked.peek().is_some() || began.elapsed() < patience / ROUNDS {
             match unasked.next() {
-                Some(&number) => _ = sockets.send(way, number, ticket, &seek),
+                Some((number, question)) => _ = sockets.send(way, number, ticket, question),
                 None => sockets.sleep((patience / ROUNDS).saturating_sub(began.elapsed())),
             }
             for (_, way, reply) in sockets.read().into_iter().filter(|&(other, ..)| other == ticket) {
@@ -69,6 +72,10 @@ pub fn survey(
             }
         }
     }
+    // A listener that was asked in two forms may have answered only one.
+    let named = sightings.iter().filter(|it| it.name.is_ok());
+    let named: HashSet<_> = named.flat_map(|it| it.ways.iter().map(|way| (it.number, way.clone()))).collect();
+    sightings.retain(|it| it.name.is_ok() || !named.contains(&(it.number, it.ways[0].clone())));
     sightings.iter_mut().for_each(|sighting| sighting.ways.sort());
     sightings.sort_by_key(|it| (it.name.is_err(), it.name.clone().map(|(host, _)| host).ok(), it.number));
     Ok(sightings)
@@ -84,7 +91,9 @@ fn note(sightings: &mut Vec<Sighting>, way: Way, reply: Reply) {
     };
     let way = way.to_string();
     // Only its way tells one nameless listener from another.
-    let is_same = |it: &&mut Sighting| it.number == number && it.name == name && (name.is_ok() || it.ways[0] == way);
+    let is_same = |it: &&mut Sighting| {
+        it.number == number && if name.is_ok() { it.name == name } else { it.name.is_err() && it.ways[0] == way }
+    };
     let has_room = sightings.len() < SIGHTINGS_MAX;
     match sightings.iter_mut().find(is_same) {
         Some(known) if !known.ways.contains(&way) && known.ways.len() < 16 => known.ways.push(way),

@@ -1,36 +1,37 @@
-//! Lists of networks.
+//! Whom an endpoint meets by name, besides its own user.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
-use emx_link::interfaces::Ip;
 use ipnet::IpNet;
 
-/// The networks beyond a listener's own subnet that callers may be on.
+/// Where other users may be. The default is nowhere.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Networks(Vec<Ip>);
+pub struct Networks {
+    /// On this host.
+    pub(crate) host: bool,
+    /// On the subnet or the wire of an interface.
+    pub(crate) subnet: bool,
+    listed: Vec<IpNet>,
+}
 
 impl Networks {
     /// Reads a value of `EMX_ALLOW`.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut networks = Vec::new();
+        let mut all = Self::default();
         super::values::list(text).next()?;
         for item in super::values::list(text) {
-            if item.eq_ignore_ascii_case("any") {
-                let all: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-                networks.extend(all.map(|address| Ip { address, prefix: 0 }));
-            } else if !item.eq_ignore_ascii_case("subnet") {
-                let network: IpNet = item.parse().or_else(|_| item.parse::<IpAddr>().map(IpNet::from)).ok()?;
-                networks.push(Ip { address: network.addr(), prefix: network.prefix_len() });
+            match &*item.to_ascii_lowercase() {
+                "user" => {}
+                "host" => all.host = true,
+                "subnet" => (all.host, all.subnet) = (true, true),
+                "any" => all = Self::parse("subnet,0.0.0.0/0,::/0")?,
+                _ => all.listed.push(item.parse().or_else(|_| item.parse::<IpAddr>().map(IpNet::from)).ok()?),
             }
         }
-        Some(Self(networks))
+        Some(all)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn contains(&self, ip: IpAddr) -> bool {
-        self.0.iter().any(|network| network.covers(ip))
+    pub(crate) fn lists(&self, ip: IpAddr) -> bool {
+        self.listed.iter().any(|network| network.contains(&ip))
     }
 }

@@ -118,13 +118,16 @@ matters in the path.
     },
     Setting {
         name: "EMX_ALLOW",
-        summary: "The networks from which callers may connect by name",
-        allowed: "`subnet`, `any`, or a list of networks such as `10.2.0.0/16,fd00::/8`",
-        default: "subnet",
+        summary: "Whom an endpoint meets by name, besides its own user",
+        allowed: "`user`, or a list of `host`, `subnet`, `any` and networks such as `10.2.0.0/16,fd00::/8`",
+        default: "user",
         detail: "\
-An endpoint that listens under a [name](names.md) always takes callers from its own host and subnets, and the list
-adds to those. With a key file, the default takes callers from anywhere. Peers that were given the endpoint's address,
-as MPI ranks are, need no leave.",
+By default, a listener admits only its own user, and a caller connects only to its own user's listeners. Each item adds
+everybody in one place, unchecked, so both ends need it: `host` is this host, and `subnet` is this host and its subnets.
+
+With a key file, callers must have the key wherever they are. A list then keeps out those who are neither on this host
+nor in it. Peers that were given the endpoint's address, as MPI ranks are, are not affected. See
+[Security](security.md#listeners).",
         apply: |settings, text| Networks::parse(text).map(|networks| settings.allow = networks),
     },
     Setting {

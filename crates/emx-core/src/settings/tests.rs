@@ -174,7 +174,7 @@ fn an_error_names_the_variable_the_value_and_what_is_allowed() {
         ("EMX_PEER_TIMEOUT", &["-1", "nan", "inf", "3s"]),
         ("EMX_WAIT", &["busy", "spin,sleep"]),
         ("EMX_UNEXPECTED_MAX", &["0", "1048575", "M", "1,5G", "-1M", "99999999999999G", "4é"]),
-        ("EMX_ALLOW", &[",", "10.0.0.0/33", "10.0.0/8", "fd00::/129", "host"]),
+        ("EMX_ALLOW", &[",", "10.0.0.0/33", "10.0.0/8", "fd00::/129", "node7"]),
         ("EMX_STATS", &["2", "maybe"]),
     ] {
         for value in values {

@@ -1,11 +1,11 @@
 //! This host's interfaces, as names and lookups see them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use emx_link::interfaces::Interface;
-use emx_wire::{Locator, Mac};
+use emx_wire::{Address, Locator, Mac};
 
-use super::{RANK_SELDOM, Topology, is_on_link, rank};
+use super::{RANK_SELDOM, Topology, is_link_local, is_on_link, rank};
 use crate::names::Board;
 
 impl Topology {
@@ -40,6 +40,35 @@ impl Topology {
                 Locator::Ip(ip) => ip.is_loopback() || ip.is_unspecified(),
                 Locator::Mac(nic) => self.boards().iter().any(|board| board.nic == nic),
             }
+    }
+
+    /// Whether UDP can be used on a wire, by IPv4 and by IPv6.
+    pub fn has_ip(&self, wire: u32) -> [bool; 2] {
+        let ips = || self.usable().filter(|each| self.links.udp && each.index == wire).flat_map(|each| &each.ips);
+        [ips().any(|ip| ip.address.is_ipv4()), ips().any(|ip| ip.address.is_ipv6())]
+    }
+
+    /// Whether the host has an address by which UDP could follow DNS.
+    pub fn is_addressed(&self) -> bool {
+        let mut ips = self.all.iter().filter(|each| !each.loopback).flat_map(|each| &each.ips);
+        self.links.udp && ips.any(|ip| !is_link_local(ip.address))
+    }
+
+    /// Whether the kernel would send to `to` by an interface that is allowed.
+    pub fn leads_to(&self, to: SocketAddr) -> bool {
+        self.is_near(to) || self.routed_mtu(to.ip()).is_some()
+    }
+
+    /// Whether `own` is an address only of interfaces that are not allowed.
+    pub fn is_excluded(&self, own: IpAddr) -> bool {
+        let has_it = |each: &Interface| each.ips.iter().any(|ip| ip.address == own);
+        self.all.iter().any(|each| !each.loopback && has_it(each)) && !self.usable().any(has_it)
+    }
+
+    /// An IP address of `peer` on a subnet of this wire, other than a link-local one.
+    pub fn on_wire(&self, wire: u32, peer: &Address) -> Option<Locator> {
+        let interface = self.usable().find(|each| each.index == wire)?;
+        peer.locators().find(|it| matches!(*it, Locator::Ip(ip) if !is_link_local(ip) && is_on_link(interface, ip)))
     }
 
     /// Whether `from` is this host, or on the subnet of an interface that is allowed.

@@ -128,7 +128,7 @@ impl Topology {
         } else {
             Vec::new()
         };
-        let ports = if ports.is_empty() { &listed } else { ports };
+        let ports = &within(if ports.is_empty() { &listed } else { ports }, peer.confinement());
         // An address that both hosts have, such as a container bridge's, leads back here.
         for port in ports.iter().filter(|port| !self.is_own(port.locator)) {
             match port.locator {
@@ -200,6 +200,14 @@ impl Topology {
         (0..).zip(pairs).map(paired).collect()
     }
 
+    /// The MTU of the interface by which a datagram from `own` leaves for `to`, as far as IP can use it.
+    pub fn mtu_at(&self, own: IpAddr, to: SocketAddr) -> Option<u32> {
+        let scope = if let SocketAddr::V6(to) = to { to.scope_id() } else { 0 };
+        let has_it =
+            |each: &&Interface| each.ips.iter().any(|ip| ip.address == own) && [0, each.index].contains(&scope);
+        self.all.iter().find(has_it).map(|interface| interface.mtu.min(u16::MAX.into()))
+    }
+
     /// The MTU towards an address beyond a gateway. `None`: the kernel would send to it through an
     /// interface that is not allowed, or cannot send to it.
     fn routed_mtu(&self, ip: IpAddr) -> Option<u32> {
@@ -213,7 +221,7 @@ impl Topology {
     }
 
     /// Frames are tried on the interfaces that share a subnet with the peer's. Where either has no
-    /// IP address to tell by, they are tried anyway.
+    /// IP address to tell by, they are tried anyway, unless the peer is confined to one of its IP addresses.
     fn by_raw(&self, peer: &Address, mac: Mac, port: &Port, ports: &[Port]) -> Vec<Candidate> {
         let ip_of = |other: &Port| match other.locator {
             Locator::Ip(ip) if other.rail == port.rail => Some(ip),
@@ -221,7 +229,8 @@ impl Topology {
         };
         let ips: Vec<IpAddr> = ports.iter().filter_map(ip_of).collect();
         let may_share = |interface: &&Interface| {
-            ips.is_empty() || interface.ips.is_empty() || ips.iter().any(|&ip| is_on_link(interface, ip))
+            let is_untold = ips.is_empty() || (interface.ips.is_empty() && peer.confinement().is_none());
+            is_untold || ips.iter().any(|&ip| is_on_link(interface, ip))
         };
         let interfaces = self.usable().filter(|interface| self.links.raw && interface.mac.is_some()).filter(may_share);
         let candidate = |interface: &Interface| Candidate {
@@ -231,6 +240,14 @@ impl Topology {
         };
         interfaces.map(candidate).collect()
     }
+}
+
+/// The `ports` that a session which is confined to `only` may use: that one, and frames on its wire.
+fn within(ports: &[Port], only: Option<Locator>) -> Vec<Port> {
+    let Some(only) = only else { return ports.to_vec() };
+    let rail = ports.iter().find(|port| port.locator == only).map(|port| port.rail);
+    let is_beside = |port: &Port| Some(port.rail) == rail && matches!(port.locator, Locator::Mac(_));
+    ports.iter().filter(|port| port.locator == only || is_beside(port)).copied().collect()
 }
 
 fn is_on_link(interface: &Interface, address: IpAddr) -> bool {

@@ -5,6 +5,8 @@
 //! meets them; `--nocapture` shows what was measured.
 
 mod addresses;
+mod admission;
+mod confinement;
 mod filters;
 mod limits;
 mod names;

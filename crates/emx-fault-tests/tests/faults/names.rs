@@ -6,7 +6,7 @@ use crate::network::{Network, PROMPT, Rank, eventually, pass, talk, timed};
 const NO_IP: &str = "ip address flush dev eth0; ip link set lo down
     for file in /proc/sys/net/ipv6/conf/*/disable_ipv6; do [ ! -e $file ] || echo 1 >$file; done";
 
-fn listener(network: &Network, host: &str, settings: &str, number: u16) -> Rank {
+pub fn listener(network: &Network, host: &str, settings: &str, number: u16) -> Rank {
     let mut rank = network.process(host, settings);
     rank.ok(&format!("listen {number}"));
     rank
@@ -14,19 +14,19 @@ fn listener(network: &Network, host: &str, settings: &str, number: u16) -> Rank 
 
 /// Connects, and passes a small message and a large one each way.
 #[track_caller]
-fn visit(client: &mut Rank, server: &mut Rank, name: &str) {
+pub fn visit(client: &mut Rank, server: &mut Rank, name: &str) {
     client.ok(&format!("connect {name} 7"));
     server.ok("accept");
     talk(client, server);
 }
 
 #[track_caller]
-fn check_fails(client: &mut Rank, name: &str, words: &[&str]) {
+pub fn check_fails(client: &mut Rank, name: &str, words: &[&str]) {
     let error = client.ask(&format!("connect {name}")).unwrap_err();
     assert!(words.iter().all(|word| error.contains(word)), "{error}");
 }
 
-fn nic_id(network: &Network, device: &str) -> String {
+pub fn nic_id(network: &Network, device: &str) -> String {
     network.run("b", &format!("cat /sys/class/net/{device}/address")).trim().into()
 }
 
@@ -92,28 +92,6 @@ fn udp_alone_finds_a_listener_and_broadcasts_only_for_a_nic_id() {
     assert!(timed(|| check_fails(&mut a, "host-b 5 7", &["NoSuchEndpoint"])) < PROMPT);
     network.filter("b", "eth0", "udp dport 17699-17800 drop");
     check_fails(&mut network.rank("a", "EMX_PEER_TIMEOUT=0.2"), "host-b 5 7", &["TimedOut", "UDP port 17705"]);
-}
-
-#[test]
-fn a_caller_from_another_subnet_needs_leave_or_a_key_file() {
-    let Some(network) = Network::new("") else { return };
-    let route = "ip route add default via 198.18.$((3 - N)).$((3 - N)) dev eth0 onlink";
-    network.run("ab", &format!("ip address flush dev eth0; ip address add 198.18.$N.$N/24 dev eth0; {route}"));
-    let path = format!("{}/names-key-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
-    network.run("a", &format!("umask 077; echo emx-key:{} >'{path}'", "5a".repeat(32)));
-    let keyed = &format!("EMX_KEY_FILE={path}");
-
-    let mut client = network.rank("a", "");
-    for settings in ["", "EMX_ALLOW=198.18.3.0/24"] {
-        let _server = listener(&network, "b", settings, 0);
-        check_fails(&mut client, "198.18.2.2 0 7", &["Denied", "EMX_ALLOW"]);
-    }
-    visit(&mut client, &mut listener(&network, "b", "EMX_ALLOW=198.18.1.0/24", 1), "198.18.2.2 1");
-    visit(&mut client, &mut listener(&network, "b", "EMX_ALLOW=any", 2), "198.18.2.2 2");
-    let mut server = listener(&network, "b", keyed, 3);
-    check_fails(&mut client, "198.18.2.2 3 7", &["Incompatible", "EMX_KEY_FILE"]);
-    visit(&mut network.rank("a", keyed), &mut server, "198.18.2.2 3");
-    std::fs::remove_file(path).unwrap();
 }
 
 #[test]

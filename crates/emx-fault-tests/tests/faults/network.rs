@@ -48,9 +48,17 @@ impl Network {
         self.run("a", &format!("cat /sys/class/net/{device}/statistics/tx_bytes")).trim().parse().unwrap()
     }
 
+    /// The home folder of a made-up user, which lasts as long as the hosts do.
+    pub fn home(&self, user: &str) -> String {
+        let path = format!("{}/{user}", homes());
+        std::fs::create_dir_all(&path).unwrap();
+        path
+    }
+
     /// Starts a rank with these settings, which has no endpoint yet.
     pub fn process(&self, host: &str, settings: &str) -> Rank {
         let mut command = self.0.on(host);
+        command.env("HOME", self.home("user"));
         command.envs(settings.split_whitespace().map(|setting| setting.split_once('=').unwrap()));
         command.arg(std::env::current_exe().unwrap()).args(["--exact", "rank::obey", "--ignored", "--nocapture"]);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -87,6 +95,17 @@ impl Network {
         b.ok("answer");
         a.ok(&format!("stream {len}"));
         (a, b)
+    }
+}
+
+/// A process has one network at a time.
+fn homes() -> String {
+    format!("{}/homes-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id())
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(homes());
     }
 }
 

@@ -10,6 +10,7 @@ mod lane;
 mod lend;
 mod lookup;
 mod receive;
+mod route;
 mod send;
 
 use std::io;
@@ -25,6 +26,7 @@ pub use self::control::Local;
 pub use self::lane::steer;
 pub use self::lookup::open_for_lookups;
 pub use self::receive::{Datagram, Receiver};
+pub use self::route::route_to;
 pub use self::send::{SendError, Sender};
 use crate::sys::{self, check, context};
 

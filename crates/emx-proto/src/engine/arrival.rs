@@ -147,32 +147,6 @@ impl<B: Buffer> Engine<B> {
         None
     }
 
-    #[cold]
-    pub(super) fn on_greeting(&mut self, io: &mut impl Io, route: &Route, packet: Packet<'_>) {
-        if self.on_keyed_greeting(io, route, &packet) {
-            return;
-        }
-        let shared = &mut self.shared;
-        match packet {
-            Packet::Hello { to, secret, from, greeting }
-                if to == shared.address.id() && shared.address.secret().admits(&secret) && from.id() != to =>
-            {
-                if let Some(session) =
-                    self.caller(io, &from, greeting.token).and_then(|peer| self.peers.session_mut(peer))
-                {
-                    session.on_hello(&mut self.shared, io, route, &from, &greeting);
-                }
-            }
-            Packet::Hello { to, .. } if to != shared.address.id() => self.turn_away(io, route, Quote(to.0)),
-            Packet::Vacant(quote) if route.link() == Link::Udp => self.on_vacant(io, route, quote),
-            Packet::Welcome { token, greeting } => match self.peers.by_token(token) {
-                Some((session, from)) => session.on_welcome(shared, io, route, from, &greeting),
-                None => shared.dropped(route, Dropped::Stray),
-            },
-            _ => shared.dropped(route, Dropped::Stray),
-        }
-    }
-
     /// Deals with bytes that are no packet of ours. Returns how many it used up.
     #[inline(never)]
     pub(super) fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {

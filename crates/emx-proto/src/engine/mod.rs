@@ -2,6 +2,7 @@
 
 mod arrival;
 mod callers;
+mod handshake;
 mod inspect;
 mod local;
 mod marks;
@@ -34,7 +35,7 @@ pub struct Config {
     pub peer_timeout: Option<Duration>,
     /// The most payload held for unexpected messages, and the most held for sends already reported.
     pub unexpected_max: usize,
-    /// What tokens and ephemeral keys are derived from. Must be unpredictable on a real network.
+    /// What tokens are derived from. Must be unpredictable on a real network.
     pub seed: [u64; 2],
     /// The first message and packet number, the same at both ends. Tests start near the wrap.
     pub first_number: u32,

@@ -1,14 +1,14 @@
 //! Takes input where keys are in play. Nothing reaches a session before it has proved authentic.
 
-use emx_wire::{Check, Damage, Keyed, Mismatch, Packet, Sealed, Step};
+use emx_wire::{Check, Damage, Packet, Sealed};
 
 use super::arrival::train_len;
 use super::train::Train;
 use super::{Arrival, Engine};
 use crate::journal::Dropped;
-use crate::seal::{TrainSeal, is_proven};
+use crate::seal::TrainSeal;
 use crate::session::check_for;
-use crate::{Buffer, Io, Link, Route};
+use crate::{Buffer, Io, Link};
 
 /// What became of a sealed packet.
 enum Fate {
@@ -119,68 +119,5 @@ impl<B: Buffer> Engine<B> {
         }
         let train = self.on_frames(io, arrival, packet.size(), token, sequence, frames);
         Fate::Taken(train.zip(tag).map(|(train, tag)| train.sealed(TrainSeal { serial: packet.serial, tag })))
-    }
-
-    /// Takes a greeting that involves a key at either end. Returns `false` for any other packet.
-    pub(super) fn on_keyed_greeting(&mut self, io: &mut impl Io, route: &Route, packet: &Packet<'_>) -> bool {
-        let shared = &mut self.shared;
-        let heeded = match packet {
-            Packet::Keyed(keyed) => self.on_step(io, route, keyed).is_some(),
-            _ if shared.config.key.is_none() => return false,
-            Packet::Hello { to, secret, from, greeting }
-                if *to == shared.address.id() && shared.address.secret().admits(secret) =>
-            {
-                let route = if route.link() == Link::Shm { &Route::Shm(from.id()) } else { route };
-                shared.turn_away(io, route, (from.id(), greeting.token), Mismatch::KeyWanted);
-                true
-            }
-            _ => false,
-        };
-        if !heeded {
-            self.shared.dropped(route, Dropped::Stray);
-        }
-        true
-    }
-
-    /// `None`: it is a stranger's.
-    fn on_step(&mut self, io: &mut impl Io, route: &Route, keyed: &Keyed<'_>) -> Option<()> {
-        let shared = &mut self.shared;
-        match keyed.step()? {
-            Step::Hello { to, from: id, token, noise } => {
-                (to == shared.address.id() && id != to && is_proven(&shared.address, keyed)).then_some(())?;
-                let route = if route.link() == Link::Shm { &Route::Shm(id) } else { route };
-                let (noise, payload) = match shared.read_hello(noise) {
-                    Ok(read) => read,
-                    Err(mismatch) => {
-                        shared.turn_away(io, route, (id, token), mismatch);
-                        return Some(());
-                    }
-                };
-                let (Packet::Hello { from, greeting, .. }, _) = Packet::parse(&payload, Check::None).ok()? else {
-                    return None;
-                };
-                (from.id() == id && greeting.token == token).then_some(())?;
-                let (caller, shared) = (self.caller(io, &from, token), &mut self.shared);
-                if let Some(session) = caller.and_then(|peer| self.peers.session_mut(peer))
-                    && session.heeds_hello(shared, io, token)
-                    && shared.takes_hello(io, (session.peer, id), route, noise)
-                {
-                    session.on_hello(shared, io, route, &from, &greeting);
-                }
-            }
-            Step::Welcome(token, noise) => {
-                let (session, from) = self.peers.by_token(token).filter(|(_, from)| is_proven(from, keyed))?;
-                if let Some(payload) = shared.read_welcome(session.peer, noise)
-                    && let Ok((Packet::Welcome { greeting, .. }, _)) = Packet::parse(&payload, Check::None)
-                {
-                    session.on_welcome(shared, io, route, from, &greeting);
-                }
-            }
-            Step::Mismatch(token, mismatch) => {
-                let (session, _) = self.peers.by_token(token).filter(|(_, from)| is_proven(from, keyed))?;
-                session.on_mismatch(shared, io, mismatch);
-            }
-        }
-        Some(())
     }
 }

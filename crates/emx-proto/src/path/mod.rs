@@ -78,6 +78,8 @@ pub(crate) struct Path {
     pub last_chance: bool,
     /// Whether the route is one that the peer's packets came by, and none that it has listed.
     pub learned: bool,
+    /// Whether the route has been shown to lead to the peer, and to no other host.
+    pub validated: bool,
     /// Probes that were answered while another path served its wire.
     pub trials: u8,
     pub totals: Totals,
@@ -112,6 +114,7 @@ impl Path {
             doubted: None,
             last_chance: false,
             learned: false,
+            validated: false,
             trials: 0,
             totals: Totals::default(),
             next: first,

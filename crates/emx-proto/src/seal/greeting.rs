@@ -1,12 +1,12 @@
-//! Carries hellos and welcomes through the Noise handshake, and turns away those with the wrong key.
+//! Encrypts hellos and their answers, and turns away those with the wrong key.
 //!
-//! Two endpoints complete at most one handshake, ever. Where both say hello, that of the one with
+//! With a key, a session has one Noise handshake. Where both ends say hello, that of the one with
 //! the lower id counts: it answers the other's hello with its own, and the other drops its own.
 
-use emx_wire::{Address, Check, EndpointId, Mismatch, Step, Token, Writer};
+use emx_wire::{Address, EndpointId, Greeting, Handshake, Mismatch, Packet, Step, Token, Writer};
 
-use super::Stage;
 use super::noise::{self, Noise};
+use super::{Stage, cipher_box};
 use crate::journal::Dropped;
 use crate::path::BASE_PACKET;
 use crate::session::transmit_one;
@@ -16,6 +16,7 @@ use crate::{Io, PeerId, Route};
 /// A hello is padded to fill a base packet, so that a replayed one never draws a longer welcome.
 /// Around the payload are the header, an id, a token, Noise's part, the proof and the check.
 const HELLO_PAYLOAD: usize = BASE_PACKET - (12 + 8 + 8 + noise::OVERHEAD + 16 + 4);
+const PURPOSE: &str = "emx greeting";
 const WAYS_BACK_MAX: usize = 8;
 /// So many lines tell the user all there is to tell.
 const REPORTED_MAX: usize = 8;
@@ -28,6 +29,16 @@ pub(crate) fn mismatch_text(peer: &str, mismatch: Mismatch, greeted: bool) -> St
         (Mismatch::KeyWanted, false) | (Mismatch::KeyUnwanted, true) => "has a key, and this endpoint has none",
     };
     format!("{peer} {fault}; EMX_KEY_FILE must name the same key at both ends")
+}
+
+fn random<const N: usize>(io: &mut impl Io) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    io.random(&mut bytes).then_some(bytes)
+}
+
+/// What a hello to `greeted` holds, or an answer from it, where there is no key.
+pub(crate) fn open_handshake(greeted: &Address, boxed: &[u8]) -> Option<Handshake> {
+    Handshake::parse(&cipher_box::decrypt(&greeted.secret().0, PURPOSE, boxed)?)
 }
 
 /// Writes a step of the handshake with `greeted`, all but its check.
@@ -45,12 +56,22 @@ impl<B> Shared<B> {
         transmit_one(io, &mut self.counters, route, out);
     }
 
-    /// Ends the first `len` staged bytes, a plain greeting, for use as a payload.
-    fn payload(&mut self, len: usize) -> Vec<u8> {
+    /// Stages a hello to `greeted`, or an answer from it, where there is no key. Returns its length.
+    fn stage_plain(&mut self, io: &mut impl Io, greeted: &Address, handshake: &Handshake) -> Option<usize> {
+        let boxed = cipher_box::encrypt(&greeted.secret().0, PURPOSE, random(io)?, handshake.write())?;
         let mut out = Writer::new(&mut self.staging);
-        out.reserve(len);
-        emx_wire::seal(&mut out, Check::None, 0);
-        out.written().to_vec()
+        match handshake {
+            Handshake::Hello(..) => Packet::put_hello(&mut out, greeted.id(), &boxed),
+            Handshake::Welcome(..) | Handshake::Retry(..) => Packet::put_welcome(&mut out, greeted.id(), &boxed),
+        }
+        Some(out.position())
+    }
+
+    fn answer_plain(&mut self, io: &mut impl Io, route: &Route, answer: &Handshake) {
+        let own = self.address;
+        if let Some(len) = self.stage_plain(io, &own, answer) {
+            self.send_staged(io, route, len);
+        }
     }
 
     /// Sends again the hello or the welcome that is kept for `peer`.
@@ -63,50 +84,46 @@ impl<B> Shared<B> {
         }
     }
 
-    /// Sends the hello with `token` that is in the first `len` staged bytes.
+    /// Says hello by each of `routes`.
     pub fn send_hello(
         &mut self,
         io: &mut impl Io,
         (peer, to): (PeerId, &Address),
-        token: Token,
-        route: &Route,
-        len: usize,
+        greeting: Greeting,
+        routes: impl Iterator<Item = Route>,
     ) {
+        let (token, hello) = (greeting.token, Handshake::Hello(self.address, greeting));
         if self.config.key.is_none() {
-            return self.send_staged(io, route, len);
+            let Some(len) = self.stage_plain(io, to, &hello) else { return };
+            return routes.for_each(|route| self.send_staged(io, &route, len));
         }
         if !self.seal.stages.contains_key(&peer)
-            && let Some(stage) = self.begin_handshake(to, token, len)
+            && let Some(stage) = self.begin_handshake(io, to, token, &hello)
         {
             self.seal.stages.insert(peer, stage);
         }
-        self.repeat(io, peer, route);
+        // Behind NAT, only the ways that the peer's own hello came by lead to it.
+        let Some(Stage::Greeting { ways_back, .. }) = self.seal.stages.get(&peer) else { return };
+        ways_back.clone().into_iter().chain(routes).for_each(|route| self.repeat(io, peer, &route));
     }
 
-    fn begin_handshake(&mut self, to: &Address, token: Token, len: usize) -> Option<Stage> {
-        let mut payload = self.payload(len);
-        payload.resize(len.max(HELLO_PAYLOAD), 0);
-        let mut noise = Noise::new(self.config.key.as_ref()?, &mut self.seal.entropy, to, true)?;
+    fn begin_handshake(&mut self, io: &mut impl Io, to: &Address, token: Token, hello: &Handshake) -> Option<Stage> {
+        let mut payload = hello.write();
+        payload.resize(payload.len().max(HELLO_PAYLOAD), 0);
+        let mut noise = Noise::new(self.config.key.as_ref()?, random(io)?, to, true)?;
         let step = Step::Hello { to: to.id(), from: self.address.id(), token, noise: &noise.write(&payload)? };
         Some(Stage::Greeting { hello: packet(step, to, &mut self.staging), noise, ways_back: Vec::new() })
     }
 
-    /// Repeats the hello by the ways that the peer's own came. Behind NAT, no others lead to it.
-    pub fn send_hello_back(&mut self, io: &mut impl Io, peer: PeerId) {
-        if let Some(Stage::Greeting { ways_back, .. }) = self.seal.stages.get(&peer) {
-            ways_back.clone().iter().for_each(|route| self.repeat(io, peer, route));
-        }
-    }
-
-    /// Sends the welcome for `token` that is in the first `len` staged bytes.
-    pub fn send_welcome(&mut self, io: &mut impl Io, peer: PeerId, token: Token, route: &Route, len: usize) {
+    /// Answers the hello with `token`.
+    pub fn send_welcome(&mut self, io: &mut impl Io, peer: PeerId, token: Token, route: &Route, greeting: Greeting) {
+        let welcome = Handshake::Welcome(token, greeting);
         if self.config.key.is_none() {
-            return self.send_staged(io, route, len);
+            return self.answer_plain(io, route, &welcome);
         }
-        let payload = self.payload(len);
         if let Some(stage) = self.seal.stages.get_mut(&peer)
             && let Stage::Greeted(noise) = stage
-            && let Some(message) = noise.write(&payload)
+            && let Some(message) = noise.write(&welcome.write())
             && let Some(ciphers) = noise.split(self.config.first_number)
         {
             let welcome = packet(Step::Welcome(token, &message), &self.address, &mut self.staging);
@@ -115,12 +132,23 @@ impl<B> Shared<B> {
         }
     }
 
+    /// Asks for the hello with `token` again, with at least `stamp`. It keeps nothing. `noise` has read that hello.
+    pub fn send_retry(&mut self, io: &mut impl Io, route: &Route, (token, stamp): (Token, u64), noise: Option<Noise>) {
+        let retry = Handshake::Retry(token, stamp);
+        let Some(mut noise) = noise else { return self.answer_plain(io, route, &retry) };
+        if let Some(message) = noise.write(&retry.write()) {
+            let len = packet(Step::Welcome(token, &message), &self.address, &mut self.staging).len();
+            self.send_staged(io, route, len);
+        }
+    }
+
     /// The handshake that `message` begins, and its payload.
-    pub fn read_hello(&mut self, message: &[u8]) -> Result<(Noise, Vec<u8>), Mismatch> {
+    pub fn read_hello(&mut self, io: &mut impl Io, message: &[u8]) -> Result<(Noise, Option<Handshake>), Mismatch> {
         let key = self.config.key.as_ref().ok_or(Mismatch::KeyUnwanted)?;
-        let mut noise = Noise::new(key, &mut self.seal.entropy, &self.address, false).ok_or(Mismatch::OtherKey)?;
+        let noise = random(io).and_then(|ephemeral| Noise::new(key, ephemeral, &self.address, false));
+        let mut noise = noise.ok_or(Mismatch::OtherKey)?;
         let payload = noise.read(message).ok_or(Mismatch::OtherKey)?;
-        Ok((noise, payload))
+        Ok((noise, Handshake::parse(&payload)))
     }
 
     /// Whether the session is to answer the hello that `noise` has read. One that it has seen
@@ -148,13 +176,19 @@ impl<B> Shared<B> {
         false
     }
 
-    /// Ends the handshake with `peer`, and gives the payload, if `message` answers its hello.
-    pub fn read_welcome(&mut self, peer: PeerId, message: &[u8]) -> Option<Vec<u8>> {
+    /// Ends the handshake with `peer`, and gives the payload, if `message` answers its hello. After any answer but a
+    /// welcome, the next hello begins another.
+    pub fn read_welcome(&mut self, peer: PeerId, message: &[u8]) -> Option<Handshake> {
         let stage = self.seal.stages.get_mut(&peer)?;
         let Stage::Greeting { noise, .. } = stage else { return None };
-        let payload = noise.read(message)?;
-        *stage = Stage::Met { ciphers: noise.split(self.config.first_number)?, welcome: None };
-        Some(payload)
+        let answer = Handshake::parse(&noise.read(message)?);
+        match answer {
+            Some(Handshake::Welcome(..)) => {
+                *stage = Stage::Met { ciphers: noise.split(self.config.first_number)?, welcome: None };
+            }
+            _ => self.seal.forget(peer),
+        }
+        answer
     }
 
     /// Answers a hello from `id`, who has this endpoint's address and not its key.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use emx_wire::Address;
-use ring::{aead, hkdf, hmac};
+use ring::{hkdf, hmac};
 
 const PREFIX: &str = "emx-key:";
 
@@ -58,10 +58,8 @@ impl Key {
         Some(psk)
     }
 
-    /// The key for one packet of a lookup.
-    pub(super) fn for_lookup(&self, salt: &super::Salt) -> Option<aead::LessSafeKey> {
-        let both = hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(&self.0);
-        Some(aead::LessSafeKey::new(both.expand(&[b"emx lookup"], &aead::AES_256_GCM).ok()?.into()))
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.0
     }
 }
 

@@ -1,10 +1,12 @@
-//! Authenticates and encrypts what an endpoint with a key puts on the network.
+//! The cryptography: of every handshake and lookup, and of all that an endpoint with a key puts on the network.
 //!
-//! Sessions write the same packets with a key as without. Their hello and welcome become the
-//! payloads of a Noise handshake (`greeting`), and the packets after those are encrypted where they
-//! lie, just before they leave (`ciphers`). `docs/security.md` gives the formats and the reasons.
+//! Sessions write the same packets with a key as without. Their hello and welcome are encrypted under the greeted
+//! address's secret, or with a key become the payloads of a Noise handshake (`greeting`). With a key, the packets after
+//! those are encrypted where they lie, just before they leave (`ciphers`). `docs/wire-protocol.md` gives the formats.
 
+mod cipher_box;
 mod ciphers;
+mod floors;
 mod greeting;
 mod key;
 mod lookup;
@@ -14,12 +16,14 @@ mod replay;
 use emx_wire::{Check, EndpointId, Mismatch, Sealed};
 use rustc_hash::FxHashMap;
 
+pub use self::cipher_box::Salt;
 pub(crate) use self::ciphers::{Ciphers, TrainSeal};
-pub(crate) use self::greeting::mismatch_text;
+use self::floors::Floors;
+pub(crate) use self::greeting::{mismatch_text, open_handshake};
 pub use self::key::Key;
-pub use self::lookup::Salt;
-pub(crate) use self::noise::is_proven;
-use self::noise::{Entropy, Noise};
+pub use self::lookup::Seeker;
+pub(crate) use self::lookup::grant;
+pub(crate) use self::noise::{Noise, is_proven, is_same_secret};
 use crate::path::BASE_PACKET;
 use crate::shared::Shared;
 use crate::{Config, Io, Link, PeerId, Refusal, Route, Time, Transmit};
@@ -41,7 +45,7 @@ enum Stage {
 pub(crate) struct Seal {
     /// What ends a session's packets, by link.
     checks: [Check; 3],
-    entropy: Entropy,
+    pub floors: Floors,
     stages: FxHashMap<PeerId, Stage>,
     /// The peers that have turned a hello away, and when they first did.
     pub mismatches: FxHashMap<PeerId, (Mismatch, Time)>,
@@ -59,7 +63,7 @@ impl Seal {
         checks[Link::Raw as usize] = if keyed { Check::Sealed } else { Check::Crc32c };
         Self {
             checks,
-            entropy: Entropy::new(config.seed),
+            floors: Floors::default(),
             stages: FxHashMap::default(),
             mismatches: FxHashMap::default(),
             reported: Vec::new(),

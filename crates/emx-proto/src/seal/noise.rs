@@ -1,50 +1,35 @@
 //! The Noise handshake, and the proofs that keep those who lack an address away from it.
 
 use emx_wire::{Address, Keyed, Tag};
-use ring::{hkdf, hmac};
+use ring::hmac;
 use snow::HandshakeState;
 use snow::params::{CipherChoice, DHChoice, HashChoice};
 use snow::resolvers::{CryptoResolver, DefaultResolver, RingResolver};
 use snow::types::{Cipher, Dh, Hash, Random};
+use subtle::ConstantTimeEq;
 
 use super::{Ciphers, Key};
 
-const PROTOCOL: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
-/// What either message adds to its payload: an ephemeral key and a tag.
+const WITH_KEY: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
+const WITHOUT_KEY: &str = "Noise_NN_25519_AESGCM_SHA256";
+/// The most that a message adds to its payload: an ephemeral key and a tag.
 pub(super) const OVERHEAD: usize = 32 + 16;
 
-/// Gives each handshake its own randomness from the engine's seed, since the engine does no I/O.
-pub(super) struct Entropy {
-    seed: hkdf::Prk,
-    drawn: u64,
-}
+/// The private key of one handshake. It is random, and follows from nothing that is kept.
+pub(super) type Ephemeral = [u8; 32];
 
-impl Entropy {
-    pub fn new(seed: [u64; 2]) -> Self {
-        let salt = hkdf::Salt::new(hkdf::HKDF_SHA256, b"emx ephemeral");
-        Self { seed: salt.extract(seed.map(u64::to_le_bytes).as_flattened()), drawn: 0 }
-    }
-
-    fn draw(&mut self) -> Option<Ephemeral> {
-        self.drawn += 1;
-        let mut bytes = [0; 32];
-        self.seed.expand(&[&self.drawn.to_le_bytes()], hkdf::HKDF_SHA256).ok()?.fill(&mut bytes).ok()?;
-        Some(Ephemeral(Some(bytes)))
-    }
-}
-
-/// The one private key that a handshake asks for.
+/// Gives snow its algorithms, and the one private key that it asks for.
 #[derive(Clone)]
-struct Ephemeral(Option<[u8; 32]>);
+struct Resolver(Option<Ephemeral>);
 
-impl Random for Ephemeral {
+impl Random for Resolver {
     fn try_fill_bytes(&mut self, out: &mut [u8]) -> Result<(), snow::Error> {
         out.copy_from_slice(&self.0.take().filter(|bytes| bytes.len() == out.len()).ok_or(snow::Error::Rng)?);
         Ok(())
     }
 }
 
-impl CryptoResolver for Ephemeral {
+impl CryptoResolver for Resolver {
     fn resolve_rng(&self) -> Option<Box<dyn Random>> {
         Some(Box::new(self.clone()))
     }
@@ -67,18 +52,30 @@ pub(crate) struct Noise(Box<HandshakeState>);
 
 impl Noise {
     /// `greeted` is the address that the hello goes to.
-    pub(super) fn new(key: &Key, entropy: &mut Entropy, greeted: &Address, greets: bool) -> Option<Self> {
-        let psk = key.psk(greeted)?;
-        let builder = snow::Builder::with_resolver(PROTOCOL.parse().ok()?, Box::new(entropy.draw()?));
-        let builder = builder.prologue(&[b'e', b'm', b'x', emx_wire::VERSION]).ok()?.psk(0, &psk).ok()?;
-        let state = if greets { builder.build_initiator() } else { builder.build_responder() };
+    pub(super) fn new(key: &Key, ephemeral: Ephemeral, greeted: &Address, greets: bool) -> Option<Self> {
+        Self::build(Self::builder(WITH_KEY, ephemeral)?.psk(0, &key.psk(greeted)?).ok()?, greets)
+    }
+
+    /// Hides a payload from onlookers, and authenticates neither end.
+    pub(super) fn without_key(ephemeral: Ephemeral, begins: bool) -> Option<Self> {
+        Self::build(Self::builder(WITHOUT_KEY, ephemeral)?, begins)
+    }
+
+    fn builder<'a>(protocol: &str, ephemeral: Ephemeral) -> Option<snow::Builder<'a>> {
+        let builder = snow::Builder::with_resolver(protocol.parse().ok()?, Box::new(Resolver(Some(ephemeral))));
+        builder.prologue(&[b'e', b'm', b'x', emx_wire::VERSION]).ok()
+    }
+
+    fn build(builder: snow::Builder<'_>, begins: bool) -> Option<Self> {
+        let state = if begins { builder.build_initiator() } else { builder.build_responder() };
         Some(Self(Box::new(state.ok()?)))
     }
 
     pub(super) fn write(&mut self, payload: &[u8]) -> Option<Vec<u8>> {
         let mut message = vec![0; payload.len() + OVERHEAD];
         let len = self.0.write_message(payload, &mut message).ok()?;
-        (len == message.len()).then_some(message)
+        message.truncate(len);
+        Some(message)
     }
 
     /// After `None`, the real message can still be read.
@@ -104,5 +101,9 @@ pub(super) fn prove(greeted: &Address, packet: &Keyed<'_>) -> Tag {
 }
 
 pub(crate) fn is_proven(greeted: &Address, packet: &Keyed<'_>) -> bool {
-    subtle::ConstantTimeEq::ct_eq(&prove(greeted, packet)[..], packet.proof).into()
+    prove(greeted, packet).ct_eq(packet.proof).into()
+}
+
+pub(crate) fn is_same_secret(a: &Address, b: &Address) -> bool {
+    a.secret().0.ct_eq(&b.secret().0).into()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use emx_wire::{Address, Greeting, Token, Writer};
+use emx_wire::{Address, Greeting, Locator, Token};
 
 use super::{Phase, Session};
 use crate::shared::Shared;
@@ -37,20 +37,60 @@ impl<B: Buffer> Session<B> {
 
     pub(super) fn hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
         self.heed_mismatch(shared, io, now);
+        let greeting = self.greeting(shared, io);
         let (Phase::Connecting { routes, tries, next, .. }, Some(to)) = (&mut self.phase, &self.address) else {
             return;
         };
-        let greeting = Greeting { token: self.token, ports: io.ports(), host: io.host_name(), card: shared.card };
-        shared.send_hello_back(io, self.peer);
-        for candidate in routes {
+        for candidate in routes.iter() {
             shared.journal.debug(format_args!("peer {}: hello to {}", self.id, candidate.route));
-            let mut out = Writer::new(&mut shared.staging);
-            greeting.hello(&mut out, to, &shared.address);
-            let len = out.position();
-            shared.send_hello(io, (self.peer, to), self.token, &candidate.route, len);
         }
+        shared.send_hello(io, (self.peer, to), greeting, routes.iter().map(|candidate| candidate.route));
         *next = now + HELLO_START * (1 << (*tries).min(HELLO_DOUBLINGS));
         *tries = tries.saturating_add(1);
+    }
+
+    fn greeting(&mut self, shared: &Shared<B>, io: &mut impl Io) -> Greeting {
+        Greeting {
+            token: self.token,
+            stamp: *self.contact.stamp.get_or_insert_with(|| io.wall_clock()),
+            confined: self.confinement().is_some(),
+            ports: io.ports(),
+            host: io.host_name(),
+            card: shared.card,
+        }
+    }
+
+    fn confinement(&self) -> Option<Locator> {
+        self.address.as_ref()?.confinement()
+    }
+
+    /// The peer wants a hello with at least `stamp`.
+    pub fn on_retry(&mut self, shared: &mut Shared<B>, io: &mut impl Io, stamp: u64) {
+        if !self.has_met() && self.contact.stamp < Some(stamp) {
+            self.contact.stamp = Some(stamp);
+            let now = io.now();
+            self.hello(shared, io, now);
+            self.arm(shared);
+        }
+    }
+
+    /// Whether the peer's greeting had `token`.
+    pub fn was_met_by(&self, token: Token) -> bool {
+        self.contact.peer_stamp.is_some() && self.peer_token == token
+    }
+
+    /// Where both greet at once, a confined session takes no hello from another network, unless the peer's user has
+    /// named that one. The peer will take this end's hello instead.
+    pub fn may_meet_by(&self, route: &Route, greeting: &Greeting) -> bool {
+        let own = self.confinement().filter(|_| !self.has_met() && !greeting.confined);
+        own.zip(route.locator()).is_none_or(|(own, other)| own == other)
+    }
+
+    /// The session is over, so no hello of it may begin another.
+    pub(super) fn expire_hellos(&self, shared: &mut Shared<B>) {
+        if let Some(stamp) = self.contact.peer_stamp {
+            shared.seal.floors.raise(self.id, stamp);
+        }
     }
 
     /// A hello with another token says that the peer has begun again. That waits until this session has ended, which
@@ -63,7 +103,7 @@ impl<B: Buffer> Session<B> {
         !other && self.check().is_ok()
     }
 
-    /// Both ends may say hello at once: each then takes the other's as its welcome.
+    /// Takes a hello that it heeds. Both ends may say hello at once: each then takes the other's as its welcome.
     pub fn on_hello(
         &mut self,
         shared: &mut Shared<B>,
@@ -72,16 +112,9 @@ impl<B: Buffer> Session<B> {
         from: &Address,
         greeting: &Greeting,
     ) {
-        if !self.heeds_hello(shared, io, greeting.token) {
-            return;
-        }
-        let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
         io.note_caller(route);
-        let mut out = Writer::new(&mut shared.staging);
-        let own = Greeting { token: self.token, ports: io.ports(), host: io.host_name(), card: shared.card };
-        own.welcome(&mut out, greeting.token);
-        let len = out.position();
-        shared.send_welcome(io, self.peer, greeting.token, route, len);
+        let own = self.greeting(shared, io);
+        shared.send_welcome(io, self.peer, greeting.token, route, own);
         if !self.has_met() {
             shared.note_caller(self.peer);
         }
@@ -98,12 +131,17 @@ impl<B: Buffer> Session<B> {
     ) {
         self.liveness.heard = true;
         if !self.has_met() {
-            (self.peer_token, self.phase, self.address) = (greeting.token, Phase::Open, Some(Box::new(*from)));
+            let locator = route.locator().filter(|_| greeting.confined).or(self.confinement());
+            let address = locator.map_or(*from, |locator| from.confined_to(locator));
+            (self.peer_token, self.phase, self.address) = (greeting.token, Phase::Open, Some(Box::new(address)));
             shared.by_peer_token.insert(greeting.token.0, self.peer);
             shared.journal.info(format_args!("peer {}: met on {}, by {route}", self.id, greeting.host));
             self.meet(shared, io, greeting);
             self.renew_credit(shared, io);
             shared.events += 1;
+        }
+        if greeting.token == self.peer_token {
+            self.contact.peer_stamp = self.contact.peer_stamp.max(Some(greeting.stamp));
         }
         // Shared memory keeps no copy of what it sends, so it waits for a probe to show that the
         // peer has had its welcome.

@@ -3,9 +3,9 @@
 //! A send is numbered and turned into frames by `outbound`, given a path by `schedule`, and put
 //! in packets by `output`. At the other end `input` takes packets apart, and `inbound` puts
 //! messages in order and bodies in their place. `handshake`, `liveness` and `parting` begin,
-//! watch and end the session, `routes` follows the network as it changes, and `vacancy` hears
-//! that the peer is gone. `passing` looks after a peer that nobody has asked to keep. `remote` makes and serves
-//! the requests for remote memory.
+//! watch and end the session, `routes` follows the network as it changes, `validation` vets new paths, and
+//! `vacancy` hears that the peer is gone. `passing` looks after a peer that nobody has asked to keep. `remote` makes
+//! and serves the requests for remote memory.
 
 mod bundle;
 mod fetch;
@@ -27,6 +27,7 @@ mod routes;
 mod schedule;
 mod sending;
 mod vacancy;
+mod validation;
 
 use emx_wire::{Check, EndpointId, MessageNumber, Token};
 

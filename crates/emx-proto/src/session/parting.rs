@@ -46,10 +46,8 @@ impl<B: Buffer> Session<B> {
         let Phase::Parting { tries, until, .. } = self.phase else { return };
         let acks = self.owed_acks(ACK_ROOM, Owed::Nothing).0;
         let mut told = false;
-        for path in self
-            .paths
-            .iter()
-            .filter(|path| if self.direct { path.link() == Link::Shm } else { path.up || self.quick.is_none() })
+        for path in
+            self.paths.iter().filter(|path| if self.direct { path.link() == Link::Shm } else { self.uses(path) })
         {
             told |= self.send_once(shared, io, &path.route, (None, acks), Frame::put_close) && self.direct;
         }
@@ -126,6 +124,7 @@ impl<B: Buffer> Session<B> {
         shared.peers_mark += 1;
         shared.events += 1;
         shared.seal.abandon(self.peer);
+        self.expire_hellos(shared);
         io.forget(self.id);
         if self.is_passing() {
             self.let_pass(shared, io.now());

@@ -99,11 +99,13 @@ impl<B: Buffer> Session<B> {
     }
 
     /// A probe is a numbered packet with nothing in it. Its ack shows what was lost before it.
-    fn probe(&mut self, shared: &mut Shared<B>, io: &mut impl Io, index: usize, now: Time) {
-        let path = &self.paths[index];
-        self.send_once(shared, io, &path.route, (Some(path.sequence(index, 0, true)), 0), |_| {});
+    pub(super) fn probe(&mut self, shared: &mut Shared<B>, io: &mut impl Io, index: usize, now: Time) {
+        if self.paths[index].up || self.validate(shared, io, index) {
+            let path = &self.paths[index];
+            self.send_once(shared, io, &path.route, (Some(path.sequence(index, 0, true)), 0), |_| {});
+            shared.counters.probes += 1;
+        }
         self.paths[index].record_probe(now);
-        shared.counters.probes += 1;
     }
 
     /// The peer has just reached us by `route`, so the way back has likely come up too.
@@ -111,6 +113,7 @@ impl<B: Buffer> Session<B> {
         if let Some(index) =
             self.paths.iter().position(|path| (path.route == *route || path.route == route.loose()) && !path.up)
         {
+            self.paths[index].validated = true;
             let now = io.now();
             self.probe(shared, io, index, now);
         }

@@ -20,6 +20,9 @@ const RAIL_UNKNOWN: u32 = u32::MAX;
 #[derive(Debug)]
 pub(super) struct Contact {
     pub host: String,
+    /// The stamp of this end's greetings, and the highest of the peer's.
+    pub stamp: Option<u64>,
+    pub peer_stamp: Option<u64>,
     card: Option<Card>,
     ports: Vec<Port>,
     /// The serials of those ports, and of the ones that the peer has been told.
@@ -31,7 +34,16 @@ pub(super) struct Contact {
 
 impl Contact {
     pub fn new(told: u32) -> Self {
-        Self { host: String::new(), card: None, ports: Vec::new(), heard: 0, told, translated: false }
+        Self {
+            host: String::new(),
+            stamp: None,
+            peer_stamp: None,
+            card: None,
+            ports: Vec::new(),
+            heard: 0,
+            told,
+            translated: false,
+        }
     }
 }
 
@@ -127,7 +139,7 @@ impl<B: Buffer> Session<B> {
     fn way_back(&mut self, shared: &mut Shared<B>, route: &Route, rail: u32) -> Option<usize> {
         let known = self.paths.iter().position(|path| path.route == *route);
         if let Some(index) = known.or_else(|| self.paths.iter().position(|path| path.route == route.loose())) {
-            self.paths[index].route = *route;
+            (self.paths[index].route, self.paths[index].validated) = (*route, true);
             return Some(index);
         }
         let listed = self.paths.iter().any(|path| !path.learned && path.route.loose() == route.loose());
@@ -135,7 +147,7 @@ impl<B: Buffer> Session<B> {
         let heard: Vec<Route> = self.tallies.iter().flatten().map(|tally| tally.route).collect();
         let is_stale = |path: &Path| path.learned && !heard.contains(&path.route);
         let index = self.add_path(shared, Candidate { route: *route, max_packet, rail }, is_stale)?;
-        self.paths[index].learned = true;
+        (self.paths[index].learned, self.paths[index].validated) = (true, true);
         if route.link() == Link::Udp && !listed && !std::mem::replace(&mut self.contact.translated, true) {
             self.control(shared, Weight::Light, Frame::put_translated);
         }

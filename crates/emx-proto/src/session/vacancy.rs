@@ -29,7 +29,7 @@ impl<B: Buffer> Session<B> {
             _ if self.direct => vec![Route::Shm(self.id)],
             _ if self.paths.iter().any(|path| path.up && path.learned && path.link() == Link::Udp) => return None,
             _ => {
-                let in_use = self.paths.iter().filter(|path| path.up || self.quick.is_none());
+                let in_use = self.paths.iter().filter(|path| self.uses(path));
                 in_use.map(|path| path.route).filter(|route| route.link() != Link::Raw).collect()
             }
         };

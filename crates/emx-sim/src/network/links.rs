@@ -68,6 +68,11 @@ impl Io for Links<'_> {
         self.network.now
     }
 
+    fn random(&mut self, bytes: &mut [u8]) -> bool {
+        self.network.entropy.fill(bytes);
+        true
+    }
+
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
         let Transmit { route, head, tail, segment, lend } = transmit;
         let (from, link, len) = (self.endpoint, route.link(), head.len() + tail.len());

@@ -140,6 +140,8 @@ pub(crate) struct Network {
     pub addresses: Addresses,
     pub stations: Vec<Station>,
     pub rng: Rng,
+    /// What engines draw salts and keys from. It is apart from `rng`, so that a key changes no packet's fate.
+    pub entropy: Rng,
     pub trace: bool,
     pub sabotage: Option<Sabotage>,
     pub forgeries: VecDeque<Forgery>,
@@ -169,6 +171,7 @@ impl Network {
             now: Time(1_000_000),
             addresses: Addresses::new(&setup, &mut rng),
             stations: (0..setup.hosts * setup.per_host).map(station).collect(),
+            entropy: Rng::with_seed(!rng.get_seed()),
             rng,
             trace: false,
             sabotage: None,

@@ -20,6 +20,11 @@ impl World {
         self.expect_partition();
     }
 
+    /// Changes the random bytes that engines draw from now on, and nothing else.
+    pub fn reseed_entropy(&mut self, seed: u64) {
+        self.network.entropy.seed(seed);
+    }
+
     /// What has been put on the network since the last call, lost or not. The first call starts the tap.
     pub fn tap(&mut self) -> Vec<Tapped> {
         self.network.tapped.replace(Vec::new()).unwrap_or_default()

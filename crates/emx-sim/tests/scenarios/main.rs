@@ -2,6 +2,7 @@
 //! `--nocapture` shows the figures.
 
 mod damage;
+mod handshake;
 mod mesh;
 mod paths;
 mod peers;

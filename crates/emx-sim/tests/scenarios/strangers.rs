@@ -41,7 +41,7 @@ fn a_stranger_gets_nothing_delivered_nothing_kept_and_no_more_back() {
             let name = [target.id().0, world.address(1).id().0, 0, rng.u64(..) << 24, rng.u64(..)][rng.usize(..5)];
             let noise: Vec<u8> = (0..rng.usize(..100)).map(|_| rng.u8(..)).collect();
             let body = [&[][..], &[9], &message, &hello, &noise][rng.usize(..5)];
-            let kind = [rng.u8(..6), rng.u8(0x20..0x23), rng.u8(..)][rng.usize(..3)];
+            let kind = [rng.u8(..16), rng.u8(0x20..0x23), rng.u8(..)][rng.usize(..3)];
             let (version, link) = (VERSION + rng.u8(..4) / 3, if rng.bool() { Link::Udp } else { Link::Raw });
             let mut bytes = packet(version, kind, &name.to_le_bytes(), body, link);
             match rng.u8(..8) {

@@ -65,6 +65,7 @@ impl Rank {
             "spare-descriptors" => system::spare_descriptors(number),
             "spare-memory" => system::spare_memory(number),
             "drop-privilege" => system::drop_privilege(),
+            "resolve-by" => system::resolve_by(argument),
             "spare-no-thread" => system::spare_no_thread(),
             "alarms" => system::alarms(),
             "fork" => system::fork(self.endpoint.ok_or("no endpoint")?),

@@ -48,6 +48,21 @@ pub fn drop_privilege() -> Outcome {
     done(check(unsafe { libc::setuid(54_321) })?)
 }
 
+/// Makes host names come from `source` alone: `files`, which are empty, or `dns`, which is host b. The mounts are
+/// private to the rank, as is its /dev/shm.
+pub fn resolve_by(source: &str) -> Outcome {
+    let files =
+        [("hosts", ""), ("resolv.conf", "nameserver 198.18.0.2"), ("nsswitch.conf", &format!("hosts: {source}"))];
+    for (name, contents) in files {
+        let own = format!("/dev/shm/{name}");
+        std::fs::write(&own, format!("{contents}\n"))?;
+        if !Command::new("mount").args(["--bind", &own, &format!("/etc/{name}")]).status()?.success() {
+            return Err(format!("cannot replace /etc/{name}").into());
+        }
+    }
+    done(())
+}
+
 pub fn spare_no_thread() -> Outcome {
     done(set_limit(libc::RLIMIT_NPROC, 1)?)
 }
