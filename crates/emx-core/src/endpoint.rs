@@ -182,6 +182,16 @@ impl<S: Send + 'static> Endpoint<S> {
         &self.address
     }
 
+    /// How long a close waits for a peer that answers and takes nothing.
+    pub fn linger(&self) -> Duration {
+        self.linger
+    }
+
+    /// Whether this process is a forked child of the one that opened the endpoint.
+    pub fn is_forked(&self) -> bool {
+        self.process != std::process::id()
+    }
+
     /// Takes the lock.
     #[inline]
     pub fn lock(&self) -> Guard<'_, S> {
@@ -193,7 +203,7 @@ impl<S: Send + 'static> Endpoint<S> {
     /// something reported sent was not delivered. It may be repeated, and in a forked child it
     /// does nothing: the endpoint is the parent's.
     pub fn close(&self) -> Result<(), Error> {
-        if self.process != std::process::id() {
+        if self.is_forked() {
             return Ok(());
         }
         self.lock().with_driver(|driver| driver.names.close(&mut driver.engine));

@@ -15,7 +15,7 @@ use crate::output::Output;
 use crate::packet_core::Ticket;
 use crate::{
     Access, Address, Claim, Completion, Context, Counters, Envelope, Error, Label, Link, Memory, PeerId, Posted,
-    Selector, SendMode,
+    Selector, SendMode, Space,
 };
 
 /// Names a posted receive, until it has matched.
@@ -131,6 +131,40 @@ impl<'a, S> Guard<'a, S> {
         }
     }
 
+    /// Keeps the next send from waiting to share a packet.
+    #[inline]
+    pub fn expect_no_more(&mut self) {
+        if let Backend::Own(driver) = &mut self.locked.driver {
+            driver.engine.expect_no_more();
+        }
+    }
+
+    /// A mark after the sends to `peer` so far, unless nothing waits for a link. A packet core is never waited for.
+    #[inline]
+    pub fn unsent(&self, peer: PeerId) -> Option<u64> {
+        if let Backend::Own(driver) = &self.locked.driver { driver.engine.unsent(peer) } else { None }
+    }
+
+    /// A mark for each peer that may lack something that was reported sent.
+    pub fn undelivered(&mut self) -> Vec<(PeerId, u64)> {
+        self.with_engine(|engine, _| engine.undelivered())
+    }
+
+    /// Whether what was reported sent before `mark` is on a link, or lost with `peer`. If not, an event follows.
+    pub fn is_on_link(&mut self, peer: PeerId, mark: u64) -> bool {
+        self.with_engine(|engine, _| engine.is_on_link(peer, mark))
+    }
+
+    /// As [`Guard::is_on_link`], for whether the peer has it.
+    pub fn is_delivered(&mut self, peer: PeerId, mark: u64) -> bool {
+        self.with_engine(|engine, _| engine.is_delivered(peer, mark))
+    }
+
+    /// Why something that was reported sent has been lost. A close then no longer reports it.
+    pub fn take_loss(&mut self) -> Option<Error> {
+        self.with_engine(|engine, _| engine.take_loss())
+    }
+
     /// Unless it is refused, exactly one completion follows, once the peer has carried the access out.
     #[inline]
     pub fn access(&mut self, peer: PeerId, access: Access, memory: Memory, context: Context) -> Result<(), Error> {
@@ -149,6 +183,15 @@ impl<'a, S> Guard<'a, S> {
             }
             Backend::Core(front) => Receive::Queued(front.receive(selector, memory, context)),
         }))
+    }
+
+    /// `false` if no message waits in `space`. It costs one load.
+    #[inline]
+    pub fn may_have_unexpected(&self, space: Space) -> bool {
+        match &self.locked.driver {
+            Backend::Own(driver) => driver.engine.unexpected_marks()[space as usize] != 0,
+            Backend::Core(_) => true,
+        }
     }
 
     /// The oldest unexpected message that `selector` selects. It makes no progress.

@@ -105,8 +105,8 @@ impl Buffer for Memory {
     #[inline]
     fn span_mut(&mut self, offset: usize) -> &mut [u8] {
         let (start, len) = self.locate(offset);
-        // SAFETY: the range is within one piece, and the engine writes only to receives, whose
-        // memory the maker promised is ours alone.
+        // SAFETY: the range is within one piece, and the engine writes only to receives and windows. The
+        // maker promised that nobody else touches a receive's memory, or a range of a window while it is accessed.
         unsafe { slice::from_raw_parts_mut(start, len) }
     }
 

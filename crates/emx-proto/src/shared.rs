@@ -87,6 +87,8 @@ pub(crate) struct Shared<B> {
     pub completions: VecDeque<Completion<B>>,
     /// Counts completions, unexpected messages and lost peers: all that a caller may wait for.
     pub events: u64,
+    /// Whether a caller waits for messages to leave or be acknowledged, which makes the next that does an event.
+    pub sends_watched: bool,
     /// Counts the peers that were lost or released.
     pub peers_mark: u64,
     pub timers: Timers,
@@ -135,6 +137,7 @@ impl<B: Buffer> Shared<B> {
             unexpected: Unexpected::default(),
             completions: VecDeque::new(),
             events: 0,
+            sends_watched: false,
             peers_mark: 0,
             timers: Timers::default(),
             dirty: Vec::new(),
@@ -174,6 +177,15 @@ impl<B: Buffer> Shared<B> {
         }
         self.events += 1;
         self.completions.push_back(Completion { context, buffer, outcome });
+    }
+
+    /// Something has been put on a link, or acknowledged.
+    #[inline]
+    pub fn sends_moved(&mut self) {
+        if self.sends_watched {
+            self.sends_watched = false;
+            self.events += 1;
+        }
     }
 
     /// The buffer to give back for a send of which the receive has taken `taken` bytes.

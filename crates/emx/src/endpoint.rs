@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use emx_core::SendMode;
 
+use crate::error::warn;
 use crate::message::Serial;
 use crate::operation::{self, Table, Work};
 use crate::{
     Address, Builder, Counters, Envelope, Error, Link, Peer, ReceiveBuffer, Request, Result, Selector, SendBuffer,
-    Within, active,
+    Within,
 };
 
 /// One end of any number of conversations. See the [crate's documentation](crate) for a tour.
@@ -27,14 +28,22 @@ pub struct Endpoint {
 impl Endpoint {
     pub(crate) fn new(core: emx_core::Endpoint<Table>, serial: Serial) -> Self {
         core.attend_with(operation::attend);
-        core.lock().forget_passing_peers();
-        active::start_refusing(&mut core.lock());
-        Self { core: Arc::new(core), serial, closes_in: Some(std::process::id()) }
+        let core = Arc::new(core);
+        let mut guard = core.lock();
+        guard.forget_passing_peers();
+        guard.report_cuts();
+        guard.state().active.endpoint = Arc::downgrade(&core);
+        drop(guard);
+        Self { core, serial, closes_in: Some(std::process::id()) }
     }
 
     /// The same endpoint, for what may outlive the program's own handle to it.
     pub(crate) fn share(&self) -> Self {
-        Self { core: self.core.clone(), serial: self.serial, closes_in: None }
+        Self::sharing(self.core.clone(), self.serial)
+    }
+
+    pub(crate) fn sharing(core: Arc<emx_core::Endpoint<Table>>, serial: Serial) -> Self {
+        Self { core, serial, closes_in: None }
     }
 
     /// Opens an endpoint, as the `EMX_*` environment variables say.
@@ -83,11 +92,14 @@ impl Endpoint {
         address.map(Address).ok_or_else(|| Error::invalid("the endpoint does not know this peer"))
     }
 
-    /// Sends a message, and returns when the buffer may be reused.
+    /// Sends a message, and returns when it is on the link and the buffer may be reused.
     ///
     /// A small message is copied, so the call normally returns before the peer has it. A large one waits for a
     /// receive to match it: two endpoints that both send before they receive should use
-    /// [`post_send`](Self::post_send) or a [`scope`](Self::scope).
+    /// [`post_send`](Self::post_send) or a [`scope`](Self::scope). So should a stream of small messages, since only posted
+    /// sends share packets.
+    ///
+    /// A packet that the network loses is sent again only while this process lives: see [`flush`](Self::flush).
     #[inline]
     pub fn send(&self, peer: Peer, tag: u64, buffer: impl SendBuffer) -> Result<()> {
         self.for_ever().send(peer, tag, buffer)
@@ -179,8 +191,8 @@ impl Endpoint {
 
     /// Does one round of the endpoint's work, without sleeping.
     ///
-    /// No program needs it to be correct. Small messages that are sent back to back share packets, and the last
-    /// of them leave at the next call that waits, or within about a millisecond. This sends them now.
+    /// No program needs it to be correct. Small messages that are posted back to back share packets, and the last
+    /// of them leave at the next call that waits, or within a millisecond. This sends them now.
     pub fn progress(&self) {
         let mut guard = self.core.lock();
         guard.progress();
@@ -200,29 +212,43 @@ impl Endpoint {
         Counters(self.core.lock().counters())
     }
 
-    /// Closes the endpoint, and waits for a bounded time until the messages that were reported sent are delivered.
-    /// An error means that some were not.
+    /// Closes the endpoint, and waits until the messages that were reported sent are delivered. It finishes the sends
+    /// whose requests were dropped, and replies, unless none of them moves for the peer timeout, which is 30 s if there
+    /// is none. An error means that some message was not delivered.
     ///
     /// Operations that are still pending, in any thread, fail with [`ErrorKind::Closed`](crate::ErrorKind::Closed),
     /// and so do later ones. It may be called again.
     pub fn close(&self) -> Result<()> {
-        {
-            let mut guard = self.core.lock();
-            guard.state().closed = true;
-            guard.wake();
+        self.shut().and_then(|dropped| dropped)
+    }
+
+    /// The outer error is for messages that were reported sent, and the inner for those that were dropped.
+    fn shut(&self) -> Result<Result<()>> {
+        let mut guard = self.core.lock();
+        let was_closed = std::mem::replace(&mut guard.state().closed, true);
+        guard.wake();
+        let unhandled = guard.state().active.unhandled();
+        drop(guard);
+        if unhandled > 0 && !was_closed {
+            warn(format_args!("the endpoint closes with {unhandled} notifications that no handler has run for"));
         }
+        // In a forked child, the sends are the parent's.
+        let left = if self.core.is_forked() { 0 } else { self.finish_dropped() };
         let result = self.core.close().map_err(Error::core);
         operation::settle(&mut self.core.lock());
         self.join_handlers();
-        result
+        result.map(|()| self.report_dropped(left))
     }
 }
 
 /// Closing comes first, because the table holds buffers that the engine may still be using.
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.closes_in.is_some_and(|process| process == std::process::id()) {
-            _ = self.close();
+        // The engine names a peer that it has lost by itself.
+        if self.closes_in.is_some_and(|process| process == std::process::id())
+            && let Ok(Err(error)) = self.shut()
+        {
+            warn(error);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Errors.
 
+use std::io::Write;
 use std::{fmt, io};
 
 use emx_core::names::Failure;
@@ -46,7 +47,7 @@ pub enum ErrorKind {
     Denied,
     /// The peer has no handler of the name that was called.
     UnknownHandler,
-    /// The handler that was called panicked, or refused. The text has its reason.
+    /// The handler that was called refused, panicked, or did not answer. The text has the reason for a refusal.
     HandlerFailed,
     /// The time given to [`Endpoint::within`](crate::Endpoint::within) or to a call has passed, or a connect got no answer.
     TimedOut,
@@ -152,6 +153,11 @@ impl fmt::Display for Error {
             ),
         }
     }
+}
+
+/// Tells the user of a fault that reaches no caller. A closed standard error is no reason to fail.
+pub(crate) fn warn(text: impl fmt::Display) {
+    _ = io::stderr().write_all(format!("emx: {text}\n").as_bytes());
 }
 
 /// Shows the text, because this is what `unwrap` and `main` print.

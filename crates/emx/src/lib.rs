@@ -37,6 +37,9 @@
 //! All three are safe whatever is dropped, forgotten or unwound. Each takes a buffer in one piece or several: see
 //! [`SendBuffer`] and [`ReceiveBuffer`]. In the steady state, a small message in one piece allocates nothing.
 //!
+//! A blocking send is on the link when it returns. Posted sends that come back to back share packets, which is several
+//! times faster for a stream of small messages. [`Endpoint::flush`] waits until the peers have all that was sent.
+//!
 //! A [`Selector`] says which messages a receive takes. [`Endpoint::probe`] and [`Endpoint::claim`] look before
 //! receiving, and [`Endpoint::within`] puts a time limit on blocking calls.
 //!
@@ -59,7 +62,8 @@
 //! # Active messages
 //!
 //! [`Endpoint::register`] names a handler, which runs when a message for it arrives. [`Endpoint::call`] sends one and
-//! waits for the reply, with a deadline.
+//! waits for the reply, with a deadline. A peer's messages run in the order sent, and what they can make a server hold is
+//! bounded: see [`Endpoint::limit_requests`].
 //!
 //! # Remote memory
 //!
@@ -94,6 +98,7 @@ mod counters;
 mod descriptor;
 mod endpoint;
 mod error;
+mod flush;
 mod message;
 mod names;
 mod operation;

@@ -3,11 +3,12 @@
 //! Every form of call comes down to these functions. An operation's memory is in use exactly while its state is
 //! not [`State::Done`].
 
-use emx_core::{Access, Buffer, Completion, Context, Label, Memory, Outcome, Posted, ReceiveId, SendMode};
+use emx_core::{Access, Buffer, Completion, Context, Label, Memory, Outcome, Posted, ReceiveId, SendMode, Space};
 use slab::Slab;
 
 use crate::active::{self, Active};
 use crate::buffer::Owner;
+use crate::flush::Unfinished;
 use crate::message::Serial;
 use crate::returned::{self, MessageKey, Returned};
 use crate::tasks::{self, TaskKey, Tasks};
@@ -58,6 +59,7 @@ pub enum Work {
 
 pub enum State {
     Sending(Envelope),
+    Notifying(Envelope),
     Accessing(Envelope),
     /// The id is there while the receive may still be unmatched.
     Receiving(Option<ReceiveId>),
@@ -74,6 +76,11 @@ struct Operation {
     /// Nobody will ask for the result, so it is removed when it ends.
     detached: bool,
     receives: bool,
+    sends: bool,
+    /// Whether its caller has been told that it is done.
+    seen_done: bool,
+    /// Whether a flush or a close waits for it.
+    awaited: bool,
     /// The future that waits for it.
     task: Option<TaskKey>,
 }
@@ -95,6 +102,7 @@ pub struct Table {
     pub tasks: Tasks,
     pub returned: Returned,
     pub active: Active,
+    pub unfinished: Unfinished,
     /// Counts the ends of operations and calls, so that a waiter for many can tell that nothing has changed.
     pub changes: u64,
     pub closed: bool,
@@ -102,8 +110,8 @@ pub struct Table {
 
 impl Table {
     pub fn new(serial: Serial) -> Self {
-        let (operations, scopes, tasks, returned, active) = Default::default();
-        Self { serial, operations, scopes, tasks, returned, active, changes: 0, closed: false }
+        let (operations, scopes, tasks, returned, active, unfinished) = Default::default();
+        Self { serial, operations, scopes, tasks, returned, active, unfinished, changes: 0, closed: false }
     }
 
     /// Records what [`start`] has just returned.
@@ -115,12 +123,52 @@ impl Table {
             group.pending += usize::from(!matches!(state, State::Done(_)));
         }
         let receives = matches!(state, State::Receiving(_) | State::Diverted);
-        Key(self.operations.insert(Operation { state, owner, scope, detached: false, receives, task: None }))
+        let sends = matches!(state, State::Sending(_) | State::Notifying(_) | State::Accessing(_));
+        let (detached, seen_done, awaited) = (false, false, false);
+        Key(self.operations.insert(Operation {
+            state,
+            owner,
+            scope,
+            detached,
+            receives,
+            sends,
+            seen_done,
+            awaited,
+            task: None,
+        }))
     }
 
     #[inline]
     pub fn is_done(&self, key: Key) -> bool {
         matches!(self.operations[key.0].state, State::Done(_))
+    }
+
+    /// As [`Table::is_done`], for an answer that the caller gets. An operation stays done after that.
+    #[inline]
+    pub fn report_done(&mut self, key: Key) -> bool {
+        let done = self.is_done(key);
+        self.operations[key.0].seen_done = done;
+        done
+    }
+
+    pub fn was_reported_done(&self, key: Key) -> bool {
+        self.operations[key.0].seen_done
+    }
+
+    /// Marks the sends that a flush waits for, or without `all` those that a close does, which nobody else waits for.
+    pub fn await_sends(&mut self, all: bool) {
+        self.unfinished.awaited = self.active.await_sends(all);
+        for (_, operation) in &mut self.operations {
+            let pending = operation.sends && !matches!(operation.state, State::Done(_));
+            operation.awaited = pending && (all || (operation.detached && operation.scope.is_none()));
+            self.unfinished.awaited += usize::from(operation.awaited);
+        }
+    }
+
+    /// Says that the operation is a send or an access, which its state does not where it has failed at once.
+    #[inline]
+    pub fn note_send(&mut self, key: Key) {
+        self.operations[key.0].sends = true;
     }
 
     /// Removes the operation if it is done.
@@ -138,13 +186,15 @@ impl Table {
         Some((result, owner))
     }
 
-    /// Removes the operation, now or when it ends. A failure goes to its scope, if it has one.
+    /// Removes the operation, now or when it ends. A failure goes to its scope, or a send's to the next flush or close.
     pub fn detach(&mut self, key: Key) {
         let operation = &mut self.operations[key.0];
         operation.detached = true;
-        let scope = operation.scope;
-        if let (Some((Err(error), _)), Some(scope)) = (self.take(key), scope) {
-            self.scopes[scope.index()].error.get_or_insert(error);
+        let Operation { scope, sends, .. } = *operation;
+        match (self.take(key), scope) {
+            (Some((Err(error), _)), Some(scope)) => _ = self.scopes[scope.index()].error.get_or_insert(error),
+            (Some((Err(error), _)), None) if sends => _ = self.unfinished.failure.get_or_insert(error),
+            _ => {}
         }
     }
 
@@ -160,14 +210,21 @@ impl Table {
                 envelope if envelope.len > room => Err(Error::truncated(envelope, room)),
                 envelope => Ok(envelope),
             },
-            (Outcome::Sent, State::Sending(envelope)) | (Outcome::Accessed, State::Accessing(envelope)) => {
-                Ok(*envelope)
+            // The buffer of a long send comes back cut to what its receive took.
+            (Outcome::Sent, State::Notifying(envelope)) if envelope.len > room.max(emx_core::EAGER_MAX) => {
+                Err(Error::invalid(active::NO_ROOM))
             }
+            (Outcome::Sent, State::Sending(envelope) | State::Notifying(envelope))
+            | (Outcome::Accessed, State::Accessing(envelope)) => Ok(*envelope),
             (Outcome::Connected(id), _) => Ok(Envelope { peer: Peer { endpoint: self.serial, id }, tag: 0, len: 0 }),
+            (Outcome::Failed(emx_core::Error::Cancelled), _) if self.closed => {
+                Err(Error::core(emx_core::Error::Closed))
+            }
             (Outcome::Failed(error), _) => Err(Error::core(error)),
             _ => unreachable!("only a send is sent, and only once"),
         });
         self.changes += 1;
+        self.unfinished.awaited -= usize::from(std::mem::take(&mut operation.awaited));
         if let Some(scope) = operation.scope {
             self.scopes[scope.index()].pending -= 1;
         }
@@ -246,6 +303,9 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
     let (serial, key) = (table.serial, Key(table.operations.vacant_key()));
     let context = key.context();
     let state = match work {
+        _ if table.closed && !matches!(work, Work::Claimed(_) | Work::Reclaimed(_)) => {
+            Err(Error::core(emx_core::Error::Closed))
+        }
         Work::Send(peer, tag, mode) => send(
             guard,
             Envelope { peer, tag, len: memory.size() },
@@ -254,11 +314,13 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
             mode,
             key,
         ),
-        Work::Notify(peer, handler) => {
-            active::request_label(handler, 0, memory.size()).map_err(Error::core).and_then(|label| {
-                send(guard, Envelope { peer, tag: 0, len: memory.size() }, label, memory, SendMode::Standard, key)
+        Work::Notify(peer, handler) => peer.id_at(serial).and_then(|id| {
+            let envelope = Envelope { peer, tag: 0, len: memory.size() };
+            Ok(match active::request(guard, id, (handler, 0), memory, context).map_err(Error::core)? {
+                Posted::Done => State::Done(Ok(envelope)),
+                Posted::Pending => State::Notifying(envelope),
             })
-        }
+        }),
         Work::Access(peer, access) => peer.id_at(serial).and_then(|id| {
             let envelope = Envelope { peer, tag: access.offset, len: memory.size() };
             guard.access(id, access, memory, context).map(|()| State::Accessing(envelope)).map_err(Error::core)
@@ -309,8 +371,8 @@ fn send(
 #[inline]
 pub fn settle<'a>(guard: &'a mut Guard<'_>) -> &'a mut Table {
     drain(guard);
-    let table = guard.state();
-    if table.active.has_called() | table.returned.has_work() | table.tasks.any_curious() {
+    let (active, table) = (guard.may_have_unexpected(Space::Active), guard.state());
+    if active | table.returned.has_work() | table.tasks.any_curious() {
         settle_the_rest(guard);
     }
     guard.state()
@@ -318,8 +380,8 @@ pub fn settle<'a>(guard: &'a mut Guard<'_>) -> &'a mut Table {
 
 #[inline(never)]
 fn settle_the_rest(guard: &mut Guard<'_>) {
-    if guard.state().active.has_called() {
-        active::take_replies(guard);
+    if guard.may_have_unexpected(Space::Active) {
+        active::take_arrivals(guard);
         drain(guard);
     }
     if guard.state().returned.has_work() {
@@ -332,18 +394,23 @@ fn settle_the_rest(guard: &mut Guard<'_>) {
 #[inline]
 pub fn drain(guard: &mut Guard<'_>) {
     while let Some(completion) = guard.next_completion() {
-        let (key, table) = (Key(completion.context.0 as usize), guard.state());
-        match completion {
-            // Only a libfabric peer asks for a notice, and a window here has no use for one.
-            Completion { outcome: Outcome::Notice(_), .. } => {}
-            Completion { context: Context(_, 1..), .. } => active::complete(guard, completion),
-            Completion { outcome, buffer, .. } if matches!(table.state_of(key), State::Diverted) => {
-                table.returned.divert(key, outcome, buffer);
-            }
-            Completion { outcome, buffer, .. } => {
-                let room = buffer.size();
-                end(guard, key, outcome, buffer, room);
-            }
+        complete(guard, completion);
+    }
+}
+
+#[inline(always)]
+pub fn complete(guard: &mut Guard<'_>, completion: Completion) {
+    let (key, table) = (Key(completion.context.0 as usize), guard.state());
+    match completion {
+        // Only a libfabric peer asks for a notice, and a window here has no use for one.
+        Completion { outcome: Outcome::Notice(_), .. } => {}
+        Completion { context: Context(_, 1..), .. } => active::complete(guard, completion),
+        Completion { outcome, buffer, .. } if matches!(table.state_of(key), State::Diverted) => {
+            table.returned.divert(key, outcome, buffer);
+        }
+        Completion { outcome, buffer, .. } => {
+            let room = buffer.size();
+            end(guard, key, outcome, buffer, room);
         }
     }
 }
@@ -363,15 +430,23 @@ pub fn attend(guard: &mut Guard<'_>) {
     drain(guard);
 }
 
-/// Makes an operation end soon: at once, unless it is a receive that has matched, or a long put or get.
+/// Makes an operation end soon: at once, unless it is a receive that has matched, a long put or get, or a send whose
+/// pages the kernel still has.
 pub fn cancel(guard: &mut Guard<'_>, key: Key) {
     match guard.state().operations[key.0].state {
         State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, key.context()),
+        State::Notifying(envelope) => active::cancel(guard, envelope.peer.id, key.context()),
         State::Accessing(_) => _ = guard.cancel_access(key.context()),
         State::Receiving(Some(id)) => _ = guard.cancel_receive(id),
         State::Connecting => _ = guard.cancel_connect(key.context()),
         State::Receiving(None) | State::Diverted | State::Done(_) => {}
     }
+}
+
+/// Cancels all operations but those that a close or a flush waits for. It visits them all.
+pub fn cancel_unawaited(guard: &mut Guard<'_>) {
+    let keys = guard.state().operations.iter().filter(|(_, operation)| !operation.awaited).map(|(key, _)| Key(key));
+    keys.collect::<Vec<_>>().into_iter().for_each(|key| cancel(guard, key));
 }
 
 /// Lets go of an operation whose request was dropped. Outside a scope nobody could read what a receive takes,

@@ -16,7 +16,8 @@ use crate::{Endpoint, Envelope, Result};
 ///
 /// The operation makes progress whether or not the request is looked at. If the request is dropped:
 ///
-/// - A send, or an access to remote memory, goes on, and the endpoint frees the buffer when it ends. A failure is not reported.
+/// - A send, or an access to remote memory, goes on, and the endpoint frees the buffer when it ends. A
+///   [`flush`](Endpoint::flush) or a [`close`](Endpoint::close) waits for it, and reports a failure.
 /// - A receive is cancelled. If it has matched already, its message goes to the next receive that selects it, ahead
 ///   of later messages from the same sender: so `select!` and timeouts lose nothing and keep the order. A message that
 ///   did not fit stays truncated.
@@ -78,8 +79,12 @@ impl<'a, B: Lend> Request<'a, B> {
         let memory = unsafe { pieces.into_memory() };
         let key = operation::without_unwinding(|| {
             let mut guard = endpoint.core.lock();
+            let sends = matches!(work, Work::Send(..) | Work::Notify(..) | Work::Access(..));
             let state = operation::start(&mut guard, work, memory);
             let key = guard.state().insert(state, owner, scope);
+            if sends {
+                guard.state().note_send(key);
+            }
             // Frees the buffers of dropped requests, also for a caller that never waits.
             operation::settle(&mut guard);
             key
@@ -105,15 +110,18 @@ impl<'a, B: Lend> Request<'a, B> {
     /// endpoint's work if not.
     pub fn is_done(&self) -> bool {
         let mut guard = self.endpoint().core.lock();
-        operation::settle(&mut guard).is_done(self.key()) || {
+        operation::settle(&mut guard).report_done(self.key()) || {
             guard.progress();
-            operation::settle(&mut guard).is_done(self.key())
+            operation::settle(&mut guard).report_done(self.key())
         }
     }
 
     /// As [`is_done`](Self::is_done), but waits up to `limit` for it. The operation goes on afterwards.
     pub fn is_done_within(&self, limit: Duration) -> bool {
-        self.endpoint().within(limit).wait(|guard| operation::settle(guard).is_done(self.key()).then_some(())).is_some()
+        self.endpoint()
+            .within(limit)
+            .wait(|guard| operation::settle(guard).report_done(self.key()).then_some(()))
+            .is_some()
     }
 
     /// Ends the operation early if it can, and gives the result and the buffer.
@@ -121,6 +129,7 @@ impl<'a, B: Lend> Request<'a, B> {
     /// The result is [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), or the usual one where it is too late.
     /// A receive that has matched is waited for, so no message is lost. A cancelled send may still arrive whole;
     /// otherwise it does not arrive, or its receive fails with [`ErrorKind::Withdrawn`](crate::ErrorKind::Withdrawn).
+    /// The kernel sends a large message from the buffer itself, so that comes back once what is queued of it has left.
     #[must_use = "it may have been too late, and then the buffer holds a message"]
     pub fn cancel(self) -> (Result<Envelope>, B) {
         operation::cancel(&mut self.endpoint().core.lock(), self.key());

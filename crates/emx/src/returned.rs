@@ -63,9 +63,8 @@ impl Returned {
             self.receipts.resize_with(key.index() + 1, Receipt::default);
         }
         self.posted += 1;
-        // The other fields are set before they are read, or are left clear by the receive before.
-        let receipt = &mut self.receipts[key.index()];
-        (receipt.selector, receipt.posted) = (selector, self.posted);
+        // The receive that last had this key has left its memory here, which its caller may have freed since.
+        self.receipts[key.index()] = Receipt { selector, posted: self.posted, ..Receipt::default() };
     }
 
     #[inline(always)]
@@ -240,6 +239,12 @@ fn offer(guard: &mut Guard<'_>, key: Key) {
     let table = guard.state();
     let Some(selector) = table.returned.receipts[key.index()].selector.filter(|_| table.has(key)) else { return };
     let Some(first) = table.returned.first_free(&selector) else { return };
+    // One that its caller has seen done can change its message only for one that is whole, and so stay done.
+    let stays_done = table.was_reported_done(key);
+    let fits = |returned: &Returned, message: MessageKey| !stays_done || returned.messages[message.0].body.is_some();
+    if !fits(&table.returned, first) {
+        return;
+    }
     let has_none = match table.state_of(key) {
         &State::Receiving(Some(id)) => guard.cancel_receive(id),
         // What a peer sent before it was lost comes before the news of its loss.
@@ -253,6 +258,7 @@ fn offer(guard: &mut Guard<'_>, key: Key) {
         let table = guard.state();
         let earlier = table.returned.first_free(&Selector { source: Some(held.source), ..selector });
         let earlier = earlier.filter(|&message| table.returned.envelope(message).order.precedes(held.order));
+        let earlier = earlier.filter(|&message| fits(&table.returned, message));
         // One that only its scope waited for is gone once it has ended.
         let Some(earlier) = earlier.filter(|_| table.has(key)) else { return };
         (Some(held), earlier)

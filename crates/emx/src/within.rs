@@ -12,7 +12,8 @@ use crate::{Endpoint, Envelope, Error, ErrorKind, Peer, ReceiveBuffer, Request, 
 ///
 /// All calls through one value share its deadline. A call that is not done by then is cancelled, as by
 /// [`Request::cancel`], and fails with [`ErrorKind::TimedOut`]. A receive loses no message that way: one that has
-/// matched by the deadline goes on to its end.
+/// matched by the deadline goes on to its end. Nor does a small send: one that has been copied succeeds, and leaves
+/// as soon as its link has room.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Within<'a> {
@@ -29,10 +30,7 @@ impl<'a> Within<'a> {
     /// As [`Endpoint::send`].
     #[inline]
     pub fn send(&self, peer: Peer, tag: u64, buffer: impl SendBuffer) -> Result<()> {
-        let mut pieces = Pieces::default();
-        let _lent = buffer.lend(&mut pieces);
-        // SAFETY: as in `run`.
-        self.finish_send(peer, tag, unsafe { pieces.into_memory() })
+        self.send_now(peer, Work::Send(peer, tag, SendMode::Standard), buffer)
     }
 
     /// As [`Endpoint::send_sync`].
@@ -59,7 +57,7 @@ impl<'a> Within<'a> {
         let index = self.wait(|guard| {
             let table = operation::settle(guard);
             let changed = seen.replace(table.changes) != Some(table.changes);
-            changed.then(|| requests.iter().position(|request| table.is_done(request.key())))?
+            changed.then(|| requests.iter().position(|request| table.report_done(request.key())))?
         });
         index.ok_or_else(Error::timed_out)
     }
@@ -78,17 +76,35 @@ impl<'a> Within<'a> {
         self.finish(work, unsafe { pieces.into_memory() })
     }
 
+    /// As [`Within::run`], for a send to `peer` that is on the link when this returns.
+    #[inline]
+    pub(crate) fn send_now(&self, peer: Peer, work: Work, buffer: impl Lend) -> Result<()> {
+        let mut pieces = Pieces::default();
+        let _lent = buffer.lend(&mut pieces);
+        // SAFETY: as in `run`.
+        self.finish_send(peer, work, unsafe { pieces.into_memory() })
+    }
+
     /// Most sends are done at once, and so need nothing of the wait.
-    fn finish_send(&self, peer: Peer, tag: u64, memory: Memory) -> Result<()> {
+    fn finish_send(&self, peer: Peer, work: Work, memory: Memory) -> Result<()> {
         operation::without_unwinding(|| {
             let mut guard = self.endpoint.core.lock();
-            let key = match operation::start(&mut guard, Work::Send(peer, tag, SendMode::Standard), memory) {
-                State::Done(result) => return result.map(drop),
-                state => guard.state().insert(state, Owner::Caller, None),
-            };
-            drop(guard);
-            let ended = self.wait(|guard| operation::settle(guard).take(key));
-            ended.map_or_else(|| self.give_up(key), |(result, _)| result).map(drop)
+            guard.expect_no_more();
+            match operation::start(&mut guard, work, memory) {
+                State::Done(result) => _ = result?,
+                state => {
+                    let key = guard.state().insert(state, Owner::Caller, None);
+                    drop(guard);
+                    let ended = self.wait(|guard| operation::settle(guard).take(key));
+                    ended.map_or_else(|| self.give_up(key), |(result, _)| result)?;
+                    guard = self.endpoint.core.lock();
+                }
+            }
+            if let Some(mark) = guard.unsent(peer.id) {
+                drop(guard);
+                self.await_link(peer.id, mark);
+            }
+            Ok(())
         })
     }
 

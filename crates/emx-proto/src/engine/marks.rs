@@ -1,9 +1,10 @@
-//! Cheap signs of change, by which another thread can tell that an answer it was given still holds.
+//! Cheap signs of change, by which another thread can tell that an answer it was given still holds, and marks by
+//! which a caller can tell how far its sends have got.
 
-use emx_wire::Space;
+use emx_wire::{MessageNumber, Space};
 
 use super::Engine;
-use crate::{Buffer, ReceiveId, Selector, Time};
+use crate::{Buffer, Error, PeerId, ReceiveId, Selector, Time};
 
 impl<B: Buffer> Engine<B> {
     /// For each space: 0 if no unexpected message waits, or else a number that each new one raises.
@@ -27,6 +28,46 @@ impl<B: Buffer> Engine<B> {
     #[inline]
     pub fn held_since(&self) -> Option<Time> {
         self.shared.coalescer.held_since().filter(|_| !self.shared.dirty.is_empty())
+    }
+
+    /// Keeps the next send from waiting to share a packet.
+    #[inline]
+    pub fn expect_no_more(&mut self) {
+        self.shared.coalescer.end_runs();
+    }
+
+    /// A mark after the sends to `peer` so far, unless nothing waits for a link.
+    #[inline]
+    pub fn unsent(&self, peer: PeerId) -> Option<u64> {
+        self.peers.session(peer).filter(|session| session.has_unsent()).map(|session| session.next_number().0)
+    }
+
+    /// A mark for each peer that may lack something that was reported sent. It visits all peers.
+    pub fn undelivered(&mut self) -> Vec<(PeerId, u64)> {
+        let marks = self.peers.sessions().map(|session| (session.next_number(), session));
+        marks
+            .filter(|(mark, session)| !session.is_delivered(*mark))
+            .map(|(mark, session)| (session.peer, mark.0))
+            .collect()
+    }
+
+    /// Whether what was reported sent before `mark` is on a link, or lost with `peer`. If not, an event follows.
+    pub fn is_on_link(&mut self, peer: PeerId, mark: u64) -> bool {
+        let done = self.peers.session(peer).is_none_or(|session| session.is_on_link(MessageNumber(mark)));
+        self.shared.sends_watched |= !done;
+        done
+    }
+
+    /// As [`Engine::is_on_link`], for whether the peer has it.
+    pub fn is_delivered(&mut self, peer: PeerId, mark: u64) -> bool {
+        let done = self.peers.session(peer).is_none_or(|session| session.is_delivered(MessageNumber(mark)));
+        self.shared.sends_watched |= !done;
+        done
+    }
+
+    /// Why something that was reported sent has been lost. A close then no longer reports it.
+    pub fn take_loss(&mut self) -> Option<Error> {
+        self.shared.undelivered.take()
     }
 
     /// Whether a receive is still unmatched.

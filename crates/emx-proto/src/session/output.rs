@@ -160,6 +160,7 @@ impl<B: Buffer> Session<B> {
         }
         self.paths[slot.path].totals.bytes += total as u64;
         self.acks_sent(batch.acks);
+        shared.sends_moved();
         let mut bundle = if bundled { self.outbound.bundles.pop_front() } else { None };
         let mut piece = piece.map(|piece| Piece { len: batch.first, ..piece });
         if piece.is_some() {

@@ -23,7 +23,7 @@ const PACK_CHARGE: usize = PACK_MAX.next_power_of_two();
 /// A pack that is being filled. It has been charged for in full.
 #[derive(Debug)]
 pub(super) struct Pack {
-    number: MessageNumber,
+    pub number: MessageNumber,
     block: Block,
     len: usize,
 }

@@ -1,6 +1,6 @@
 //! Transfers on their way out: what is left to send of each, and when it is complete.
 
-use emx_wire::{Announce, Frame, MessageNumber};
+use emx_wire::{Announce, Frame, Frames, MessageNumber, widen};
 
 use super::Session;
 use super::bundle::{self, Bundle, Weight};
@@ -59,6 +59,13 @@ pub(super) struct Transfer<B> {
     pub awaits_pull: bool,
     /// The peer may be reading the buffer, so only its word ends the transfer.
     offered: bool,
+}
+
+impl<B> Transfer<B> {
+    /// Whether its caller has been told that it was sent.
+    fn is_reported(&self) -> bool {
+        matches!(self.payload, Payload::Copied(_))
+    }
 }
 
 impl<B: Buffer> Session<B> {
@@ -133,8 +140,52 @@ impl<B: Buffer> Session<B> {
     pub(super) fn undelivered(&self) -> Weight {
         let in_flight = self.paths.iter().flat_map(|path| path.bundles());
         let bundles = self.outbound.bundles.iter().chain(in_flight).map(|bundle| bundle.weight);
-        let copies = self.outbound.transfers.values().any(|transfer| matches!(transfer.payload, Payload::Copied(_)));
+        let copies = self.outbound.transfers.values().any(Transfer::is_reported);
         if copies { Weight::Reported } else { bundles.max().unwrap_or(Weight::Light) }
+    }
+
+    /// The number that the next message will have.
+    #[inline]
+    pub fn next_number(&self) -> MessageNumber {
+        MessageNumber(self.outbound.next.0 + self.outbound.waiting.len() as u64)
+    }
+
+    /// Whether anything that has a number waits for a link.
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        !self.outbound.bundles.is_empty() || !self.outbound.pressing.is_empty() || self.outbound.pack.is_some()
+    }
+
+    /// Whether the messages before `mark` that were reported sent have all been put on a link. A body that waits to be
+    /// pulled does not count.
+    pub fn is_on_link(&self, mark: MessageNumber) -> bool {
+        let outbound = &self.outbound;
+        let is_copy = |number: &MessageNumber| outbound.transfers.get(number).is_some_and(Transfer::is_reported);
+        let envelopes = outbound.bundles.iter().flat_map(|bundle| &bundle.announces).copied();
+        let transfers = envelopes.chain(outbound.pressing.iter().map(|piece| piece.number)).filter(is_copy);
+        let inline = outbound.bundles.iter().filter_map(|bundle| self.first_inline(bundle));
+        inline.chain(transfers).chain(outbound.pack.as_ref().map(|pack| pack.number)).all(|number| number >= mark)
+    }
+
+    /// Whether the peer has all the messages before `mark` that were reported sent.
+    pub fn is_delivered(&self, mark: MessageNumber) -> bool {
+        let outbound = &self.outbound;
+        let in_flight =
+            self.paths.iter().flat_map(|path| path.bundles()).filter_map(|bundle| self.first_inline(bundle));
+        let copies =
+            outbound.transfers.iter().filter(|(_, transfer)| transfer.is_reported()).map(|(&number, _)| number);
+        let unnumbered =
+            (!outbound.waiting.is_empty() && self.undelivered() == Weight::Reported).then_some(outbound.next);
+        self.is_on_link(mark) && in_flight.chain(copies).chain(unnumbered).all(|number| number >= mark)
+    }
+
+    /// The number of the oldest whole message in `bundle`.
+    fn first_inline(&self, bundle: &Bundle) -> Option<MessageNumber> {
+        let mut frames = Frames::new(bundle.bytes());
+        std::iter::from_fn(|| frames.read()).find_map(|frame| match frame {
+            Frame::Inline(number, ..) => Some(MessageNumber(widen(number, self.outbound.next.0))),
+            _ => None,
+        })
     }
 
     /// Frees all that is kept for sending. Pending sends have been cancelled.
@@ -150,6 +201,7 @@ impl<B: Buffer> Outbound<B> {
     /// Books what the peer is known to have.
     #[inline]
     pub fn delivered(&mut self, shared: &mut Shared<B>, bundle: Option<Bundle>, piece: Option<Piece>) {
+        shared.sends_moved();
         if let Some(bundle) = bundle {
             for &number in &bundle.announces {
                 self.settle(shared, number, 1);

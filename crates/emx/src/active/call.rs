@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::calls::{self, End};
-use super::{Failure, Payload, hash};
+use super::{Failure, NO_ROOM, Payload, hash};
 use crate::operation::{self, Guard, Table, Work};
 use crate::tasks::{self, TaskKey};
 use crate::{Endpoint, Error, ErrorKind, Peer, Request, Result, SendBuffer};
@@ -16,8 +16,9 @@ impl Endpoint {
     ///
     /// | Error | Cause |
     /// |---|---|
-    /// | [`UnknownHandler`](ErrorKind::UnknownHandler) | The peer has not [registered](Self::register) that name |
-    /// | [`HandlerFailed`](ErrorKind::HandlerFailed) | The handler panicked or [refused](crate::Message::fail) |
+    /// | [`UnknownHandler`](ErrorKind::UnknownHandler) | The peer has not [registered](Self::register) that name. While it starts, the call first waits for that |
+    /// | [`HandlerFailed`](ErrorKind::HandlerFailed) | The handler [refused](crate::Message::fail), panicked, or did not answer |
+    /// | [`Invalid`](ErrorKind::Invalid) | The payload is over the peer's [limit](Self::limit_requests) |
     /// | [`TimedOut`](ErrorKind::TimedOut) | No reply came in time. The handler may have run, or may yet |
     /// | [`PeerClosed`](ErrorKind::PeerClosed), [`Unreachable`](ErrorKind::Unreachable) | The peer is lost |
     ///
@@ -31,7 +32,7 @@ impl Endpoint {
     pub fn post_call<'a>(&'a self, peer: Peer, name: &'a str, payload: impl SendBuffer, limit: Duration) -> Call<'a> {
         let (payload, deadline) = (Payload::new(payload), Instant::now().checked_add(limit));
         let key = peer.id_at(self.serial).and_then(|peer| {
-            calls::start(&mut self.core.lock(), peer, hash(name), payload, deadline).map_err(Error::core)
+            calls::start(&mut self.core.lock(), peer, hash(name), payload, (limit, deadline)).map_err(Error::core)
         });
         Call { endpoint: self, name, deadline, key: Some(key), task: None }
     }
@@ -39,9 +40,10 @@ impl Endpoint {
     /// Runs the handler `name` at `peer`, with no reply. It returns as a [`send`](Self::send) does.
     ///
     /// The sender does not learn whether there is such a handler, or how it ended: that takes a [`call`](Self::call).
+    /// While the peer has about a thousand of this endpoint's requests to work off, it waits.
     #[inline]
     pub fn notify(&self, peer: Peer, name: &str, payload: impl SendBuffer) -> Result<()> {
-        self.for_ever().run(Work::Notify(peer, hash(name)), payload).map(drop)
+        self.for_ever().send_now(peer, Work::Notify(peer, hash(name)), payload)
     }
 
     /// Starts a [`notify`](Self::notify). The request gives the buffer back.
@@ -68,6 +70,8 @@ pub struct Call<'a> {
     task: Option<TaskKey>,
 }
 
+/// So many bytes of a handler's reason are shown.
+const REASON_MAX: usize = 1024;
 const ENDED: &str = "the call has been awaited to its end already";
 
 fn take(guard: &mut Guard<'_>, key: usize) -> Option<End> {
@@ -110,12 +114,23 @@ impl Call<'_> {
             End::Replied(_, Some(code)) if code == Failure::Unknown as u64 => {
                 (ErrorKind::UnknownHandler, format!("the peer has registered no handler `{name}`"))
             }
+            End::Replied(_, Some(code)) if code == Failure::TooLong as u64 => (ErrorKind::Invalid, NO_ROOM.into()),
             End::Replied(why, Some(_)) => {
-                (ErrorKind::HandlerFailed, format!("the handler `{name}` failed: {}", String::from_utf8_lossy(&why)))
+                (ErrorKind::HandlerFailed, format!("the handler `{name}` failed: {}", printable(&why)))
             }
         };
         Err(Error::text(kind, text))
     }
+}
+
+/// A peer's reason as one line of bounded length, with nothing in it that a terminal or a log would act on.
+fn printable(why: &[u8]) -> String {
+    let shown = String::from_utf8_lossy(&why[..why.len().min(REASON_MAX)]);
+    let text = shown.split_inclusive(['"', '\'']).map(|part| match part.strip_suffix(['"', '\'']) {
+        Some(words) => format!("{}{}", words.escape_debug(), &part[words.len()..]),
+        None => part.escape_debug().to_string(),
+    });
+    text.chain((why.len() > REASON_MAX).then(|| "...".into())).collect()
 }
 
 impl Future for Call<'_> {

@@ -2,16 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use emx_core::{Context, Error, Outcome, PeerId, Selector};
+use emx_core::{Claim, Context, Envelope, Error, Outcome, PeerId, Selector, Space};
 use rustc_hash::FxHashSet;
 use slab::Slab;
 
-use super::{Class, PAYLOAD_MAX, Payload, TOO_LONG, purpose};
+use super::{Class, PAYLOAD_MAX, Payload, Role, TOO_LONG, purpose};
 use crate::operation::Guard;
 use crate::tasks::{self, TaskKey};
 
 /// Looking for calls that are overdue visits them all, so it is done no more often than this.
 const EXPIRY_EVERY: Duration = Duration::from_micros(500);
+
+/// The bits of a call's number that are its key.
+const KEY_BITS: u32 = 24;
+
+fn key_of(number: u64) -> usize {
+    (number & ((1 << KEY_BITS) - 1)) as usize
+}
 
 /// How a call ended.
 pub enum End {
@@ -22,7 +29,7 @@ pub enum End {
 }
 
 pub struct Pending {
-    /// Its key in the low half, and above that a count which tells it from the calls that had that key before.
+    /// Its key in the low bits, and above that a count which tells it from the calls that had that key before.
     number: u64,
     peer: PeerId,
     deadline: Option<Instant>,
@@ -45,16 +52,9 @@ pub struct Calls {
     watched: FxHashSet<PeerId>,
     /// No deadline is earlier.
     expiry: Option<Instant>,
-    /// The count of events when replies were last looked for.
-    seen: u64,
 }
 
 impl Calls {
-    #[inline]
-    pub fn any_made(&self) -> bool {
-        self.made > 0
-    }
-
     /// Returns how it ended, if it has.
     #[inline]
     pub fn remove(&mut self, key: usize) -> Option<End> {
@@ -64,8 +64,8 @@ impl Calls {
     }
 
     /// The call with this number, unless it has ended or was dropped.
-    fn find(&mut self, number: u64) -> Option<&mut Pending> {
-        self.pending.get_mut(number as u32 as usize).filter(|call| call.number == number && call.end.is_none())
+    pub fn find(&mut self, number: u64) -> Option<&mut Pending> {
+        self.pending.get_mut(key_of(number)).filter(|call| call.number == number && call.end.is_none())
     }
 }
 
@@ -79,17 +79,21 @@ pub(super) fn start(
     peer: PeerId,
     handler: u64,
     payload: Payload,
-    deadline: Option<Instant>,
+    (limit, deadline): (Duration, Option<Instant>),
 ) -> Result<usize, Error> {
     let table = calls(guard);
     table.made += 1;
     let key = table.pending.vacant_key();
-    let number = (table.made % (Class::NUMBER >> 32) + 1) << 32 | key as u64;
-    let label = super::request_label(handler, number, payload.1.size())?;
+    if key >> KEY_BITS != 0 {
+        return Err(Error::Invalid("an endpoint has at most 16,777,216 calls in flight"));
+    }
+    let number = (table.made % ((1 << (Class::NUMBER_BITS - KEY_BITS)) - 1) + 1) << KEY_BITS | key as u64;
+    let request = (handler, number | Class::patience_bits(limit));
     if table.woken > 0 {
         guard.expect_more();
     }
-    let sending = super::send(guard, peer, label, payload, number)?;
+    let post = |guard: &mut Guard<'_>, memory, context| super::request(guard, peer, request, memory, context);
+    let sending = super::send(guard, payload, Role::Call(number), post)?;
 
     let table = calls(guard);
     table.pending.insert(Pending { number, peer, deadline, sending, answered: false, end: None, task: None });
@@ -104,7 +108,8 @@ pub(super) fn start(
 }
 
 pub(super) fn watch_again(guard: &mut Guard<'_>, peer: PeerId) {
-    let selector = Selector { source: Some(peer), ignore: 0, ..Class::Silence.selector() };
+    let selector =
+        Selector { source: Some(peer), space: Space::Active, tag: Class::Silence.label(0, None).tag, ignore: 0 };
     guard.receive(selector, super::nothing(), Context(peer.0.into(), purpose::WATCH));
 }
 
@@ -123,7 +128,7 @@ pub(super) fn sent(guard: &mut Guard<'_>, number: u64, outcome: Outcome) {
     let Some(call) = calls(guard).find(number) else { return };
     call.sending = None;
     if let Outcome::Failed(error) = outcome {
-        take_replies(guard);
+        super::take_arrivals(guard);
         fail_unanswered(guard, number, error);
     }
 }
@@ -134,28 +139,27 @@ fn fail_unanswered(guard: &mut Guard<'_>, number: u64, error: Error) {
     }
 }
 
-/// Starts to receive the replies that have come, and discards those that nobody waits for.
+/// Starts to receive a reply that has just been claimed, or discards it if nobody waits for it.
 #[inline]
-pub fn take_replies(guard: &mut Guard<'_>) {
-    let events = guard.events();
-    if std::mem::replace(&mut calls(guard).seen, events) == events {
-        return;
-    }
-    while let Some((envelope, claim)) = guard.claim(&Class::Reply.selector()) {
-        let (table, number) = (calls(guard), envelope.label.tag & Class::NUMBER);
-        let Some(call) = table.find(number).filter(|call| call.peer == envelope.source && !call.answered) else {
-            super::discard(guard, claim);
-            continue;
-        };
-        call.answered = true;
-        if envelope.len > PAYLOAD_MAX as u64 {
-            super::discard(guard, claim);
-            end(guard, number, End::Failed(Error::Invalid(TOO_LONG)));
-            continue;
+pub(super) fn on_reply(guard: &mut Guard<'_>, envelope: &Envelope, claim: Claim) {
+    let (table, number) = (calls(guard), Class::number(envelope));
+    let Some(call) = table.find(number).filter(|call| call.peer == envelope.source && !call.answered) else {
+        return super::discard(guard, claim);
+    };
+    call.answered = true;
+    let room = match envelope.len > PAYLOAD_MAX as u64 {
+        true => Err(TOO_LONG),
+        false => super::room_for(envelope.len).ok_or("there is no memory for the reply"),
+    };
+    match room {
+        Ok((bytes, memory)) => {
+            let key = table.replies.insert((bytes, number));
+            guard.receive_claimed(claim, memory, Context(key as u64, purpose::REPLY));
         }
-        let context = Context(table.replies.vacant_key() as u64, purpose::REPLY);
-        let bytes = super::receive(guard, claim, envelope.len, context);
-        calls(guard).replies.insert((bytes, number));
+        Err(why) => {
+            super::discard(guard, claim);
+            end(guard, number, End::Failed(Error::Invalid(why)));
+        }
     }
 }
 
@@ -170,7 +174,7 @@ pub(super) fn replied(guard: &mut Guard<'_>, key: usize, outcome: Outcome) {
 
 pub(super) fn lost(guard: &mut Guard<'_>, peer: PeerId, error: &Error) {
     // What a peer sent before it was lost comes before the news of its loss.
-    take_replies(guard);
+    super::take_arrivals(guard);
     calls(guard).watched.remove(&peer);
     for number in numbers(calls(guard), |call| call.peer == peer) {
         fail_unanswered(guard, number, error.clone());
@@ -187,7 +191,7 @@ pub fn expire(guard: &mut Guard<'_>) {
     let now = Instant::now();
     if expiry <= now {
         for number in numbers(calls(guard), |call| call.deadline.is_some_and(|deadline| deadline <= now)) {
-            time_out(guard, number as u32 as usize);
+            time_out(guard, key_of(number));
         }
         let table = calls(guard);
         let next = table.pending.iter().filter(|(_, call)| call.end.is_none()).filter_map(|(_, call)| call.deadline);
@@ -203,7 +207,7 @@ pub(super) fn time_out(guard: &mut Guard<'_>, key: usize) {
     let Pending { number, peer, sending, end: None, .. } = calls(guard).pending[key] else { return };
     end(guard, number, End::TimedOut);
     if let Some(sending) = sending {
-        guard.cancel_send(peer, Context(sending as u64, purpose::SEND));
+        super::cancel(guard, peer, Context(sending as u64, purpose::SEND));
     }
     guard.wake();
 }

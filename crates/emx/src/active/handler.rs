@@ -1,13 +1,13 @@
 //! The handler's side of an active message, and the thread that runs handlers.
 
-use std::any::Any;
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+use std::{fmt, io};
 
 use rustc_hash::FxHashMap;
 
 use super::inbox::{self, Caller, Incoming};
-use super::{Failure, Payload, hash};
+use super::{Failure, PAYLOAD_MAX, Payload, hash};
 use crate::operation::{self, Guard};
 use crate::{Endpoint, Error, Peer, Result, SendBuffer};
 
@@ -18,10 +18,13 @@ impl Endpoint {
     ///
     /// Handlers run one at a time on a thread of the endpoint's, whatever the program is doing, and never inside one of
     /// its calls. They may use the endpoint and may block, which holds up the other handlers and nothing else; see
-    /// [`Message::defer`]. A panic is an error at the caller, and the handler stays registered.
+    /// [`Message::defer`]. A panic is an error at the caller, who is not told its text, and the handler stays registered.
     ///
-    /// The messages from one peer are handled in the order sent, except that those over 32 KiB may be overtaken, so
-    /// that bulk does not hold up small calls. It is an error if the name is taken.
+    /// The messages from one peer are handled in the order sent, and peers take turns. It is an error if the name is taken.
+    ///
+    /// Requests wait for their handler while the endpoint starts: until it has one, and for 5 s after each is registered.
+    /// A call waits for three quarters of its limit, and 5 s at most. A notification for a handler that is still missing
+    /// after that is set aside, and runs when the handler is registered.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -37,33 +40,51 @@ impl Endpoint {
     /// # Ok::<(), emx::Error>(())
     /// ```
     pub fn register(&self, name: &str, handler: impl FnMut(Message<'_>) + Send + 'static) -> Result<()> {
+        self.add_handler(name, Box::new(handler), true)
+    }
+
+    /// As [`register`](Self::register), for a handler whose messages need no order.
+    ///
+    /// Each runs as soon as all of it has come. It may overtake earlier messages from its peer that are still arriving,
+    /// and be overtaken by later ones, so that bulk does not hold up small calls.
+    pub fn register_unordered(&self, name: &str, handler: impl FnMut(Message<'_>) + Send + 'static) -> Result<()> {
+        self.add_handler(name, Box::new(handler), false)
+    }
+
+    fn add_handler(&self, name: &str, handler: Handler, ordered: bool) -> Result<()> {
         let mut guard = self.core.lock();
         if guard.state().closed {
             return Err(Error::core(emx_core::Error::Closed));
         }
-        if guard.state().active.inbox.thread.is_none() {
-            let endpoint = self.share();
-            let thread = emx_core::spawn("emx-handlers", move || serve(&endpoint))?;
-            guard.state().active.inbox.thread = Some(thread);
-            inbox::stop_refusing(&mut guard);
-        }
-        let inbox = &mut guard.state().active.inbox;
-        if !inbox.names.insert(hash(name)) {
+        if guard.state().active.inbox.has(hash(name)) {
             return Err(Error::invalid(&format!("the handler `{name}` is registered already")));
         }
-        inbox.changes.push((hash(name), Some(Box::new(handler))));
-        guard.wake();
+        start_thread(&mut guard)?;
+        inbox::register(&mut guard, hash(name), handler, ordered);
         Ok(())
     }
 
     /// Removes a handler, and tells whether there was one. A run of it that has begun goes on.
     pub fn unregister(&self, name: &str) -> bool {
         let mut guard = self.core.lock();
-        let inbox = &mut guard.state().active.inbox;
-        let was_there = inbox.names.remove(&hash(name));
-        inbox.changes.extend(was_there.then(|| (hash(name), None)));
         guard.wake();
-        was_there
+        guard.state().active.inbox.unregister(hash(name))
+    }
+
+    /// Sets the longest request that the handlers take, from 1 MiB to 1 GiB. It is 64 MiB at first. Call it before
+    /// [`register`](Self::register). The sender of a longer one gets [`Invalid`](crate::ErrorKind::Invalid).
+    ///
+    /// Requests of over 32 KiB hold at most four times this in all, or 64 MiB if that is more, and one peer's hold
+    /// 16 MiB or one request. A peer's requests stop while 8 MiB of its replies have yet to leave, or 4,096 of its calls
+    /// are deferred.
+    pub fn limit_requests(&self, bytes: usize) -> Result<()> {
+        if !(1 << 20..=PAYLOAD_MAX).contains(&bytes) {
+            return Err(Error::invalid(&format!(
+                "the limit on requests must be from 1 MiB to 1 GiB, not {bytes} bytes"
+            )));
+        }
+        self.core.lock().state().active.inbox.queues.request_max = bytes;
+        Ok(())
     }
 
     /// After a close, waits for the handlers to be dropped. One that is running is not waited for: it may be the
@@ -78,14 +99,34 @@ impl Endpoint {
     }
 }
 
+/// Starts the thread that runs handlers, unless it is running.
+#[inline]
+pub fn start_thread(guard: &mut Guard<'_>) -> io::Result<()> {
+    let table = guard.state();
+    if table.active.inbox.thread.is_none()
+        && !table.closed
+        && let Some(core) = table.active.endpoint.upgrade()
+    {
+        let endpoint = Endpoint::sharing(core, table.serial);
+        table.active.inbox.thread = Some(emx_core::spawn("emx-handlers", move || serve(&endpoint))?);
+    }
+    Ok(())
+}
+
 enum Job {
     Run(Incoming),
     Change(Vec<(u64, Option<Handler>)>),
+    /// Wait again, with this deadline.
+    Wait(Option<Instant>),
     Stop,
 }
 
 /// `look` counts the rounds of progress since the last job.
-fn next_job(guard: &mut Guard<'_>, look: u32) -> Option<Job> {
+fn next_job(guard: &mut Guard<'_>, look: u32, deadline: Option<Instant>) -> Option<Job> {
+    // A request that was there at once has waited, and so others may have. Their replies can share packets.
+    if look == 1 && operation::settle(guard).active.inbox.queues.any_turn() {
+        guard.gather();
+    }
     let table = operation::settle(guard);
     let inbox = &mut table.active.inbox;
     inbox.busy = false;
@@ -95,57 +136,53 @@ fn next_job(guard: &mut Guard<'_>, look: u32) -> Option<Job> {
     if table.closed {
         return Some(Job::Stop);
     }
-    let incoming = inbox.next().or_else(|| {
-        inbox::take_requests(guard);
-        // A request that was there at once has waited, and so others may have. Their replies can share packets.
-        if look == 1 && !guard.state().active.inbox.is_empty() {
-            guard.gather();
-            inbox::take_requests(guard);
-        }
-        operation::settle(guard).active.inbox.next()
-    })?;
-    guard.state().active.inbox.busy = true;
-    Some(Job::Run(incoming))
+    let incoming = inbox::next(guard);
+    let inbox = &mut guard.state().active.inbox;
+    inbox.busy = incoming.is_some();
+    let due = inbox.due;
+    incoming.map(Job::Run).or_else(|| {
+        // Refusals may have made room for requests that are here already.
+        let more = operation::settle(guard).active.inbox.queues.any_turn();
+        (more || due != deadline).then_some(Job::Wait(due))
+    })
 }
 
 fn serve(endpoint: &Endpoint) {
-    let mut handlers = FxHashMap::<u64, Handler>::default();
+    let (mut handlers, mut deadline) = (FxHashMap::<u64, Handler>::default(), None);
     loop {
         let mut looks = 0_u32;
-        let job = endpoint.until(|guard| {
+        let job = endpoint.core.wait(deadline, |guard| {
             looks = looks.saturating_add(1);
-            next_job(guard, looks - 1)
+            next_job(guard, looks - 1, deadline)
         });
         match job {
-            Job::Run(incoming) => match incoming.envelope.label.data.and_then(|name| handlers.get_mut(&name)) {
-                Some(handler) => run(endpoint, handler, &incoming),
-                None => inbox::answer_unknown(&mut endpoint.core.lock(), Caller::of(&incoming.envelope)),
-            },
-            Job::Change(changes) => {
+            Some(Job::Run(incoming)) => {
+                let handler = handlers.get_mut(&incoming.envelope.label.data.unwrap_or(0));
+                run(endpoint, handler.expect("changes are applied before the next request"), &incoming);
+            }
+            Some(Job::Change(changes)) => {
                 for (name, handler) in changes {
                     let old = handlers.remove(&name);
                     handlers.extend(handler.map(|handler| (name, handler)));
                     _ = catch_unwind(AssertUnwindSafe(|| drop(old)));
                 }
             }
-            Job::Stop => return,
+            Some(Job::Wait(until)) => deadline = until,
+            Some(Job::Stop) => return,
+            None => {}
         }
     }
 }
 
-fn run(endpoint: &Endpoint, handler: &mut Handler, Incoming { envelope, payload, .. }: &Incoming) {
+/// A panic's text is for this process's panic hook. It may hold anything, so the caller does not get it.
+fn run(endpoint: &Endpoint, handler: &mut Handler, Incoming { envelope, payload }: &Incoming) {
     let (caller, mut answered) = (Caller::of(envelope), false);
     let message = Message { endpoint, caller, payload, answered: &mut answered };
     match catch_unwind(AssertUnwindSafe(|| handler(message))) {
         _ if answered => {}
-        Ok(()) => endpoint.answer(caller, None, Payload::empty),
-        Err(panic) => endpoint.fail(caller, format_args!("it panicked: {}", text_of(&*panic))),
+        Ok(()) => endpoint.fail(caller, "it returned without an answer"),
+        Err(_) => endpoint.fail(caller, "it panicked"),
     }
-}
-
-fn text_of(panic: &dyn Any) -> &str {
-    let owned = || panic.downcast_ref::<String>().map(String::as_str);
-    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("with no text")
 }
 
 impl Endpoint {
@@ -154,10 +191,15 @@ impl Endpoint {
         if caller.waits() {
             let payload = payload();
             let mut guard = self.core.lock();
-            if guard.state().active.inbox.has_short() {
+            if guard.state().active.inbox.queues.any_turn() {
                 guard.expect_more();
             }
             inbox::answer(&mut guard, caller, failure, payload);
+            // A deferred answer may let its peer's requests go on.
+            let inbox = &guard.state().active.inbox;
+            if !inbox.busy && inbox.queues.any_turn() {
+                guard.wake();
+            }
         }
     }
 
@@ -168,8 +210,8 @@ impl Endpoint {
 
 /// An active message, as its handler sees it. See [`Endpoint::register`].
 ///
-/// If the handler returns without having answered, the caller gets an empty reply. Answering never blocks, and does
-/// nothing where the message is a notification or the caller is gone.
+/// If the handler returns without having answered, the call fails. Answering never blocks, and does nothing where the
+/// message is a notification or the caller is gone.
 #[derive(Debug)]
 pub struct Message<'a> {
     endpoint: &'a Endpoint,

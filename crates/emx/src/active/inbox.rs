@@ -1,87 +1,100 @@
-//! The requests that wait for their handlers, kept under the endpoint's lock.
+//! The server's side of requests, under the endpoint's lock: receives them, finds their handlers, and sends answers.
 
 use std::collections::VecDeque;
-use std::io::Write;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use emx_core::{Context, EAGER_MAX, Envelope, Outcome, PeerId, ReceiveId, Selector};
-use rustc_hash::FxHashSet;
-use slab::Slab;
+use emx_core::{Claim, Context, EAGER_MAX, Envelope, Outcome, PeerId, Posted, SendMode};
+use rustc_hash::FxHashMap;
 
 use super::handler::Handler;
-use super::{Class, Failure, PAYLOAD_MAX, Payload, TOO_LONG, purpose};
+use super::queues::{Body, Queues, Request};
+use super::{Class, Failure, PAYLOAD_MAX, Payload, Role, TOO_LONG, purpose};
+use crate::error::warn;
 use crate::operation::Guard;
 
-/// No more requests are taken from the engine while so many wait. The rest count as unexpected messages, whose limit
-/// holds their senders back.
-const SHORT_MAX: usize = 1024;
-/// Enough long ones to keep a fast link busy while a handler runs. One longer than this is taken alone.
-const LONG_BYTES_MAX: u64 = 16 << 20;
+/// A server counts as starting until it has a handler, and for this long after each is registered. Meanwhile a request
+/// for a handler that is missing waits in its place.
+pub const STARTING: Duration = Duration::from_secs(5);
+/// Looking for calls that have waited too long visits all requests, so it is done no more often than this.
+const REFUSALS_EVERY: Duration = Duration::from_millis(10);
+/// So many requests wait at an endpoint that has no handler.
+const UNSERVED_MAX: usize = 1 << 16;
+/// After the start, notifications for a handler that is missing are set aside for it, up to these limits.
+const PARKED_MAX: usize = 4096;
+const PARKED_BYTES_MAX: usize = 16 << 20;
 
+/// A request that its handler can be run for.
 pub struct Incoming {
     pub envelope: Envelope,
     pub payload: Vec<u8>,
-    /// Whether all of it came. `None` while it is arriving.
-    whole: Option<bool>,
 }
 
 #[derive(Default)]
 pub struct Inbox {
-    incoming: Slab<Incoming>,
-    /// Their keys, in order of arrival.
-    queue: VecDeque<usize>,
-    long_bytes: u64,
-    /// The hashes of the handlers' names.
-    pub names: FxHashSet<u64>,
+    pub queues: Queues<Claim>,
+    /// The hashes of the handlers' names, each with whether its requests keep their order.
+    names: FxHashMap<u64, bool>,
+    /// When the start ends. `None` until there has been a handler.
+    started_by: Option<Instant>,
+    /// When a request next stops waiting for its handler.
+    pub due: Option<Instant>,
+    parked: Vec<Incoming>,
+    parked_bytes: usize,
+    /// The notifications that were parked, and now have their handler.
+    revived: VecDeque<Incoming>,
     /// Handlers to add and to remove. Their thread keeps them, so none is run or dropped under the lock.
     pub changes: Vec<(u64, Option<Handler>)>,
     pub thread: Option<JoinHandle<()>>,
     /// Whether that thread is running the program's code.
     pub busy: bool,
-    serving: bool,
-    /// The receive that takes requests while there is no such thread.
-    refusal: Option<ReceiveId>,
-    warned: bool,
+    told_of_parking: bool,
+    told_of_discarding: bool,
 }
 
-fn is_long(envelope: &Envelope) -> bool {
-    Class::Long.selector().selects(envelope)
+fn name_of(envelope: &Envelope) -> u64 {
+    envelope.label.data.unwrap_or(0)
 }
 
 impl Inbox {
-    pub fn arrived(&mut self, key: usize, outcome: &Outcome) {
-        self.incoming[key].whole = Some(matches!(outcome, Outcome::Received(_)));
+    fn remind(&mut self, at: Instant) {
+        self.due = Some(self.due.map_or(at, |due| due.min(at)));
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
-    }
-
-    /// Whether a short request can be handled at once.
-    pub fn has_short(&self) -> bool {
-        let first = self.queue.front().map(|&key| &self.incoming[key]);
-        first.is_some_and(|first| first.whole.is_some() && !is_long(&first.envelope))
-    }
-
-    /// The oldest request that is whole, and that passes no short one from the same peer.
-    pub fn next(&mut self) -> Option<Incoming> {
-        let (mut place, mut stalled) = (0, Vec::new());
-        while let Some(&key) = self.queue.get(place) {
-            let Incoming { envelope, whole, .. } = self.incoming[key];
-            let waits = stalled.contains(&envelope.source);
-            if waits || whole.is_none() {
-                stalled.extend((!waits && !is_long(&envelope)).then_some(envelope.source));
-                place += 1;
-                continue;
-            }
-            self.queue.remove(place);
-            self.long_bytes -= if is_long(&envelope) { envelope.len } else { 0 };
-            let incoming = self.incoming.remove(key);
-            if whole == Some(true) {
-                return Some(incoming);
-            }
+    fn tell_of_discarding(&mut self, why: &str) {
+        if !std::mem::replace(&mut self.told_of_discarding, true) {
+            warn(format_args!("active messages are being discarded, because {why}"));
         }
-        None
+    }
+
+    fn park(&mut self, incoming: Incoming) {
+        if self.parked.len() + self.revived.len() >= PARKED_MAX
+            || self.parked_bytes + incoming.payload.len() > PARKED_BYTES_MAX
+        {
+            return self.tell_of_discarding("too many notifications name handlers that are not registered");
+        }
+        if !std::mem::replace(&mut self.told_of_parking, true) {
+            warn("a notification names a handler that is not registered, and is kept until it is");
+        }
+        self.parked_bytes += incoming.payload.len();
+        self.parked.push(incoming);
+    }
+
+    /// Removes a handler, and tells whether there was one.
+    pub fn unregister(&mut self, name: u64) -> bool {
+        let was_there = self.names.remove(&name).is_some();
+        self.changes.extend(was_there.then(|| (name, None)));
+        was_there
+    }
+
+    pub fn has(&self, name: u64) -> bool {
+        self.names.contains_key(&name)
+    }
+
+    /// How many notifications have come that no handler has run for.
+    pub fn unhandled(&self) -> usize {
+        let queued = self.queues.requests().iter().filter(|(_, request)| !Caller::of(&request.envelope).waits());
+        queued.count() + self.parked.len() + self.revived.len()
     }
 }
 
@@ -89,27 +102,148 @@ fn inbox<'a>(guard: &'a mut Guard<'_>) -> &'a mut Inbox {
     &mut guard.state().active.inbox
 }
 
-/// Starts to receive the requests that there is room for.
-pub fn take_requests(guard: &mut Guard<'_>) {
-    // A long one is taken only when no short one is left, so that it passes none.
-    while inbox(guard).queue.len() < SHORT_MAX {
-        let short = guard.claim(&Class::Short.selector());
-        let roomy = inbox(guard).long_bytes < LONG_BYTES_MAX;
-        let Some((envelope, claim)) = short.or_else(|| roomy.then(|| guard.claim(&Class::Long.selector()))?) else {
-            return;
+/// Adds a handler whose name is free.
+pub fn register(guard: &mut Guard<'_>, name: u64, handler: Handler, ordered: bool) {
+    let table = inbox(guard);
+    table.names.insert(name, ordered);
+    table.changes.push((name, Some(handler)));
+    table.started_by = Some(Instant::now() + STARTING);
+    table.revived.extend(table.parked.extract_if(.., |parked| name_of(&parked.envelope) == name));
+    table.queues.clients().into_iter().for_each(|peer| advance(guard, peer));
+    guard.wake();
+}
+
+/// Queues a request that has just been claimed.
+pub fn on_request(guard: &mut Guard<'_>, envelope: Envelope, claim: Claim) {
+    let table = inbox(guard);
+    let ordered = table.names.get(&name_of(&envelope)).copied();
+    let refuse_at =
+        (ordered.is_none() && Caller::of(&envelope).waits()).then(|| Instant::now() + Class::patience(&envelope));
+    let request = Request { envelope, body: Body::Claimed(claim), ordered: ordered.unwrap_or(true), refuse_at };
+    let refused = if table.started_by.is_none() && table.queues.requests().len() >= UNSERVED_MAX {
+        Err((request, "too many have come, and no handler is registered"))
+    } else {
+        table.queues.push(request).map_err(|request| (request, "their sender ignores flow control"))
+    };
+    match refused {
+        Ok(()) => refuse_at.into_iter().for_each(|at| table.remind(at)),
+        Err((request, why)) => {
+            table.tell_of_discarding(why);
+            drop_body(guard, request.body);
+        }
+    }
+    advance(guard, envelope.source);
+}
+
+/// Holds a marker back for as long as its sender's queue is long.
+pub fn on_marker(guard: &mut Guard<'_>, peer: PeerId, claim: Claim) {
+    if let Err(claim) = inbox(guard).queues.push_marker(peer, claim) {
+        super::discard(guard, claim);
+    }
+    advance(guard, peer);
+}
+
+/// The receive of the request with this key has ended.
+pub fn on_body(guard: &mut Guard<'_>, key: usize, outcome: &Outcome) {
+    let whole = matches!(outcome, Outcome::Received(_));
+    let peer = inbox(guard).queues.arrived(key, whole);
+    if !whole {
+        feed_starved(guard);
+    }
+    advance(guard, peer);
+}
+
+/// A reply of `len` bytes has left, or has failed with its peer.
+pub fn on_replied(guard: &mut Guard<'_>, peer: PeerId, len: usize) {
+    inbox(guard).queues.replied(peer, len);
+    advance(guard, peer);
+}
+
+fn drop_body(guard: &mut Guard<'_>, body: Body<Claim>) {
+    if let Body::Claimed(claim) = body {
+        super::discard(guard, claim);
+    }
+}
+
+/// Receives what the limits allow of a client's requests and markers, and gives it a turn.
+fn advance(guard: &mut Guard<'_>, peer: PeerId) {
+    // Until there is a handler, the program may yet set its limit.
+    while inbox(guard).started_by.is_some()
+        && let Some((key, len)) = inbox(guard).queues.pop_untaken(peer)
+    {
+        let queues = &mut inbox(guard).queues;
+        let room = if len > queues.request_max as u64 { None } else { super::room_for(len) };
+        let Some((bytes, memory)) = room else {
+            let body = queues.set_body(key, Body::Refused(Failure::TooLong));
+            drop_body(guard, body);
+            continue;
         };
-        if envelope.len > if is_long(&envelope) { PAYLOAD_MAX } else { EAGER_MAX } as u64 {
-            super::discard(guard, claim);
-            answer(guard, Caller::of(&envelope), Some(Failure::Failed), Payload::new(TOO_LONG));
+        if let Body::Claimed(claim) = queues.set_body(key, Body::Arriving(bytes)) {
+            guard.receive_claimed(claim, memory, Context(key as u64, purpose::REQUEST));
+        }
+    }
+    while let Some(marker) = inbox(guard).queues.pop_marker(peer) {
+        super::discard(guard, marker);
+    }
+    inbox(guard).queues.review(peer);
+}
+
+fn feed_starved(guard: &mut Guard<'_>) {
+    inbox(guard).queues.take_starved().into_iter().for_each(|peer| advance(guard, peer));
+}
+
+/// The next request that has a handler. Those that will get none are answered or parked on the way.
+pub fn next(guard: &mut Guard<'_>) -> Option<Incoming> {
+    if inbox(guard).due.is_some_and(|due| due <= Instant::now()) {
+        refuse_overdue(guard);
+    }
+    loop {
+        let table = inbox(guard);
+        if let Some(incoming) = table.revived.pop_front() {
+            table.parked_bytes -= incoming.payload.len();
+            if table.has(name_of(&incoming.envelope)) {
+                return Some(incoming);
+            }
+            table.park(incoming);
             continue;
         }
-        let key = inbox(guard).incoming.vacant_key();
-        let payload = super::receive(guard, claim, envelope.len, Context(key as u64, purpose::REQUEST));
-        let inbox = inbox(guard);
-        inbox.incoming.insert(Incoming { envelope, payload, whole: None });
-        inbox.queue.push_back(key);
-        inbox.long_bytes += if is_long(&envelope) { envelope.len } else { 0 };
+        let (names, started_by, mut waited) = (&table.names, table.started_by, false);
+        let request = table.queues.next(|request| {
+            let waits =
+                !names.contains_key(&name_of(&request.envelope)) && started_by.is_none_or(|by| Instant::now() < by);
+            waited |= waits;
+            waits
+        });
+        started_by.filter(|_| waited).into_iter().for_each(|by| table.remind(by));
+        let Request { envelope, body, .. } = request?;
+        let (caller, known) = (Caller::of(&envelope), table.has(name_of(&envelope)));
+        if envelope.len > EAGER_MAX as u64 {
+            feed_starved(guard);
+        }
+        advance(guard, caller.peer);
+        match body {
+            Body::Whole(payload) if known => return Some(Incoming { envelope, payload }),
+            Body::Whole(payload) if !caller.waits() => inbox(guard).park(Incoming { envelope, payload }),
+            Body::Refused(failure) => answer(guard, caller, Some(failure), Payload::empty()),
+            _ => answer(guard, caller, Some(Failure::Unknown), Payload::empty()),
+        }
     }
+}
+
+/// Fails the calls that have waited as long as they can for a handler, and looks at all clients again.
+#[cold]
+fn refuse_overdue(guard: &mut Guard<'_>) {
+    let (now, table) = (Instant::now(), inbox(guard));
+    table.due = None;
+    let waiting = table.queues.requests().iter().filter(|(_, request)| !table.has(name_of(&request.envelope)));
+    let waiting: Vec<_> = waiting.filter_map(|(key, request)| Some((key, request.refuse_at?))).collect();
+    for (key, at) in waiting {
+        match (at <= now).then(|| inbox(guard).queues.refuse(key, Failure::Unknown)).flatten() {
+            Some(body) => drop_body(guard, body),
+            None => inbox(guard).remind(at.max(now + REFUSALS_EVERY)),
+        }
+    }
+    inbox(guard).queues.clients().into_iter().for_each(|peer| advance(guard, peer));
 }
 
 /// Whom a reply goes to.
@@ -121,7 +255,7 @@ pub struct Caller {
 
 impl Caller {
     pub fn of(request: &Envelope) -> Self {
-        Self { peer: request.source, number: request.label.tag & Class::NUMBER }
+        Self { peer: request.source, number: Class::number(request) }
     }
 
     pub fn waits(self) -> bool {
@@ -129,43 +263,18 @@ impl Caller {
     }
 }
 
-/// A caller that is lost, or that has sent a notification, gets nothing.
+/// Answers a request from [`next`], once. A caller that is lost, or that has sent a notification, gets nothing.
 pub(super) fn answer(guard: &mut Guard<'_>, caller: Caller, failure: Option<Failure>, payload: Payload) {
-    if payload.1.size() > PAYLOAD_MAX {
+    let (Caller { peer, number }, len) = (caller, payload.1.size());
+    if len > PAYLOAD_MAX {
         answer(guard, caller, Some(Failure::Failed), Payload::new(TOO_LONG));
     } else if caller.waits() {
-        let label = Class::Reply.label(caller.number, failure.map(|failure| failure as u64));
-        _ = super::send(guard, caller.peer, label, payload, 0);
-    }
-}
-
-pub fn answer_unknown(guard: &mut Guard<'_>, caller: Caller) {
-    if !caller.waits() && !std::mem::replace(&mut inbox(guard).warned, true) {
-        _ = writeln!(std::io::stderr(), "emx: a notification names a handler that is not registered, and is discarded");
-    }
-    answer(guard, caller, Some(Failure::Unknown), Payload::empty());
-}
-
-/// Makes an endpoint that has no handlers say so. A posted receive does that at no cost to other messages.
-pub fn start_refusing(guard: &mut Guard<'_>) {
-    let requests = Selector { ignore: Class::NUMBER | Class::Long.selector().tag, ..Class::Short.selector() };
-    inbox(guard).refusal = guard.receive(requests, super::nothing(), Context(0, purpose::REFUSE));
-}
-
-pub fn stop_refusing(guard: &mut Guard<'_>) {
-    inbox(guard).serving = true;
-    if let Some(id) = inbox(guard).refusal.take() {
-        guard.cancel_receive(id);
-    }
-}
-
-pub fn refuse(guard: &mut Guard<'_>, outcome: Outcome) {
-    match outcome {
-        Outcome::Received(envelope) => answer_unknown(guard, Caller::of(&envelope)),
-        Outcome::Failed(emx_core::Error::Closed) => return,
-        _ => {}
-    }
-    if !inbox(guard).serving {
-        start_refusing(guard);
+        let label = Class::Reply.label(number, failure.map(|failure| failure as u64));
+        let post = |guard: &mut Guard<'_>, memory, context| -> Result<Posted, _> {
+            guard.send(peer, label, memory, SendMode::Standard, context)
+        };
+        let pending = super::send(guard, payload, Role::Reply(peer, len), post).ok().flatten();
+        inbox(guard).queues.answered(peer, pending.map(|_| len));
+        advance(guard, peer);
     }
 }

@@ -11,6 +11,7 @@ use crate::support::*;
 crate::on_each_link!(
     a_matched_message_goes_back_to_its_place,
     later_receives_move_up,
+    a_receive_that_was_seen_done_stays_done,
     a_message_that_is_still_arriving_is_handed_on,
     a_returned_message_wakes_whoever_waits_for_it,
     a_returned_message_comes_before_the_loss_of_its_sender,
@@ -51,6 +52,20 @@ fn later_receives_move_up(link: Link) {
     assert!(second.is_done_within(LONG));
     drop(first);
     assert_eq!([second.wait().1, third.wait().1], [b"a", b"b"]);
+}
+
+fn a_receive_that_was_seen_done_stays_done(link: Link) {
+    let (a, b) = pair(link);
+    let long = a.post_send(a.peer, 1, vec![1; 8 * LARGE]);
+    a.send(a.peer, 1, "short").and_then(|()| a.send(a.peer, 2, "")).and_then(|()| b.probe(2)).unwrap();
+    let [first, second] = [vec![0; 8 * LARGE], vec![0; 8 * LARGE]].map(|buffer| b.post_receive(1, buffer));
+    assert!(second.is_done());
+    drop(first);
+    assert!(second.is_done());
+    let mut lengths = [second.wait().0, b.receive(1, vec![0; 8 * LARGE])].map(|result| result.unwrap().len());
+    lengths.sort();
+    assert_eq!(lengths, [5, 8 * LARGE]);
+    long.wait().0.unwrap();
 }
 
 fn a_message_that_is_still_arriving_is_handed_on(link: Link) {

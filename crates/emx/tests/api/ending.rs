@@ -1,18 +1,22 @@
 //! Endpoints that close, die or were never there.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::net::UdpSocket;
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use emx::{Address, Endpoint, ErrorKind, Link, Peer, Selector};
+use emx::{Endpoint, ErrorKind, Link, Peer, Selector};
 
+use crate::support::process::Process;
 use crate::support::*;
 
 crate::on_each_link!(
     a_close_delivers_what_was_reported_sent,
     a_close_ends_what_is_pending_here,
     a_close_ends_what_names_it_at_the_peer,
+    blocking_sends_outlive_a_process_that_vanishes,
+    what_was_flushed_outlives_a_process_that_vanishes,
+    a_close_finishes_dropped_sends,
+    a_close_or_a_flush_reports_a_dropped_send_that_is_lost,
     a_killed_peer_is_an_error_and_leaves_nothing_behind,
 );
 
@@ -69,14 +73,74 @@ fn a_close_ends_what_names_it_at_the_peer(link: Link) {
     assert!(!any.is_done());
 }
 
-/// Ends the process when dropped, so that a failed test leaves none.
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
+fn blocking_sends_outlive_a_process_that_vanishes(link: Link) {
+    const SIZES: [usize; 6] = [8, 8, 8, 500, 500, 20_000];
+    let endpoint = builder(link).open().unwrap();
+    if is_child() {
+        let peer = endpoint.add_peer(&process::hear().parse().unwrap()).unwrap();
+        endpoint.send_sync(peer, 99, "").unwrap();
+        let messages = SIZES.map(|len| bytes(1, len));
+        (0..).zip(&messages).for_each(|(tag, message)| endpoint.send(peer, tag, message).unwrap());
+        process::vanish();
     }
+    let mut child = Process::start("sender");
+    child.tell(endpoint.address());
+    endpoint.receive(99, &mut []).unwrap();
+    let receives: Vec<_> = (0..).zip(SIZES).map(|(tag, len)| endpoint.post_receive(tag, vec![0; len])).collect();
+    for (receive, len) in receives.into_iter().zip(SIZES) {
+        assert!(receive.is_done_within(LONG) && receive.wait().1 == bytes(1, len));
+    }
+}
+
+fn what_was_flushed_outlives_a_process_that_vanishes(link: Link) {
+    let (endpoint, len) = (builder(link).open().unwrap(), |tag| [8, 1000, 30_000, 8, 100_000][tag as usize % 5]);
+    if is_child() {
+        let peer = endpoint.add_peer(&process::hear().parse().unwrap()).unwrap();
+        drop(endpoint.post_send(peer, 1000, bytes(0, LARGE)));
+        (0..200).for_each(|tag| drop(endpoint.post_send(peer, tag, bytes(tag, len(tag)))));
+        endpoint.flush().unwrap();
+        process::vanish();
+    }
+    let mut child = Process::start("sender");
+    child.tell(endpoint.address());
+    let receives: Vec<_> = (0..200).map(|tag| endpoint.post_receive(tag, vec![0; len(tag)])).collect();
+    assert!(endpoint.post_receive(1000, vec![0; LARGE]).wait().1 == bytes(0, LARGE));
+    assert!(child.succeeds());
+    for (tag, receive) in (0..).zip(receives) {
+        assert!(receive.is_done_within(LONG) && receive.wait().1 == bytes(tag, len(tag)));
+    }
+}
+
+fn a_close_finishes_dropped_sends(link: Link) {
+    let (a, b) = pair(link);
+    drop(a.post_send(a.peer, 1, bytes(1, LARGE)));
+    assert_eq!(kind(a.within(SHORT).flush()), ErrorKind::TimedOut);
+    let kept = a.post_send(a.peer, 2, bytes(2, LARGE));
+    std::thread::scope(|threads| {
+        let closing = threads.spawn(|| a.close());
+        assert_eq!(kind(kept.wait().0), ErrorKind::Closed, "the others do not wait for it");
+        let (result, buffer) = b.post_receive(1, vec![0; LARGE]).wait();
+        assert!(result.is_ok() && buffer == bytes(1, LARGE));
+        closing.join().unwrap().unwrap();
+    });
+}
+
+fn a_close_or_a_flush_reports_a_dropped_send_that_is_lost(link: Link) {
+    let (a, b) = pair_from(&builder(link).peer_timeout(Some(2 * TIMEOUT)));
+    talk(&a, &b);
+    drop(a.post_send(a.peer, 1, bytes(1, LARGE)));
+    let error = a.close().unwrap_err();
+    assert!(error.to_string().contains("1 dropped sends"), "{error}");
+
+    let (a, b) = pair(link);
+    talk(&a, &b);
+    a.flush().unwrap();
+    drop(a.post_send(a.peer, 1, bytes(1, LARGE)));
+    b.close().unwrap();
+    assert_eq!(kind(a.flush()), ErrorKind::PeerClosed);
+    a.flush().unwrap();
+    drop(a.post_send(a.peer, 1, "refused at once"));
+    assert_eq!(kind(a.close()), ErrorKind::PeerClosed);
 }
 
 /// The peer is this test again, in a process that inherits the namespace.
@@ -90,11 +154,8 @@ fn a_killed_peer_is_an_error_and_leaves_nothing_behind(link: Link) {
     }
     let files = || std::fs::read_dir("/dev/shm").into_iter().flatten().map(|file| file.unwrap().file_name());
     let before: Vec<_> = files().collect();
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(CHILD, "1");
-    let mut child = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-    let mut lines = BufReader::new(child.0.stdout.take().unwrap()).lines();
-    let address: Address = lines.find_map(|line| line.unwrap().parse().ok()).unwrap();
+    let mut child = Process::start("receiver");
+    let address = child.address();
 
     let endpoint = builder(link).peer_timeout(Some(3 * TIMEOUT)).open().unwrap();
     let peer = endpoint.add_peer(&address).unwrap();

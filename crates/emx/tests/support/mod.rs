@@ -3,6 +3,7 @@
 
 pub mod executor;
 mod namespace;
+pub mod process;
 
 use std::io::Write;
 use std::sync::mpsc;
