@@ -3,7 +3,6 @@
 use std::ffi::{CStr, c_char};
 use std::fmt::Display;
 use std::io::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::codes::Code;
@@ -70,17 +69,16 @@ impl Fault {
     }
 }
 
-/// Runs the body of the call `name`, stops a panic there, and takes an error to the handler.
+/// Runs the body of the call `name`, and takes an error to the handler. A panic aborts at the exported function.
 #[inline(always)]
 pub fn call(name: &str, handler: Option<ErrorHandler>, body: impl FnOnce() -> Result) -> Code {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => Code::SUCCESS,
-        Ok(Err(fault)) => fault.report(name, handler),
-        Err(_) => fault(Code::BAD_BAD_BAD, "a fault in emx; please report it").report(name, handler),
+    match body() {
+        Ok(()) => Code::SUCCESS,
+        Err(fault) => fault.report(name, handler),
     }
 }
 
-/// A panic has already been reported as an error, and closing must still work after it.
+/// A panic aborts the process, so no lock is ever found poisoned.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
