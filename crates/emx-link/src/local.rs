@@ -39,7 +39,7 @@ impl Socket {
 
     /// Takes the oldest datagram that waits.
     pub fn receive(&self, buffer: &mut [u8]) -> Option<Heard> {
-        let received = unix::receive(self.0.as_fd(), buffer)?;
+        let received = unix::receive_bytes(self.0.as_fd(), buffer)?;
         // SAFETY: the call takes no pointers, and cannot fail.
         let user = unsafe { libc::getuid() };
         Some(Heard {

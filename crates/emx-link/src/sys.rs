@@ -52,8 +52,8 @@ pub(crate) fn socket(domain: c_int, kind: c_int, protocol: c_int) -> io::Result<
 
 /// Makes a file in memory that is close-on-exec, and that cannot be executed where the kernel can see to that.
 pub(crate) fn memfd(name: &CStr, flags: c_uint) -> io::Result<File> {
-    // SAFETY: the name is a C string. glibc has a function for this call only from 2.27.
     let create = |flags: c_uint| {
+        // SAFETY: the name is a C string. glibc has a function for this call only from 2.27.
         check(unsafe { libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC | flags) })
     };
     // Linux 6.3 can be set to insist on this flag, which older kernels reject.

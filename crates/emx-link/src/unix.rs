@@ -1,25 +1,37 @@
-//! Datagrams between abstract Unix sockets, which tell who sent them and may carry a descriptor.
+//! Datagrams between Unix sockets, which tell who sent them and may carry a descriptor.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::{mem, ptr};
 
 use crate::sys::{self, check};
 
 const PATH_AT: usize = mem::offset_of!(libc::sockaddr_un, sun_path);
 
-/// A name in the abstract namespace. Each network namespace has its own, and frees a name however
-/// its holder ends.
+/// A socket's address.
 pub(crate) struct Name {
     address: libc::sockaddr_un,
     len: libc::socklen_t,
 }
 
 impl Name {
+    /// A name in the abstract namespace. Each network namespace has its own, and frees a name however
+    /// its holder ends.
     pub(crate) fn new(text: impl IntoIterator<Item = u8>) -> Self {
+        Self::of([0].into_iter().chain(text))
+    }
+
+    /// A name in the file system.
+    pub(crate) fn at(path: &Path) -> Self {
+        Self::of(path.as_os_str().as_bytes().iter().copied())
+    }
+
+    fn of(bytes: impl Iterator<Item = u8>) -> Self {
         let address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
-        let mut name = Self { address, len: PATH_AT as libc::socklen_t + 1 };
-        for (to, byte) in name.address.sun_path[1..].iter_mut().zip(text) {
+        let mut name = Self { address, len: PATH_AT as libc::socklen_t };
+        for (to, byte) in name.address.sun_path.iter_mut().zip(bytes) {
             *to = byte as libc::c_char;
             name.len += 1;
         }
@@ -107,11 +119,22 @@ pub(crate) struct Received {
 }
 
 pub(crate) fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<Received> {
+    receive_with(socket, buffer, usize::MAX)
+}
+
+/// As [`receive`], on a socket from [`bind`], with room for the credentials alone: no descriptor enters this process.
+pub(crate) fn receive_bytes(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<Received> {
+    // SAFETY: it only adds.
+    receive_with(socket, buffer, unsafe { libc::CMSG_SPACE(size_of::<libc::ucred>() as u32) } as usize)
+}
+
+fn receive_with(socket: BorrowedFd<'_>, buffer: &mut [u8], control_max: usize) -> Option<Received> {
     let (mut from, mut control) = (Name::new([]), [0usize; 16]);
     let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     let mut message = message(&mut part);
     (message.msg_name, message.msg_namelen) = ((&raw mut from.address).cast(), size_of_val(&from.address) as _);
-    (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+    (message.msg_control, message.msg_controllen) =
+        (control.as_mut_ptr().cast(), size_of_val(&control).min(control_max) as _);
     let flags = libc::MSG_CMSG_CLOEXEC | libc::MSG_TRUNC;
     // SAFETY: `message` points at `buffer`, `from` and `control`, with their lengths.
     let len = check(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, flags) }).ok()? as usize;

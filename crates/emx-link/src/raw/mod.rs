@@ -56,13 +56,13 @@ pub fn access() -> io::Result<Access> {
     // The kernel checks the privilege before the type, so a type that it lacks gets the answer
     // without making a socket that would then be slow to close.
     match sys::socket(libc::AF_PACKET, libc::SOCK_STREAM, 0) {
-        Err(error) if error.raw_os_error() != Some(libc::ESOCKTNOSUPPORT) => {
-            if gate::is_running() {
-                Ok(Access::Gate)
-            } else {
-                Err(refused(error))
+        Err(error) if error.raw_os_error() != Some(libc::ESOCKTNOSUPPORT) => match gate::probe() {
+            Ok(()) => Ok(Access::Gate),
+            Err(shut) if shut.kind() == io::ErrorKind::PermissionDenied => {
+                Err(context("cannot open a packet socket: this user is not in the group of `emx raw-gate`")(shut))
             }
-        }
+            Err(_) => Err(refused(error)),
+        },
         _ => Ok(Access::Direct),
     }
 }

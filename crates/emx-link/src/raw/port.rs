@@ -1,21 +1,21 @@
 //! Who has which port.
 //!
 //! The kernel knows nothing of these ports, so each stands for the name of a Unix socket, which
-//! only one can hold. The gate serves a port only to the holder of that name. It then holds a
-//! second name itself for as long as it takes the port's frames, which may be longer.
+//! only one can hold. The gate serves a port only to the holder of that name. It may take the port's
+//! frames for longer, which the name of an interface shows.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use super::gate;
 use crate::sys::context;
 use crate::unix::{self, Name};
 
 const CLAIMED: &str = "emx/raw/port/";
-const DIVERTED: &str = "emx/raw/gated/";
 
-fn name(prefix: &str, number: u32) -> Name {
-    Name::new(format!("{prefix}{number:08x}").bytes())
+fn name(number: u32) -> Name {
+    Name::new(format!("{CLAIMED}{number:08x}").bytes())
 }
 
 /// A port whose frames the gate gives to no other while this or a clone of it lives.
@@ -29,11 +29,8 @@ impl Port {
     /// Takes microseconds and no privilege. Do it before anybody is told the number.
     pub fn claim(number: u32) -> io::Result<Self> {
         let claim = || {
-            let socket = unix::bind(&name(CLAIMED, number))?;
-            match unix::connect(socket.as_fd(), &name(DIVERTED, number)) {
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(socket),
-                _ => Err(io::ErrorKind::AddrInUse.into()),
-            }
+            let socket = unix::bind(&name(number))?;
+            if gate::has_cell(number) { Err(io::ErrorKind::AddrInUse.into()) } else { Ok(socket) }
         };
         Ok(Self { number, socket: Arc::new(claim().map_err(context("cannot claim a port on the raw link"))?) })
     }
@@ -52,12 +49,7 @@ pub(super) fn claimed_by(sender: &Name) -> Option<u32> {
     let text = sender.text()?;
     let number = u32::from_str_radix(text.strip_prefix(CLAIMED)?, 16).ok()?;
     // Other spellings of the number are other names, and prove nothing.
-    (name(CLAIMED, number).text()? == text).then_some(number)
-}
-
-/// Makes later claims of a port fail, for as long as the socket that is returned stays open.
-pub(super) fn divert(number: u32) -> io::Result<OwnedFd> {
-    unix::bind(&name(DIVERTED, number))
+    (name(number).text()? == text).then_some(number)
 }
 
 #[cfg(test)]

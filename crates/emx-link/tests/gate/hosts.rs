@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -16,6 +17,9 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 pub const ROOT: u32 = 0;
 pub const ALICE: u32 = 54321;
 pub const BOB: u32 = 54322;
+/// Alice and Bob are in it, and Eve is not.
+pub const GROUP: u32 = 54320;
+pub const EVE: u32 = 54323;
 pub const BROADCAST: [u8; 6] = [0xff; 6];
 
 pub struct Host {
@@ -40,7 +44,8 @@ pub fn two_hosts() -> Option<[Host; 2]> {
         let namespace = thread::spawn(enter).join().unwrap()?;
         Some(Host { namespace, eth: 10 + u32::from(number), mac: [2, 0, 0, 0, 0, number] })
     };
-    let Some((a, b)) = make(1).zip(make(2)).filter(|(a, _)| a.run(ROOT, || Gate::open(Vec::new()).is_ok())) else {
+    let Some((a, b)) = make(1).zip(make(2)).filter(|(a, _)| a.run(ROOT, || Gate::open(GROUP, Vec::new()).is_ok()))
+    else {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "CI may skip nothing");
         skip("the gate needs root, and Linux 5.10 with eBPF");
         return None;
@@ -65,12 +70,23 @@ impl Host {
         thread::scope(|scope| scope.spawn(run).join().unwrap())
     }
 
+    /// Where its gate's socket is.
+    pub fn door(&self) -> String {
+        format!("/run/emx/net-{}/gate2", self.namespace.metadata().unwrap().ino())
+    }
+
+    pub fn tc(&self, arguments: &str) -> String {
+        let output = self.run(ROOT, || process::Command::new("tc").args(arguments.split(' ')).output().unwrap());
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     pub fn ip(&self, arguments: &str) {
         self.run(ROOT, || ip(arguments));
     }
 
     pub fn gate(&self, only: &[&str]) -> Running {
-        let mut gate = self.run(ROOT, || Gate::open(only.iter().map(|&name| name.into()).collect()).unwrap());
+        let mut gate = self.run(ROOT, || Gate::open(GROUP, only.iter().map(|&name| name.into()).collect()).unwrap());
         let (stop, namespace) = (Arc::new(wait::Waker::new().unwrap()), self.namespace.try_clone().unwrap());
         let stopped = stop.clone();
         let serve = move || {
@@ -102,9 +118,12 @@ impl Host {
 }
 
 fn enter(namespace: &File, user: u32) {
-    // SAFETY: the calls take no pointers. The C library's `setresuid` would change every thread.
+    let groups = [if user == EVE { user } else { GROUP }];
+    // SAFETY: the list has the length given. The C library's functions would change every thread.
     unsafe {
         check(libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET)).unwrap();
+        check(libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr())).unwrap();
+        check(libc::syscall(libc::SYS_setresgid, user, user, user)).unwrap();
         check(libc::syscall(libc::SYS_setresuid, user, user, user)).unwrap();
     }
 }

@@ -6,7 +6,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use emx_link::interfaces;
-use emx_link::raw::gate::{Gate, MAX_SOCKETS_EACH};
+use emx_link::raw::gate::{self, Gate, MAX_SOCKETS_EACH};
 use emx_link::raw::{self, Access, EVERYONE, Heard, Lookups, MAX_PACKET, Port, Receiver};
 
 use crate::hosts::*;
@@ -132,15 +132,15 @@ fn bad_requests_get_nothing_and_stop_nothing() {
     let name = |text: &str| SocketAddr::from_abstract_name(text).unwrap();
     let requests: [(&str, &[u8]); 6] = [
         ("emx/raw/port/00000001", b""),
-        ("emx/raw/port/00000002", b"\x08\x00"),
-        ("emx/raw/port/00000003", b"\x88\xb5 and more"),
-        ("emx/raw/port/00000000", b"\x88\xb6"),
-        ("emx/raw/port/4", b"\x88\xb5"),
-        ("other", b"\x88\xb5"),
+        ("emx/raw/port/00000002", b"\x08\x00a cookie"),
+        ("emx/raw/port/00000003", b"\x88\xb5a cookie and more"),
+        ("emx/raw/port/00000000", b"\x88\xb6a cookie"),
+        ("emx/raw/port/4", b"\x88\xb5a cookie"),
+        ("other", b"\x88\xb5a cookie"),
     ];
     let ask = |(from, request)| {
         let socket = UnixDatagram::bind_addr(&name(from)).unwrap();
-        socket.send_to_addr(request, &name("emx/raw/gate1")).unwrap();
+        socket.send_to(request, a.door()).unwrap();
         socket
     };
     let askers = a.run(BOB, || requests.map(ask));
@@ -150,11 +150,55 @@ fn bad_requests_get_nothing_and_stop_nothing() {
 }
 
 #[test]
+fn a_user_outside_the_group_cannot_reach_the_gate_or_take_its_place() {
+    let Some([a, _b]) = two_hosts() else { return };
+    let folder = a.door().replace("/gate2", "");
+    assert_eq!(a.run(BOB, || std::fs::create_dir(&folder)).unwrap_err().kind(), ErrorKind::PermissionDenied);
+    let _gate = a.gate(&[]);
+    let error = a.run(EVE, || raw::open(1)).unwrap_err().to_string();
+    assert!(error.contains("not in the group"), "{error}");
+    assert_eq!([EVE, BOB].map(|user| a.run(user, gate::missing_group)), [Some(GROUP), None]);
+    // Whoever can open the folder can lock it.
+    assert_eq!(a.run(BOB, || std::fs::File::open(&folder)).unwrap_err().kind(), ErrorKind::PermissionDenied);
+}
+
+#[test]
+fn a_ports_name_in_another_namespace_gets_no_cell() {
+    let Some([a, b]) = two_hosts() else { return };
+    let _gate = a.gate(&[]);
+    let port = a.run(ALICE, || Port::claim(1).unwrap());
+    let claim = SocketAddr::from_abstract_name("emx/raw/port/00000001").unwrap();
+    let namesake = b.run(BOB, || UnixDatagram::bind_addr(&claim).unwrap());
+    b.run(BOB, || namesake.send_to(b"\x88\xb5a cookie", a.door()).unwrap());
+    let _later = a.run(BOB, || raw::open(2).unwrap());
+    assert!(a.cells().len() == 1 && is_quiet(&namesake));
+    a.run(ALICE, || port.open(false)).unwrap();
+}
+
+#[test]
+fn an_interface_whose_filter_failed_is_tried_again() {
+    let Some([a, b]) = two_hosts() else { return };
+    // The kernel refuses a filter at a priority that has one for another protocol.
+    let obstacle = format!("dev eth0 ingress prio {}", raw::ETHER_TYPE);
+    a.tc("qdisc add dev eth0 clsact");
+    a.tc(&format!("filter add {obstacle} protocol ip u32 match u32 0 0"));
+    let _gate = a.gate(&["renamed"]);
+    a.ip("link set eth0 down");
+    a.ip("link set eth0 name renamed up");
+    let (_receiver, mut sender) = a.run(ALICE, || raw::open(1).unwrap());
+    let wire = b.tap(raw::ETHER_TYPE, b.eth);
+    sender.send(a.eth, b.mac, 2, b"not served", b"").unwrap();
+    assert!(is_quiet(&wire));
+    a.tc(&format!("filter delete {}", obstacle.replace("eth0", "renamed")));
+    eventually("a frame leaves", || sender.send(a.eth, b.mac, 2, b"", b"").is_ok() && !is_quiet(&wire));
+}
+
+#[test]
 fn only_root_runs_a_gate_and_is_believed() {
     let Some([a, _b]) = two_hosts() else { return };
-    assert_eq!(a.run(BOB, || Gate::open(Vec::new())).err().unwrap().kind(), ErrorKind::PermissionDenied);
+    assert_eq!(a.run(BOB, || Gate::open(GROUP, Vec::new())).err().unwrap().kind(), ErrorKind::PermissionDenied);
     let _gate = a.gate(&[]);
-    assert_eq!(a.run(ROOT, || Gate::open(Vec::new())).err().unwrap().kind(), ErrorKind::AddrInUse);
+    assert_eq!(a.run(ROOT, || Gate::open(GROUP, Vec::new())).err().unwrap().kind(), ErrorKind::AddrInUse);
 
     let port = a.run(ALICE, || Port::claim(1).unwrap());
     let claim = SocketAddr::from_abstract_name("emx/raw/port/00000001").unwrap();
@@ -167,10 +211,7 @@ fn a_gate_that_stops_takes_back_all_that_it_gave() {
     let Some([a, b]) = two_hosts() else { return };
     let gate = a.gate(&[]);
     let (receiver, mut sender) = a.run(ALICE, || raw::open(1).unwrap());
-    let filters = || {
-        let show = || std::process::Command::new("tc").args(["filter", "show", "dev", "eth0", "ingress"]).output();
-        String::from_utf8(a.run(ROOT, show).unwrap().stdout).unwrap()
-    };
+    let filters = || a.tc("filter show dev eth0 ingress");
     assert!(filters().contains("emx"));
     drop(gate);
     assert_eq!((a.cells(), filters()), (vec![], String::new()));

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::{io, thread};
 
 use super::setup::{Hook, Setup};
@@ -18,6 +19,11 @@ pub fn outer_end(port: u32) -> Option<u32> {
     let name = CString::new(name(port)).ok()?;
     // SAFETY: the name is a C string.
     Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
+}
+
+/// Whether there is a cell for `port`. Unlike [`outer_end`], this never has the kernel look for a module of that name.
+pub fn exists(port: u32) -> bool {
+    Path::new("/proc/sys/net/ipv4/conf").join(name(port)).exists()
 }
 
 /// Returns the socket, and the index of the host's end.

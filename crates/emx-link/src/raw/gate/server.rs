@@ -2,31 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
+use super::door::{Door, Request};
 use super::programs::{self, Outlet, Tables};
 use super::setup::{Hook, Setup};
-use super::{OUTER_PREFIX, cell, name};
+use super::{OUTER_PREFIX, cell};
 use crate::interfaces::{Interface, Watch};
-use crate::raw::{EVERYONE, HEADER, MAX_PACKET, PORTS, Traffic, port};
+use crate::raw::{EVERYONE, HEADER, MAX_PACKET, PORTS, Traffic};
 use crate::sys::{check, context};
-use crate::{unix, wait};
+use crate::wait;
 
 /// The most sockets that the gate has out at once. Each costs a namespace and an interface.
 pub const MAX_SOCKETS: usize = 128;
 /// The most that one user has.
 pub const MAX_SOCKETS_EACH: usize = 32;
+/// How soon an interface that could not be served is tried again.
+const RETRY: Duration = Duration::from_secs(1);
 
 struct Cell {
     port: u32,
     user: libc::uid_t,
     outer: u32,
-    _diverted: OwnedFd,
 }
 
 /// The gate of the network namespace that it was opened in. Dropping it takes back all that it gave.
 pub struct Gate {
-    socket: OwnedFd,
     setup: Setup,
     watch: Watch,
     tables: Tables,
@@ -34,29 +36,27 @@ pub struct Gate {
     screen: OwnedFd,
     /// The names of the interfaces to serve, or none for all.
     only: Vec<String>,
-    served: BTreeMap<u32, Outlet>,
+    /// `None` for one that may have only some of its filters.
+    served: BTreeMap<u32, Option<Outlet>>,
     /// A cell's place here is its key among the listeners.
     cells: [Option<Cell>; MAX_SOCKETS],
+    door: Door,
 }
 
 impl Gate {
-    /// Starts to serve the interfaces named, or with none, all Ethernet interfaces and loopback.
-    pub fn open(only: Vec<String>) -> io::Result<Self> {
+    /// Starts to serve root and the members of `group`, on the interfaces named, or with none, on all Ethernet
+    /// interfaces and loopback.
+    pub fn open(group: u32, only: Vec<String>) -> io::Result<Self> {
         // SAFETY: the call takes nothing and cannot fail.
         if unsafe { libc::getuid() } != 0 {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the gate must be run by root"));
         }
-        let socket = unix::bind(&name()).map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => {
-                io::Error::new(error.kind(), "a gate is running already; `ss -xap | grep emx/raw/gate1` shows it")
-            }
-            _ => context("cannot open a Unix socket")(error),
-        })?;
+        let door = Door::open(group)?;
         let no_bpf = context("cannot load an eBPF program, which needs Linux 5.10 and CAP_SYS_ADMIN");
         let tables = Tables::new().map_err(&no_bpf)?;
         let (steering, screen) = (tables.steering().map_err(&no_bpf)?, programs::screen().map_err(&no_bpf)?);
         let (setup, watch, cells) = (Setup::open()?, Watch::open()?, [const { None }; MAX_SOCKETS]);
-        let mut gate = Self { socket, setup, watch, tables, steering, screen, only, served: BTreeMap::new(), cells };
+        let mut gate = Self { door, setup, watch, tables, steering, screen, only, served: BTreeMap::new(), cells };
         gate.sweep()?;
         // What this kernel lacks should show now, and not in somebody's job.
         let guard = gate.tables.guard(Traffic::Link, EVERYONE).map_err(no_bpf)?;
@@ -68,30 +68,26 @@ impl Gate {
 
     /// Serves until `stop` is readable. `tell` hears of each refusal and each passing failure.
     pub fn serve(&mut self, stop: BorrowedFd<'_>, mut tell: impl FnMut(&str)) {
-        while !wait::sleep(&[stop, self.socket.as_fd(), self.watch.as_fd()], None).has(0) {
+        let mut failure: Option<String> = None;
+        while !wait::sleep(&[stop, self.door.as_fd(), self.watch.as_fd()], failure.as_ref().map(|_| RETRY)).has(0) {
+            let mut retry = failure.is_some();
             // Listing may itself take notices, so that no descriptor shows them.
-            while self.watch.changed() {
+            while self.watch.changed() | mem::take(&mut retry) {
                 self.forget_closed();
-                if let Err(error) = self.follow_interfaces() {
-                    tell(&error.to_string());
+                let before = mem::replace(&mut failure, self.follow_interfaces().err().map(|error| error.to_string()));
+                if let Some(new) = failure.as_ref().filter(|_| failure != before) {
+                    tell(new);
                 }
             }
-            let mut bytes = [0; 2];
-            let Some(request) = unix::receive(self.socket.as_fd(), &mut bytes) else { continue };
-            let traffic =
-                Traffic::ALL.into_iter().find(|&each| request.len == 2 && bytes == (each as u16).to_be_bytes());
-            let port = port::claimed_by(&request.from).filter(|&port| port != EVERYONE);
-            let (Some(traffic), Some(port), Some(sender)) = (traffic, port, request.sender) else { continue };
-            let granted = self.grant(traffic, port, sender.uid);
-            let why = granted.as_ref().err().map(io::Error::to_string).unwrap_or_default();
-            if granted.is_err() {
-                tell(&format!("refused process {} of user {}: {why}", sender.pid, sender.uid));
+            let Some(request @ Request { traffic, port, sender, .. }) = &self.door.take() else { continue };
+            match self.grant(*traffic, *port, sender.uid) {
+                // An answer that cannot be sent closes its cell.
+                Ok(socket) => request.answer(&[], Some(socket.as_fd())),
+                Err(why) => {
+                    tell(&format!("refused process {} of user {}: {why}", sender.pid, sender.uid));
+                    request.answer(why.to_string().as_bytes(), None);
+                }
             }
-            // An answer that is never read is charged to the socket that sent it, so each has its own.
-            // One that cannot be sent closes its cell.
-            let socket = granted.as_ref().ok().map(AsFd::as_fd);
-            let _ =
-                unix::unbound().and_then(|own| unix::send(own.as_fd(), Some(&request.from), why.as_bytes(), socket));
         }
     }
 
@@ -101,10 +97,12 @@ impl Gate {
         }
         let place = self.cells.iter().position(Option::is_none);
         let place = place.ok_or_else(|| io::Error::other(format!("all {MAX_SOCKETS} sockets are in use")))?;
-        let _diverted = port::divert(port).map_err(context("cannot have the port"))?;
+        if self.cells.iter().flatten().any(|cell| cell.port == port) {
+            return Err(io::Error::other("the port has a socket already"));
+        }
         let guard = self.tables.guard(traffic, port).map_err(context("cannot load an eBPF program"))?;
         let (socket, outer) = cell::build(&mut self.setup, port, guard.as_fd(), self.screen.as_fd())?;
-        self.cells[place] = Some(Cell { port, user, outer, _diverted });
+        self.cells[place] = Some(Cell { port, user, outer });
         self.tables.cells.insert(port.to_be_bytes(), &outer)?;
         if traffic == Traffic::Lookups {
             self.tables.listeners.insert((place as u32).to_ne_bytes(), &outer)?;
@@ -139,13 +137,16 @@ impl Gate {
     fn enter(&mut self, interface: &Interface) -> io::Result<()> {
         let (index, Some(mac)) = (interface.index, interface.mac) else { return Ok(()) };
         let outlet = Outlet { mac, longest: (HEADER + (interface.mtu as usize).min(PORTS + MAX_PACKET)) as u16 };
-        if self.served.insert(index, outlet) == Some(outlet) {
+        if self.served.get(&index) == Some(&Some(outlet)) {
             return Ok(());
         }
+        self.served.insert(index, None);
         let attach = |traffic| self.setup.attach(index, Hook::Arriving(traffic), self.steering.as_fd());
         (Traffic::ALL.into_iter().try_for_each(attach))
             .and_then(|()| self.tables.outlets.insert(index.to_ne_bytes(), &outlet))
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot serve {}: {error}", interface.name)))
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot serve {}: {error}", interface.name)))?;
+        self.served.insert(index, Some(outlet));
+        Ok(())
     }
 
     fn leave(&mut self, index: u32) {
