@@ -1,5 +1,6 @@
 //! The emx command.
 
+mod arguments;
 mod doctor;
 mod generate;
 mod info;
@@ -62,7 +63,7 @@ fn main() -> ExitCode {
         Command::Generate(args) => generate::run(args, Cli::command()),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("emx: {error:#}");
+        eprintln!("emx: {}", show::escaped_lines(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

@@ -15,9 +15,29 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<bool> {
 
 /// Prints `facts` as one line of JSON, or else as `text` has them.
 pub fn report<T: serde::Serialize>(facts: &T, json: bool, text: impl FnOnce(&T) -> String) -> Result<bool> {
-    // Names come from other processes and hosts, and must not drive the terminal.
-    let harmless = |text: String| text.replace(|c: char| c.is_control() && c != '\n', "?");
-    print(if json { serde_json::to_string(facts)? + "\n" } else { harmless(text(facts)) })
+    print(if json { escaped_json(&serde_json::to_string(facts)?) + "\n" } else { escaped_lines(&text(facts)) })
+}
+
+/// Whether a terminal might act on `c`, or hide it: a control, a mark of direction or the like.
+fn is_unprintable(c: char) -> bool {
+    // As a string's second character, an accent is left alone.
+    !matches!(c, ' '..='~') && format!(" {c}").escape_debug().count() > 2
+}
+
+/// Text from another process or host, as one line that cannot drive a terminal.
+pub fn escaped(text: &str) -> String {
+    text.chars().map(|c| if is_unprintable(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// As [`escaped`], for each line.
+pub fn escaped_lines(text: &str) -> String {
+    text.split('\n').map(escaped).collect::<Vec<_>>().join("\n")
+}
+
+/// JSON must escape only the ASCII controls, and terminals act on others too.
+fn escaped_json(json: &str) -> String {
+    let escape = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+    json.chars().map(|c| if is_unprintable(c) { escape(c) } else { String::from(c) }).collect()
 }
 
 /// The rows in aligned columns, each line after `indent`.
@@ -77,6 +97,16 @@ mod tests {
             ["999 ns", "12.3 µs", "123 µs", "5000 s"]
         );
         assert_eq!([100, 2500].map(megabits), ["100 Mb/s", "2.5 Gb/s"]);
+    }
+
+    #[test]
+    fn only_what_could_drive_a_terminal_is_escaped() {
+        let (hostile, plain) = ("a\x1b[2J\u{9b}\r\x7f\u{202e}\n", "3 µs × \"it's\" \\ e\u{301} 节点");
+        assert_eq!(escaped(hostile), r"a\u{1b}[2J\u{9b}\r\u{7f}\u{202e}\n");
+        assert_eq!(escaped_lines(&format!("{plain}\n\x07")), format!("{plain}\n\\u{{7}}"));
+        let json = escaped_json(&serde_json::to_string(hostile).unwrap());
+        assert!(json.bytes().all(|byte| byte.is_ascii_graphic()));
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), hostile);
     }
 
     #[test]

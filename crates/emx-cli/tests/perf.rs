@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, ChildStderr, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use emx_mpi_tests::Hosts;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -156,7 +157,15 @@ fn a_listener_passes_over_strangers_and_serves_one_run() {
     let (mut listener, port) = Running::listener();
     let mut stranger = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stranger.write_all(b"GET / HTTP/1.0\r\n").unwrap();
-    listener.line_with("ignoring");
+    listener.line_with("another protocol");
+    for (line, told) in
+        [("emx-perf 99.0\x1b[2J\n", "runs emx 99.0\\u{1b}[2J, and"), ("emx-data 0\n", "not part of this run")]
+    {
+        TcpStream::connect(("127.0.0.1", port)).unwrap().write_all(line.as_bytes()).unwrap();
+        listener.line_with(told);
+    }
+    // Heard in turn, these would hold the leader up for minutes.
+    let _silent: Vec<_> = (0..100).map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap()).collect();
 
     let report = report(&mut perf(&format!("127.0.0.1 --port {port} --verify {QUICK}")));
     assert_eq!(each(&report["series"], "name"), "emx udp tcp");
@@ -178,7 +187,7 @@ fn a_missing_listener_is_an_error() {
 fn another_version_or_service_is_an_error() {
     for (greeting, expected) in [
         ("emx-perf 99.0.0\n", "runs emx 99.0.0, and this is emx"),
-        ("220 ready\r\n", "is not `emx perf --listen`"),
+        ("220 ready\r\n", "is not `emx perf`"),
         ("", "does not answer"),
     ] {
         let mock = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -190,12 +199,48 @@ fn another_version_or_service_is_an_error() {
         let (code, error) = leader.end();
         assert!(code == Some(1) && error.contains(expected), "{error}");
     }
+}
 
-    let (listener, port) = Running::listener();
-    let mut connection = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    connection.write_all(b"emx-perf 99.0.0\n").unwrap();
-    let (code, error) = listener.end();
-    assert!(code == Some(1) && error.contains("runs emx 99.0.0"), "{error}");
+#[test]
+fn the_other_ends_text_is_escaped() {
+    for answer in [r#"{"Err":"\u001b[2J\nemx: forged"}"#, r#"{"\u001b[2J\nemx: forged":0}"#] {
+        let mock = TcpListener::bind("127.0.0.1:0").unwrap();
+        let leader = Running::start(&mut perf(&format!("127.0.0.1 --port {}", mock.local_addr().unwrap().port())));
+        let mut connection = BufReader::new(mock.accept().unwrap().0);
+        let mut greeting = String::new();
+        connection.read_line(&mut greeting).unwrap();
+        writeln!(connection.get_mut(), "{greeting}{answer}").unwrap();
+        let (code, error) = leader.end();
+        assert!(code == Some(1) && error.contains(r"\u{1b}[2J\nemx: forged"), "{error}");
+    }
+}
+
+#[test]
+fn a_listener_admits_only_its_user_by_uid_or_by_key() {
+    let Some(hosts) = Hosts::new(&[]) else { return };
+    // Each command has a /dev/shm of its own, and so a home with a new key unless it is given one.
+    let on = |host: &str, key: Option<&str>, wrapper: &str, args: &str| {
+        let key = key.map(|key| format!("umask 077; mkdir ~/.emx; echo {key} >~/.emx/user-key;")).unwrap_or_default();
+        let mut command = hosts.on(host);
+        command.args(["sh", "-ec", &format!("export HOME=/dev/shm; {key} exec {wrapper} \"$0\" perf {args}"), EMX]);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    };
+    let key = format!("emx-key:{}", "5e".repeat(32));
+    let mut listener = Running::start(&mut on("b", Some(&key), "", "--listen"));
+    listener.line_with("listening on");
+
+    let nobody = "setpriv --reuid 65534 --inh-caps +dac_read_search --ambient-caps +dac_read_search";
+    let error = failure(&mut on("b", None, nobody, "127.0.0.1"));
+    assert!(error.contains("uid 65534") && error.contains("same user"), "{error}");
+    listener.line_with("same user");
+    let error = failure(&mut on("a", None, "", "host-b"));
+    assert!(error.contains("copy ~/.emx/user-key"), "{error}");
+    listener.line_with("different keys");
+
+    let text = success(&mut on("a", Some(&key), "", "host-b --seconds 0.1 --sizes 8 --wait sleep --json"));
+    assert_eq!(text.lines().count(), 1);
+    assert_eq!(listener.end().0, Some(0));
 }
 
 #[test]

@@ -44,7 +44,8 @@ pub fn check(path: &Path) -> Result<(), KeyFileError> {
     read(path).map(drop)
 }
 
-pub(crate) fn read(path: &Path) -> Result<Key, KeyFileError> {
+/// The key that the file holds.
+pub fn read(path: &Path) -> Result<Key, KeyFileError> {
     try_read(path).map_err(|fault| KeyFileError { path: path.into(), fault })
 }
 

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use emx_link::raw::{self, Access};
+use nix::unistd::Group;
 
-use super::{Check, Finding, Status, read};
+use super::{Check, Finding, Status, quoted, read};
 use crate::info::Host;
+use crate::raw_gate::GROUP;
 use crate::show;
 
 /// What an endpoint asks for, in each direction.
@@ -16,9 +18,21 @@ pub fn privileges() -> Finding {
     match raw::access() {
         Ok(Access::Direct) => check.finds(Status::Ok, "this user may use raw frames, by CAP_NET_RAW"),
         Ok(Access::Gate) => check.finds(Status::Ok, "this user may use raw frames, through emx raw-gate"),
-        Err(_) => check
-            .finds(Status::Advice, "this user may not use raw frames, so small messages take UDP, which is slower")
-            .mend("sudo systemctl enable --now emx-raw-gate    # or, without systemd: sudo emx raw-gate"),
+        Err(_) => {
+            let text = "this user may not use raw frames, so small messages take UDP, which is slower";
+            let finding = check.finds(Status::Advice, text);
+            let join = |group: &str| format!("sudo usermod -aG {} \"$USER\"    # and log in again", quoted(group));
+            match raw::gate::missing_group() {
+                Some(id) => {
+                    let group = Group::from_gid(id.into()).ok().flatten();
+                    finding.mend(join(&group.map_or(id.to_string(), |group| group.name)))
+                }
+                None => finding
+                    .mend(format!("sudo groupadd --system --force {GROUP}"))
+                    .mend(join(GROUP))
+                    .mend("sudo systemctl enable --now emx-raw-gate    # or, without systemd: sudo emx raw-gate"),
+            }
+        }
     }
 }
 

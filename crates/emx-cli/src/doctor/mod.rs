@@ -115,13 +115,14 @@ fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
 
 /// As one word for a shell. An interface's or a chain's name may hold almost anything.
 fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:/,@".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    // Only a NUL cannot be quoted, and no name has one.
+    shlex::try_quote(word).unwrap_or_default().into()
 }
 
-/// The UDP ports that jobs are held to, or else a range to suggest.
+/// The UDP ports that jobs are held to, or else a range to suggest: one that lies above those that Linux gives
+/// out, and above the numbers under which programs usually listen.
 fn ports(settings: &Settings) -> (u16, u16) {
-    settings.ports.clone().unwrap_or(7000..=7255).into_inner()
+    settings.ports.clone().unwrap_or(61000..=61255).into_inner()
 }
 
 #[cfg(test)]
@@ -152,6 +153,6 @@ mod tests {
 
     #[test]
     fn a_name_stays_one_word_in_a_command() {
-        assert_eq!(["eth0.7", "a;b", "it's", ""].map(super::quoted), ["eth0.7", "'a;b'", r"'it'\''s'", "''"]);
+        assert_eq!(["eth0.7", "a;b", "it's", ""].map(super::quoted), ["eth0.7", "'a;b'", r#""it's""#, "''"]);
     }
 }

@@ -1,5 +1,8 @@
 //! Follows a peer's first UDP packet through the rules that `nft -j list ruleset` gives.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use serde_json::Value;
 
 /// The kernel's limit on jumps.
@@ -7,6 +10,8 @@ const DEPTH_MAX: usize = 16;
 
 pub struct Packet<'a> {
     pub interface: &'a str,
+    /// The subnet that it comes from.
+    pub source: IpNet,
     pub port: u16,
 }
 
@@ -85,7 +90,13 @@ fn walk(rules: &[&Value], chain: &Value, packet: &Packet<'_>, depth: usize) -> E
 fn matches(test: &Value, packet: &Packet<'_>) -> Option<bool> {
     let (left, payload) = (&test["left"], &test["left"]["payload"]);
     let key = [&left["meta"]["key"], &left["ct"]["key"], &payload["field"]].into_iter().find_map(Value::as_str)?;
+    let (family, other_family) = if packet.source.addr().is_ipv4() { ("ip", "ip6") } else { ("ip6", "ip") };
     let own: Value = match (payload["protocol"].as_str(), key) {
+        (Some(protocol), _) if protocol == other_family => return Some(false),
+        (Some(_), "saddr") if payload["protocol"] == family => {
+            return applies(test, covers(&test["right"], packet.source)?);
+        }
+        (None, "nfproto") => if family == "ip" { "ipv4" } else { "ipv6" }.into(),
         (Some("udp" | "th"), "dport") => packet.port.into(),
         (Some("tcp" | "sctp" | "icmp" | "icmpv6"), _) => return Some(false),
         (None, "l4proto") | (Some("ip"), "protocol") | (Some("ip6"), "nexthdr") => "udp".into(),
@@ -93,12 +104,31 @@ fn matches(test: &Value, packet: &Packet<'_>) -> Option<bool> {
         (None, "state") => "new".into(),
         _ => return None,
     };
-    let has = contains(&test["right"], &own)?;
+    applies(test, contains(&test["right"], &own)?)
+}
+
+fn applies(test: &Value, has: bool) -> Option<bool> {
     match test["op"].as_str()? {
         "==" | "in" => Some(has),
         "!=" => Some(!has),
         _ => None,
     }
+}
+
+/// `None` if `values` may hold only a part of the subnet.
+fn covers(values: &Value, subnet: IpNet) -> Option<bool> {
+    if let Some(list) = values["set"].as_array() {
+        let each: Vec<_> = list.iter().map(|each| covers(each, subnet)).collect();
+        return if each.contains(&Some(true)) { Some(true) } else { each.iter().all(Option::is_some).then_some(false) };
+    }
+    let network = match values.as_str() {
+        Some(address) => address.parse::<IpAddr>().ok()?.into(),
+        None => {
+            let prefix = &values["prefix"];
+            IpNet::new(prefix["addr"].as_str()?.parse().ok()?, prefix["len"].as_u64()?.try_into().ok()?).ok()?
+        }
+    };
+    if network.contains(&subnet) { Some(true) } else { (!subnet.contains(&network)).then_some(false) }
 }
 
 fn contains(values: &Value, own: &Value) -> Option<bool> {
@@ -128,7 +158,9 @@ mod tests {
             .iter()
             .map(|(chain, expr)| json!({"rule": {"family": "inet", "table": "t", "chain": chain, "expr": expr}}));
         let ruleset = json!({"nftables": ([base].into_iter().chain(rules).collect::<Vec<_>>())});
-        obstacles(&ruleset, &Packet { interface: "eth0", port: 7000 }).pop().map(|obstacle| obstacle.certain)
+        obstacles(&ruleset, &Packet { interface: "eth0", source: "192.0.2.0/24".parse().unwrap(), port: 7000 })
+            .pop()
+            .map(|obstacle| obstacle.certain)
     }
 
     fn when(protocol: &str, field: &str, right: Value, verdict: &str) -> Value {
@@ -148,6 +180,20 @@ mod tests {
         let jump = json!([{"jump": {"target": "more"}}]);
         assert_eq!(verdict("drop", &[("in", jump.clone()), ("more", open)]), None);
         assert_eq!(verdict("drop", &[("in", jump.clone()), ("more", jump)]), Some(true));
+    }
+
+    #[test]
+    fn a_rule_for_a_whole_subnet_decides() {
+        let from = |addr, len| json!({"prefix": {"addr": addr, "len": len}});
+        for (family, sources, expected) in [
+            ("ip", from("192.0.2.0", 24), None),
+            ("ip", json!({"set": ["10.0.0.1", from("192.0.0.0", 16)]}), None),
+            ("ip", from("192.0.2.0", 25), Some(false)),
+            ("ip", from("10.0.0.0", 8), Some(true)),
+            ("ip6", from("::", 0), Some(true)),
+        ] {
+            assert_eq!(verdict("drop", &[("in", when(family, "saddr", sources, "accept"))]), expected);
+        }
     }
 
     #[test]

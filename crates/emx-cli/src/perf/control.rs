@@ -1,27 +1,30 @@
 //! The TCP connection on which the two ends agree what to do: a greeting, then lines of JSON, each answered.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::admission::{self, Role};
 use super::cpu::Place;
 use super::report::Link;
 use super::trial::Trial;
 use super::waiting::Wait;
+use crate::show;
 
 /// Every release starts with this word and its version, so any two can tell that they differ.
 const GREETING: &str = "emx-perf ";
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Starts a connection on which TCP is measured.
-pub const DATA: &[u8; 8] = b"emx-data";
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 2)");
+/// Starts a connection on which TCP is measured. The rest of its line is the run's ticket.
+pub const DATA: &str = "emx-data ";
 const MAX_LINE: u64 = 16 << 10;
 /// How long a listener lets a connection take to greet, and a leader gives a listener to start.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub const PATIENCE: Duration = Duration::from_secs(3);
 
 /// What the leader tells the follower. The answer is a `Result<T, String>`, with the `T` named here.
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,10 +51,12 @@ pub struct Control {
     stream: BufReader<TcpStream>,
     pub local: SocketAddr,
     pub remote: SocketAddr,
+    /// What the leader's other connections show to be let in.
+    pub ticket: String,
 }
 
 impl Control {
-    pub fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
+    pub fn connect(host: &str, port: u16, timeout: Duration, key_file: Option<&Path>) -> Result<Self> {
         let name = host.trim_start_matches('[').trim_end_matches(']');
         let addresses: Vec<_> =
             (name, port).to_socket_addrs().with_context(|| format!("cannot find {host}"))?.collect();
@@ -59,26 +64,19 @@ impl Control {
             format!("cannot reach {host} on TCP port {port}; is `emx perf --listen` running there?")
         })?;
         let mut control = Self::new(stream, timeout)?;
-        let version = control.greet().with_context(|| format!("{} is not `emx perf --listen`", control.remote))?;
-        control.check(&version)?;
+        let remote = control.remote;
+        let greeting = control.greet().and_then(|()| control.read_line());
+        control.check_greeting(&greeting.with_context(|| format!("{remote} is not `emx perf --listen`"))?)?;
+        admission::check(&mut control, Role::Leader, key_file)
+            .with_context(|| format!("cannot measure with {remote}"))?;
+        control.ticket = control.answer()??;
         Ok(control)
     }
 
-    /// Passes over connections that are not from `emx perf`.
-    pub fn accept(listener: &TcpListener) -> Result<Self> {
-        loop {
-            let (stream, from) = listener.accept().context("cannot accept a connection")?;
-            match Self::new(stream, PATIENCE).and_then(|mut control| Ok((control.greet()?, control))) {
-                Ok((version, control)) => return control.check(&version).map(|()| control),
-                Err(error) => eprintln!("emx perf: ignoring {}: {error:#}", plain(from)),
-            }
-        }
-    }
-
-    fn new(stream: TcpStream, timeout: Duration) -> Result<Self> {
+    pub fn new(stream: TcpStream, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
         let (local, remote) = (plain(stream.local_addr()?), plain(stream.peer_addr()?));
-        let control = Self { stream: BufReader::new(stream), local, remote };
+        let control = Self { stream: BufReader::new(stream), local, remote, ticket: String::new() };
         control.set_timeout(timeout)?;
         Ok(control)
     }
@@ -88,16 +86,23 @@ impl Control {
         Ok(self.stream.get_ref().set_write_timeout(Some(timeout))?)
     }
 
-    /// Gives the other end's version.
-    fn greet(&mut self) -> Result<String> {
-        self.write_line(format!("{GREETING}{VERSION}"))?;
-        Ok(self.read_line()?.strip_prefix(GREETING).context("it speaks another protocol")?.trim().into())
+    pub fn greet(&mut self) -> Result<()> {
+        self.write_line(format!("{GREETING}{VERSION}"))
     }
 
-    fn check(&self, version: &str) -> Result<()> {
-        let (host, version) = (self.remote.ip(), version.escape_debug().to_string());
+    pub fn check_greeting(&self, line: &str) -> Result<()> {
+        let host = self.remote.ip();
+        let version = line
+            .strip_prefix(GREETING)
+            .with_context(|| format!("{host} speaks another protocol, so it is not `emx perf`"))?;
+        let version = show::escaped(version.trim());
         ensure!(version == VERSION, "{host} runs emx {version}, and this is emx {VERSION}; run the same on both hosts");
         Ok(())
+    }
+
+    /// Nothing is lost if the other end has sent only lines that have been read.
+    pub fn into_stream(self) -> TcpStream {
+        self.stream.into_inner()
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
@@ -106,12 +111,13 @@ impl Control {
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         let line = self.read_line()?;
-        serde_json::from_str(&line).with_context(|| format!("cannot understand the other end, {}", self.remote.ip()))
+        let parsed = serde_json::from_str(&line).map_err(|error| anyhow!(show::escaped(&error.to_string())));
+        parsed.with_context(|| format!("cannot understand the other end, {}", self.remote.ip()))
     }
 
     /// The outer error is the connection's, and the inner one the follower's.
     pub fn answer<T: DeserializeOwned>(&mut self) -> Result<Result<T>> {
-        Ok(self.receive::<Result<T, String>>()?.map_err(|why| anyhow!("at the other end: {why}")))
+        Ok(self.receive::<Result<T, String>>()?.map_err(|why| anyhow!("at the other end: {}", show::escaped(&why))))
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, order: &Order) -> Result<Result<T>> {
@@ -136,7 +142,7 @@ impl Control {
         self.stream.get_mut().write_all((line + "\n").as_bytes()).map_err(|error| self.lost(&error))
     }
 
-    fn read_line(&mut self) -> Result<String> {
+    pub fn read_line(&mut self) -> Result<String> {
         let mut line = Vec::new();
         self.stream.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).map_err(|error| self.lost(&error))?;
         match line.last() {

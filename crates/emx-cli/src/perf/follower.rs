@@ -1,16 +1,15 @@
 //! The end that does as it is told.
 
 use std::collections::HashMap;
-use std::io::Read;
-use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::channel::{Channel, Emx, Tcp, open_endpoint};
-use super::control::{Control, DATA, Order, plain};
+use super::control::{Control, Order};
 use super::cpu::{self, Place};
+use super::door::Door;
 use super::floor::Bare;
 use super::report::Link;
 use super::trial::{Room, Trial, Usage};
@@ -29,7 +28,7 @@ struct Follower {
 }
 
 /// Serves one run.
-pub fn serve(mut control: Control, listener: &TcpListener) -> Result<()> {
+pub fn serve(mut control: Control, door: &Door) -> Result<()> {
     let Order::Start { leader, timeout } = control.receive()? else { bail!("the other end did not start a run") };
     let timeout = timeout.min(Duration::from_secs(86400));
     let place = Place::take(Some(&leader));
@@ -37,17 +36,17 @@ pub fn serve(mut control: Control, listener: &TcpListener) -> Result<()> {
     control.reply(Ok(&place))?;
     let waiting = Waiting { wait: Wait::Spin, shared_core: place.shares_cpu_with(&leader), timeout };
     let mut follower = Follower { control, waiting, channels: HashMap::new(), room: Room::default() };
-    follower.obey(listener).inspect_err(|error| _ = follower.control.reply::<()>(Err(error)))
+    follower.obey(door).inspect_err(|error| _ = follower.control.reply::<()>(Err(error)))
 }
 
 impl Follower {
-    fn obey(&mut self, listener: &TcpListener) -> Result<()> {
+    fn obey(&mut self, door: &Door) -> Result<()> {
         loop {
             ensure!(self.channels.len() <= MAX_CHANNELS, "the other end opened too many channels");
             match self.control.receive()? {
                 Order::Start { .. } => bail!("the other end started a second run"),
                 Order::OpenEmx { id, link, wait, limit } => self.open_emx(id, link, wait, limit)?,
-                Order::OpenTcp { id, wait } => self.open_tcp(id, wait, listener)?,
+                Order::OpenTcp { id, wait } => self.open_tcp(id, wait, door)?,
                 Order::Run { id, trial } => self.run(id, &trial)?,
                 Order::Close { id } => {
                     self.channels.remove(&id);
@@ -78,15 +77,8 @@ impl Follower {
         }
     }
 
-    fn open_tcp(&mut self, id: usize, wait: Wait, listener: &TcpListener) -> Result<()> {
-        let stream = loop {
-            let waits = emx_link::wait::sleep(&[listener.as_fd()], Some(self.waiting.timeout)).any();
-            ensure!(waits, "the other end did not make its second TCP connection");
-            let (mut stream, from) = listener.accept()?;
-            if plain(from).ip() == self.control.remote.ip() && is_data(&mut stream) {
-                break stream;
-            }
-        };
+    fn open_tcp(&mut self, id: usize, wait: Wait, door: &Door) -> Result<()> {
+        let stream = door.data(self.waiting.timeout)?;
         self.channels.insert(id, Box::new(Tcp::new(stream, Waiting { wait, ..self.waiting })?));
         self.control.reply(Ok(()))
     }
@@ -107,10 +99,4 @@ impl Follower {
         self.control.reply(bare.as_ref().map(|bare| bare.mac))?;
         bare.map_or(Ok(()), |mut bare| bare.echo(self.control.as_fd()))
     }
-}
-
-/// Tells the leader's second connection from the first of another run.
-fn is_data(stream: &mut TcpStream) -> bool {
-    let mut start = [0; DATA.len()];
-    stream.set_read_timeout(Some(GRACE)).and_then(|()| stream.read_exact(&mut start)).is_ok() && start == *DATA
 }

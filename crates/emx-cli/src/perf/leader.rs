@@ -100,7 +100,7 @@ impl Leader {
         let id = self.next_id();
         let stream = TcpStream::connect_timeout(&self.control.remote, self.waiting.timeout);
         let mut stream = stream.context("cannot make a second TCP connection").map_err(|e| self.control.explain(e))?;
-        stream.write_all(DATA)?;
+        stream.write_all(format!("{DATA}{}\n", self.control.ticket).as_bytes())?;
         self.control.ask::<()>(&Order::OpenTcp { id, wait })??;
         self.channels.insert(id, (Box::new(Tcp::new(stream, Waiting { wait, ..self.waiting })?), None));
         Ok(ChannelId(id))

@@ -1,11 +1,14 @@
 //! `emx perf`: emx beside TCP.
 //!
 //! The `leader` decides what to run and keeps the figures. It tells the `follower` over a `control` connection,
-//! and both then play their parts of a `trial` on a `channel`. The `report` is shown as a `table`, JSON or `svg`.
+//! which comes in by the follower's `door` and passes `admission`. Both then play their parts of a `trial` on a
+//! `channel`. The `report` is shown as a `table`, JSON or `svg`.
 
+mod admission;
 mod channel;
 mod control;
 mod cpu;
+mod door;
 mod floor;
 mod follower;
 mod leader;
@@ -27,7 +30,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use self::control::Control;
+use self::door::Door;
 use self::waiting::Wait;
+use crate::arguments::seconds;
+use crate::show;
 
 /// It bounds the memory that a leader can make a follower take, which is twice this.
 const MAX_SIZE: usize = 1 << 30;
@@ -37,7 +43,7 @@ pub struct Args {
     /// The host on which `emx perf --listen` runs. Without it, both ends run on this host
     host: Option<String>,
 
-    /// Wait for one run of `emx perf HOST`, on all addresses or on this one
+    /// Wait for one run of this user's `emx perf HOST`, on all addresses or on this one
     #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["host", "sizes", "seconds", "wait", "verify", "json", "svg"])]
     listen: Option<Option<IpAddr>>,
 
@@ -50,7 +56,7 @@ pub struct Args {
     sizes: Vec<usize>,
 
     /// About how long to measure
-    #[arg(long, value_parser = seconds, default_value = "15")]
+    #[arg(long, value_parser = seconds(0.1), default_value = "15")]
     seconds: Duration,
 
     /// How emx and TCP both wait
@@ -70,7 +76,7 @@ pub struct Args {
     svg: Option<PathBuf>,
 
     /// Seconds until a silent other end is given up
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "10")]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds(0.1), default_value = "10")]
     timeout: Duration,
 
     /// Be the other end of a run on one host
@@ -83,17 +89,12 @@ fn size(text: &str) -> Result<usize, &'static str> {
     size.ok_or("a size is from 1 to 1G, such as 512 or 4K")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.1..=86400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("it must be a number from 0.1 to 86400")
-}
-
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let settings = emx_core::Settings::from_env()?;
     if args.child {
-        be_child()?;
+        be_child(settings.key_file)?;
     } else if let Some(ip) = args.listen {
-        listen(ip, args.port)?;
+        listen(ip, args.port, settings.key_file)?;
     } else {
         args.sizes.sort_unstable();
         args.sizes.dedup();
@@ -103,23 +104,23 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 }
 
 fn lead(args: &Args, settings: &emx_core::Settings) -> Result<()> {
+    let connect = |host, port| Control::connect(host, port, args.timeout, settings.key_file.as_deref());
     let (_child, control) = match &args.host {
-        Some(host) => (None, Control::connect(host, args.port, args.timeout)?),
+        Some(host) => (None, connect(host.as_str(), args.port)?),
         None => {
             let (child, port) = OtherEnd::start()?;
-            (Some(child), Control::connect("127.0.0.1", port, args.timeout)?)
+            (Some(child), connect("127.0.0.1", port)?)
         }
     };
     let report = plan::measure(control, args, settings.links)?;
-    let text = if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { table::render(&report) };
-    let printed = std::io::stdout().write_all(text.as_bytes());
+    let printed = show::report(&report, args.json, table::render);
     if let Some(path) = &args.svg {
         std::fs::write(path, svg::render(&report)).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    printed.context("cannot print the results")
+    printed.map(drop)
 }
 
-fn listen(ip: Option<IpAddr>, port: u16) -> Result<()> {
+fn listen(ip: Option<IpAddr>, port: u16, key_file: Option<PathBuf>) -> Result<()> {
     let listener = match ip {
         Some(ip) => TcpListener::bind((ip, port)),
         // The first takes IPv4 as well, and fails where the host has no IPv6.
@@ -129,17 +130,19 @@ fn listen(ip: Option<IpAddr>, port: u16) -> Result<()> {
     };
     let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
     eprintln!("emx perf: listening on {}; run `emx perf HOST` on the other host", listener.local_addr()?);
-    let control = Control::accept(&listener)?;
+    let door = Door::open(listener, key_file)?;
+    let control = door.leader()?;
     eprintln!("emx perf: measuring with {}, which prints the results", control.remote.ip());
-    follower::serve(control, &listener)
+    follower::serve(control, &door)
 }
 
-fn be_child() -> Result<()> {
+fn be_child(key_file: Option<PathBuf>) -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
     writeln!(std::io::stdout(), "{}", listener.local_addr()?.port())?;
+    let door = Door::open(listener, key_file)?;
     // The parent reports a failure, so saying it here would say it twice.
-    if follower::serve(Control::accept(&listener)?, &listener).is_err() {
+    if follower::serve(door.leader()?, &door).is_err() {
         std::process::exit(1);
     }
     Ok(())

@@ -14,6 +14,7 @@ use anyhow::{Result, bail};
 
 pub use self::model::Path;
 use self::model::{Process, State, Survey};
+use crate::arguments::seconds;
 use crate::show;
 
 /// Between the two looks that tell what an application is doing. One that polls gets a core within it.
@@ -31,16 +32,11 @@ pub struct Args {
     pids: Vec<u32>,
     /// Show it again every second, or every SECONDS, until interrupted
     #[arg(short, long, value_name = "SECONDS", num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "1", value_parser = interval)]
+    #[arg(default_missing_value = "1", value_parser = seconds(0.1))]
     watch: Option<Duration>,
     /// Print JSON, one line each time
     #[arg(long)]
     json: bool,
-}
-
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("it must be a number of seconds from 0.1 to 86400")
 }
 
 pub fn run(Args { pids, watch, json }: Args) -> Result<ExitCode> {

@@ -1,10 +1,13 @@
 //! What `/proc` tells of processes that have endpoints.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use procfs::FromBufRead;
+use procfs::process::{Process, Status};
 
 /// Where MPICH, Open MPI and Slurm put a process's rank.
 const RANK_VARIABLES: [&str; 4] = ["PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID"];
@@ -19,60 +22,58 @@ pub struct Found {
 
 /// Those of `pids`, or else of this user's processes, that have endpoints.
 pub fn find(pids: &[u32]) -> Result<Vec<Found>> {
-    fs::metadata("/proc/self").context("cannot find processes without /proc")?;
-    let all = fs::read_dir("/proc").context("cannot list /proc")?.flatten();
-    let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Process::myself().context("cannot find processes without /proc")?;
+    let all = procfs::process::all_processes().context("cannot list /proc")?.flatten();
     let user = pids.is_empty().then(|| rustix::process::geteuid().as_raw());
-    Ok(all.filter(|pid| pids.is_empty() || pids.contains(pid)).filter_map(|pid| Found::at(pid, user)).collect())
+    let named = all.filter(|process| pids.is_empty() || pids.contains(&(process.pid as u32)));
+    Ok(named.filter_map(|process| Found::at(&process, user)).collect())
 }
 
 /// A name need not be UTF-8.
-fn read(path: impl AsRef<std::path::Path>) -> Option<String> {
+fn read(path: String) -> Option<String> {
     fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn field<'a>(status: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
-    status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().split_whitespace()
-}
-
 impl Found {
-    fn at(pid: u32, user: Option<u32>) -> Option<Self> {
-        let status = read(format!("/proc/{pid}/status"))?;
-        if user.is_some_and(|user| !field(&status, "Uid:").take(2).any(|id| id.parse() == Ok(user))) {
+    fn at(process: &Process, user: Option<u32>) -> Option<Self> {
+        let pid = process.pid as u32;
+        let status = Status::from_buf_read(read(format!("/proc/{pid}/status"))?.as_bytes()).ok()?;
+        if user.is_some_and(|user| ![status.ruid, status.euid].contains(&user)) {
             return None;
         }
-        let mut threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().map(|entry| entry.path());
-        let thread =
-            threads.find(|each| read(each.join("comm")).is_some_and(|name| name.trim() == emx_core::STAT_THREAD))?;
-        let own_pid = field(&status, "NSpid:").last().and_then(|own| own.parse().ok()).unwrap_or(pid);
-        Some(Self { pid, own_pid, thread })
+        let mut threads = process.tasks().ok()?.flatten();
+        let thread = threads.find(|each| each.stat().is_ok_and(|stat| stat.comm == emx_core::STAT_THREAD))?;
+        let own_pid = status.nspid.and_then(|mut ids| ids.pop()).map_or(pid, |own| own as u32);
+        Some(Self { pid, own_pid, thread: format!("/proc/{pid}/task/{}", thread.tid).into() })
+    }
+
+    /// Opened at each use, since it holds a descriptor.
+    fn thread(&self) -> Option<Process> {
+        Process::new_with_root(self.thread.clone()).ok()
     }
 
     /// The kernel's letter for the answering thread's state. `None` once it has ended.
     pub fn state(&self) -> Option<char> {
-        field(&read(self.thread.join("status"))?, "State:")
-            .next()?
-            .chars()
-            .next()
-            .filter(|state| !"ZX".contains(*state))
+        Some(self.thread()?.stat().ok()?.state).filter(|state| !"ZX".contains(*state))
     }
 
     /// Only the name: arguments may hold an address, and with it a secret.
     pub fn command(&self) -> String {
-        read(format!("/proc/{}/comm", self.pid)).unwrap_or_default().trim_end().replace(char::is_control, "?")
+        let stat = Process::new(self.pid as i32).and_then(|process| process.stat());
+        stat.map(|stat| crate::show::escaped(&stat.comm)).unwrap_or_default()
     }
 
     pub fn rank(&self) -> Option<u32> {
-        let environment = read(self.thread.join("environ"))?;
-        let value = |name: &&str| environment.split('\0').find_map(|each| each.strip_prefix(name)?.strip_prefix('='));
-        RANK_VARIABLES.iter().find_map(value)?.parse().ok()
+        let environment = self.thread()?.environ().ok()?;
+        RANK_VARIABLES.iter().find_map(|name| environment.get(OsStr::new(name)))?.to_str()?.parse().ok()
     }
 
     pub fn network_namespace(&self) -> Option<u64> {
         fs::metadata(self.thread.join("ns/net")).ok().map(|namespace| namespace.ino())
     }
 
-    /// How many datagrams the kernel has dropped at the sockets on `port`, as when they were full.
+    /// How many datagrams the kernel has dropped at the sockets on `port`, as when they were full. `procfs`
+    /// does not read that column.
     pub fn udp_drops(&self, port: u16) -> Option<u64> {
         let tables = ["udp", "udp6"].map(|table| read(format!("/proc/{}/net/{table}", self.pid)).unwrap_or_default());
         drops_in(&tables.concat(), port)

@@ -57,6 +57,8 @@ fn it_changes_nothing_and_its_commands_mend_what_it_finds() {
         ["problem", "advice", "problem"]
     );
     assert_eq!(state(), before);
+    let rule = "nft insert rule inet guard input ip saddr 198.18.0.0/24 udp dport 61000-61255 accept\nexport EMX_PORTS";
+    assert!(mend(&diagnosis, "firewall").starts_with(rule), "{diagnosis}");
     let unprivileged = json(on(&hosts, "a").args(AS_NOBODY), "doctor", 1);
     assert_eq!(check(&unprivileged, "privileges")["status"], "advice");
     assert_ne!(check(&unprivileged, "firewall")["status"], "ok");
