@@ -15,7 +15,7 @@ export PREFIX DESTDIR LIBDIR CARGO_TARGET_DIR RELEASE VERSION
 
 # Its age tells `make install` whether there is anything to build, without asking cargo.
 STAMP := $(RELEASE)/extras/stamp
-SOURCES := Makefile Cargo.toml Cargo.lock $(shell find crates -type f ! -path '*/tests/*')
+SOURCES := Makefile packaging/notices Cargo.toml Cargo.lock $(shell find crates -type f ! -path '*/tests/*')
 
 define cargo-build
 @command -v $(firstword $(CARGO)) >/dev/null || { \
@@ -29,6 +29,7 @@ $(cargo-build)
 mkdir -p $(RELEASE)/extras
 crates/emx-mx/link-shared $(RELEASE)/libmyriexpress.a $(RELEASE)/extras/libopen-mx.so.0
 for what in man bash zsh fish; do $(RELEASE)/emx generate $$what >$(RELEASE)/extras/$$what || exit; done
+$(CARGO) build --release --locked --quiet --message-format=json | packaging/notices >$(RELEASE)/extras/notices
 touch $(STAMP)
 endef
 
