@@ -213,7 +213,8 @@ unsafe extern "C" fn readerr(fid: Ptr, out: *mut CqErrEntry, _flags: u64) -> isi
             let entry = guard.state().take_error(member.queue)?;
             Some((entry, endpoint::addr_of(&mut guard, entry.source)))
         };
-        let (entry, source) = members.sole().map_or_else(|| members.all().iter().find_map(take), take).ok_or(FI_EAGAIN)?;
+        let (entry, source) =
+            members.sole().map_or_else(|| members.all().iter().find_map(take), take).ok_or(FI_EAGAIN)?;
         let Entry { op_context, flags, len, buf, data, tag, olen, err, prov_errno, .. } = entry;
         // SAFETY: the caller's entry is as long as its version of the API says, and it has set the two `err_data` fields.
         unsafe {

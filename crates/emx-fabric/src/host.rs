@@ -50,7 +50,8 @@ fn find() -> Option<Host> {
     // It is null, which is RTLD_DEFAULT, where the caller is the program itself.
     let library = file.map_or(libc::RTLD_DEFAULT, open);
     // SAFETY: the handle is open or RTLD_DEFAULT.
-    let within = |library: Ptr, name: &CStr| Some(unsafe { libc::dlsym(library, name.as_ptr()) }).filter(|at| !at.is_null());
+    let within =
+        |library: Ptr, name: &CStr| Some(unsafe { libc::dlsym(library, name.as_ptr()) }).filter(|at| !at.is_null());
     let symbol = |name: &CStr| within(library, name).or_else(|| within(libc::RTLD_DEFAULT, name));
     let log = symbol(c"fi_log_enabled").zip(symbol(c"fi_log"));
     // SAFETY: these are the signatures in every libfabric.

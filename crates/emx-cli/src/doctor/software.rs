@@ -1,8 +1,5 @@
 //! Checks of the settings, of an endpoint opened with them, and of the installed MPIs.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
-
 use emx_core::{Settings, settings};
 
 use super::{Check, Finding, Status, quoted};
@@ -37,22 +34,12 @@ pub fn endpoint(settings: &Settings) -> Finding {
 
 /// Neither is a problem for a program that uses no MPI.
 pub fn mpis() -> Vec<Finding> {
-    let (check, path) = (Check("mpi"), std::env::var_os("PATH").unwrap_or_default());
-    let tools = std::env::split_paths(&path).flat_map(|folder| run::MPI_TOOLS.map(|tool| folder.join(tool)));
-    let tools: BTreeSet<PathBuf> =
-        tools.filter_map(|tool| Some(tool.parent()?.canonicalize().ok()?.join(tool.file_name()?))).collect();
-    let judge = |tool: &PathBuf| {
-        let kind = if tool.ends_with("ompi_info") { "Open MPI" } else { "MPICH" };
-        let name = format!("the {kind} in {}", tool.parent().unwrap_or(tool).display());
-        match run::ask_mpi(tool) {
-            Some(Ok(())) => check.finds(Status::Ok, format!("{name} can use emx")),
-            Some(Err(error)) => {
-                check.finds(Status::Advice, error.to_string()).mend("micromamba create -n mpi -c conda-forge mpich")
-            }
-            None => check.finds(Status::Unknown, format!("{name} does not say how it was built")),
-        }
+    let check = Check("mpi");
+    let judge = |mpi: run::Installed| {
+        let finding = check.finds(if mpi.works { Status::Ok } else { Status::Advice }, mpi.text);
+        mpi.cure.into_iter().fold(finding, Finding::mend)
     };
-    let mut findings: Vec<Finding> = tools.iter().filter(|tool| tool.is_file()).map(judge).collect();
+    let mut findings: Vec<Finding> = run::mpis_on_path().into_iter().map(judge).collect();
     if findings.is_empty() {
         findings.push(check.finds(Status::Unknown, "neither MPICH nor Open MPI is on PATH"));
     }

@@ -125,7 +125,8 @@ pub static LIBRARY_PATH: LazyLock<Vec<PathBuf>> =
 
 /// The folders from which ldconfig makes its cache.
 static SYSTEM_FOLDERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let mut files: Vec<_> = fs::read_dir("/etc/ld.so.conf.d").into_iter().flatten().flatten().map(|at| at.path()).collect();
+    let mut files: Vec<_> =
+        fs::read_dir("/etc/ld.so.conf.d").into_iter().flatten().flatten().map(|at| at.path()).collect();
     files.sort();
     files.push("/etc/ld.so.conf".into());
     let texts: Vec<_> = files.iter().filter_map(|file| fs::read_to_string(file).ok()).collect();

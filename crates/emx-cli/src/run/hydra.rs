@@ -18,7 +18,8 @@ pub fn config(line: &Line) -> Option<Line> {
     let own = std::env::home_dir().map(|home| home.join(".mpiexec.hydra.conf"));
     let mut files = [named, inherited("HYDRA_CONFIG_FILE")].into_iter().flatten().map(PathBuf::from).chain(own);
     let text = files.find_map(|file| read_text(&file))?.replace("\\\n", " ");
-    let words = text.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace().chain([":"]));
+    let words =
+        text.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace().chain([":"]));
     Some(Line::of_arguments(Launcher::Hydra, words.map(OsString::from).collect()))
 }
 

@@ -16,7 +16,8 @@ pub struct Installed {
 pub fn mpis_on_path() -> Vec<Installed> {
     let names = ["mpiexec", "mpiexec.hydra", "orterun"];
     let launchers = names.iter().flat_map(|name| which::which_all(name).into_iter().flatten());
-    let mut mpis: Vec<_> = launchers.filter_map(|path| Mpi::of_launcher(Launcher::of(&path, Some(&path))?, &path)).collect();
+    let mut mpis: Vec<_> =
+        launchers.filter_map(|path| Mpi::of_launcher(Launcher::of(&path, Some(&path))?, &path)).collect();
     mpis.sort_by_key(Mpi::name);
     mpis.dedup_by_key(|mpi| mpi.name());
     let judge = |mpi: &Mpi| match (mpi.obstacle(), swap::candidates().next().filter(|_| !mpi.is_open_mpi())) {
@@ -24,7 +25,9 @@ pub fn mpis_on_path() -> Vec<Installed> {
         (Some(obstacle), Some(new)) => {
             Installed { works: true, text: format!("{obstacle}; emx run uses {} in its place", new.name()), cure: None }
         }
-        (Some(text), None) => Installed { works: false, text, cure: (!mpi.is_open_mpi()).then(|| swap::how_to_install(false)) },
+        (Some(text), None) => {
+            Installed { works: false, text, cure: (!mpi.is_open_mpi()).then(|| swap::how_to_install(false)) }
+        }
     };
     mpis.iter().map(judge).collect()
 }

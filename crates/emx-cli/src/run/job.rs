@@ -80,7 +80,8 @@ impl Job {
 /// The MPIs that the line's programs would load.
 fn linked(line: &Line) -> Vec<Use> {
     let of_program = |program: &Program| {
-        let mut files = line.words[program.words.clone()].iter().take(WORDS_TRIED).filter_map(|word| find_program(word));
+        let mut files =
+            line.words[program.words.clone()].iter().take(WORDS_TRIED).filter_map(|word| find_program(word));
         // A Python's arguments are not what a rank runs.
         files.find_map(|file| match is_python(&file) {
             true => Some(Mpi::of_python(&file).map(|mpi| Use { mpi, program: None, start: program.start })),
@@ -97,6 +98,7 @@ fn is_python(file: &Path) -> bool {
 /// The launcher's own MPI. srun has none, so there it is that of the `mpiexec` on `PATH`.
 fn of_launcher(line: &Line) -> Option<Use> {
     let launcher = line.launcher.as_ref()?;
-    let path = if launcher.kind == Launcher::Srun { find_program("mpiexec".as_ref())? } else { launcher.path.clone()? };
+    let path =
+        if launcher.kind == Launcher::Srun { find_program("mpiexec".as_ref())? } else { launcher.path.clone()? };
     Some(Use { mpi: Mpi::of_launcher(Launcher::of(&path, Some(&path))?, &path)?, program: None, start: None })
 }

@@ -32,11 +32,13 @@ pub fn find(job: &Job, variables: &[Variable]) -> Vec<String> {
         let limit = [launch].into_iter().chain(&config).find_map(hydra::limit);
         deeds.extend(limit.map(|option| format!("gives its launcher -{option}")));
         if launch.kind().is_some_and(Launcher::is_slurm) {
-            deeds.extend(slurm::limits(launch).map(|list| format!("gives Slurm --export={}", list.text.escape_debug())));
+            deeds
+                .extend(slurm::limits(launch).map(|list| format!("gives Slurm --export={}", list.text.escape_debug())));
         }
     }
     // Intel's `mpirun` reads vars.sh unless that has been done.
-    let is_mpirun = |line: &Line| line.launcher.as_ref().is_some_and(|it| line.words[it.at].to_string_lossy().ends_with("mpirun"));
+    let is_mpirun =
+        |line: &Line| line.launcher.as_ref().is_some_and(|it| line.words[it.at].to_string_lossy().ends_with("mpirun"));
     let by_mpirun = inherited("I_MPI_ROOT").is_none() && script.launches.iter().any(is_mpirun);
     if script.sourced.iter().any(|file| file.ends_with("vars.sh")) || by_mpirun && job.has(&Kind::Intel) {
         deeds.push("reads Intel's vars.sh, which sets FI_PROVIDER_PATH".into());

@@ -46,11 +46,13 @@ fn path(job: &Job, provider: &Path) -> Variable {
     let mut theirs: Vec<_> = job.mpis().filter_map(Mpi::own_providers).map(|folder| text(&folder)).collect();
     theirs.dedup();
     if job.uses.is_empty() {
-        let system = [format!("/usr/lib/{}-linux-gnu/libfabric", std::env::consts::ARCH), "/usr/lib64/libfabric".into()];
+        let system =
+            [format!("/usr/lib/{}-linux-gnu/libfabric", std::env::consts::ARCH), "/usr/lib64/libfabric".into()];
         theirs.extend(system.into_iter().filter(|folder| Path::new(folder).is_dir()));
     }
     // The libfabric that comes with Intel MPI reads only the first entry. If that is `+FILE`, it loads its own too.
-    let only_entry = (job.only_uses(|mpi| mpi.kind == Kind::Intel) && !theirs.is_empty()).then(|| format!("+{}", text(provider)));
+    let only_entry =
+        (job.only_uses(|mpi| mpi.kind == Kind::Intel) && !theirs.is_empty()).then(|| format!("+{}", text(provider)));
     Variable::new(PATH, Role::Extends, move |own| {
         let first = own.and_then(|own| own.split(':').next());
         let is_default = |first: &str| theirs.iter().any(|folder| is_same(folder, first));

@@ -36,7 +36,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-pub use self::installed::mpis_on_path;
+pub use self::installed::{Installed, mpis_on_path};
 use self::job::{Job, Use};
 use self::launcher::Launcher;
 use self::mpi::Kind;
@@ -92,8 +92,10 @@ fn plan(job: &Job, key_file: Option<String>, has_key: bool) -> Result<Plan> {
     };
     let swaps = job.uses.iter().filter_map(|found| swap_for(job, found).transpose()).collect::<Result<Vec<_>>>()?;
 
-    let value = |name: &str| if name == KEY_FILE { key_file.clone().or_else(|| inherited(name)) } else { inherited(name) };
-    let settings: Vec<_> = emx_core::settings::names().filter_map(|name| Some((name.to_owned(), value(name)?))).collect();
+    let value =
+        |name: &str| if name == KEY_FILE { key_file.clone().or_else(|| inherited(name)) } else { inherited(name) };
+    let settings: Vec<_> =
+        emx_core::settings::names().filter_map(|name| Some((name.to_owned(), value(name)?))).collect();
     let mut variables = libfabric::variables(job, &provider, has_key);
     variables.extend(open_mpi::variables(job, plugins.as_deref(), &settings, has_key));
     for doubt in leaks::find(job, &variables).into_iter().chain(job.uses.is_empty().then(leaks::unseen)) {
@@ -137,7 +139,8 @@ fn restate_after_env(job: &Job, plan: &mut Plan, at: usize) {
     if after_env.take(2).any(|word| word == "-i" || word == "-" || word == "--ignore-environment") {
         let is_given = |name: &str| job.line.assignments.iter().any(|it| it.name == name && it.value.at < at);
         let wanted = plan.exported.iter().filter(|(name, _)| !is_given(name));
-        let words: Vec<String> = ["/usr/bin/env".into()].into_iter().chain(wanted.map(|(name, value)| format!("{name}={value}"))).collect();
+        let words: Vec<String> =
+            ["/usr/bin/env".into()].into_iter().chain(wanted.map(|(name, value)| format!("{name}={value}"))).collect();
         plan.insert(at, words);
     }
 }
@@ -160,4 +163,3 @@ fn key_file_for_ranks(path: &Path) -> Result<String> {
     let path = std::path::absolute(path).with_context(|| format!("cannot find the folder of {KEY_FILE}"))?;
     path.into_os_string().into_string().map_err(|path| anyhow!("{KEY_FILE} is {path:?}, which is not UTF-8"))
 }
-

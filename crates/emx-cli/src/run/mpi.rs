@@ -36,7 +36,8 @@ pub struct Mpi {
 impl Mpi {
     /// The MPI that a program is linked to, directly or through its libraries.
     pub fn of_program(program: &Path) -> Option<Self> {
-        let is_mpi = |name: &&String| ["libmpi.so", "libmpich.so", "libmpi_abi.so"].iter().any(|it| name.starts_with(it));
+        let is_mpi =
+            |name: &&String| ["libmpi.so", "libmpich.so", "libmpi_abi.so"].iter().any(|it| name.starts_with(it));
         let mut objects = Object::read(&program.canonicalize().ok()?)?.with_libraries();
         let library = objects.find_map(|object| object.needed.iter().find(is_mpi).map(|name| object.find(name)))?;
         Self::of_library(library?)

@@ -39,7 +39,9 @@ pub fn variables(job: &Job, plugins: Option<&Path>, settings: &[(String, String)
     ]);
     let list = |name: &str, wanted: &'static [&str], unwanted: &'static [&str]| {
         let from_file = in_files(&files, name);
-        Variable::new(&format!("{PREFIX}{name}"), role, move |own| filter(own.or(from_file.as_deref()), wanted, unwanted))
+        Variable::new(&format!("{PREFIX}{name}"), role, move |own| {
+            filter(own.or(from_file.as_deref()), wanted, unwanted)
+        })
     };
     let may_be_static = is_static || job.uses.is_empty();
     if has_key {

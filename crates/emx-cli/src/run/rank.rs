@@ -35,7 +35,9 @@ pub fn wrap(job: &Job, plan: &mut Plan, provider: &Path, swaps: &[(usize, Vec<Pa
         return;
     }
     let starts: Vec<_> = job.line.programs.iter().filter_map(|program| program.start).collect();
-    if let (Some(srun), Some(&first)) = (job.line.launcher.as_ref().filter(|it| it.kind == Launcher::Srun), starts.first()) {
+    if let (Some(srun), Some(&first)) =
+        (job.line.launcher.as_ref().filter(|it| it.kind == Launcher::Srun), starts.first())
+    {
         // srun names a step after its program. A name of the user's comes later on the line, and wins.
         if inherited("SLURM_JOB_ID").is_some() || inherited("SLURM_JOB_NAME").is_none() {
             let name = Path::new(&job.line.words[first]).file_name().unwrap_or_default();

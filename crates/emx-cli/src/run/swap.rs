@@ -16,8 +16,7 @@ use super::mpi::{Kind, MPICH_LIBRARIES, Mpi};
 const HOME: &str = ".local/share/emx/mpich";
 /// The libraries for Fortran and C++, by their usual names and by Debian's. They share state with their own build's
 /// main library, so they are swapped with it.
-const BINDINGS: [[&str; 2]; 2] =
-    [["libmpifort.so.12", "libmpichfort.so.12"], ["libmpicxx.so.12", "libmpichcxx.so.12"]];
+const BINDINGS: [[&str; 2]; 2] = [["libmpifort.so.12", "libmpichfort.so.12"], ["libmpicxx.so.12", "libmpichcxx.so.12"]];
 
 /// The command that installs an MPICH where this module looks. PyPI's is for C alone.
 pub fn how_to_install(has_bindings: bool) -> String {
@@ -55,10 +54,14 @@ pub fn libraries(program: &Path, old: &Mpi) -> Result<Vec<PathBuf>> {
         let objects: Vec<_> = others.chain([Some(new.library.clone())]).collect::<Option<_>>()?;
         // `LD_PRELOAD` has no quoting.
         let can_preload = new.library.path.to_str().is_some_and(|path| !path.contains([' ', ':']));
-        (can_preload && called.is_subset(&defined_in(&objects))).then(|| objects.into_iter().map(|it| it.path).collect())
+        (can_preload && called.is_subset(&defined_in(&objects)))
+            .then(|| objects.into_iter().map(|it| it.path).collect())
     };
     candidates().find_map(stand_in).ok_or_else(|| {
-        anyhow!("emx run can use another MPICH in its place. To install one, run:\n  {}", how_to_install(!bindings.is_empty()))
+        anyhow!(
+            "emx run can use another MPICH in its place. To install one, run:\n  {}",
+            how_to_install(!bindings.is_empty())
+        )
     })
 }
 

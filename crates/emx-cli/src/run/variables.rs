@@ -80,4 +80,3 @@ pub fn filter(list: Option<&str>, wanted: &[&str], unwanted: &[&str]) -> Option<
         (true, false) => filter(None, wanted, unwanted),
     }
 }
-
