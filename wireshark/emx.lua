@@ -256,6 +256,7 @@ frame(12, "Ports", function(r, tree)
   ports(r, tree)
 end)
 frame(13, "Translated")
+frame(16, "Reset")
 
 local ACTIONS = from_zero({ "Put", "Get", "Atomic", "Fetching atomic" })
 local OPERATIONS = from_zero({

@@ -112,6 +112,7 @@ impl Driver {
         let address = Address::new(EndpointId(id), secret, host, port, &locators);
         let config = Config {
             peer_timeout: settings.peer_timeout,
+            patient: settings.patient,
             unexpected_max: settings.unexpected_max,
             seed,
             first_number: 0,

@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use emx_link::wait::{self, Waker};
+use emx_proto::PATIENT_TIMEOUT;
 
 use crate::backend::Backend;
 use crate::driver::Driver;
@@ -167,7 +168,7 @@ impl<S: Send + 'static> Endpoint<S> {
         });
         let shared = hub.clone();
         let standby = Mutex::new(Some(wait::spawn("emx-standby", move || standby::run(&shared))?));
-        let linger = settings.peer_timeout.unwrap_or(exit::LINGER_MAX);
+        let linger = if settings.patient { PATIENT_TIMEOUT } else { settings.peer_timeout.unwrap_or(exit::LINGER_MAX) };
         // An endpoint works without it, as where a sandbox forbids files in memory.
         let listing = Listing::new(address.id(), &hub).inspect_err(|why| {
             Guard::new(&hub)

@@ -66,21 +66,16 @@ impl Output {
     }
 
     #[inline]
-    fn transmit_on_network(
-        &mut self,
-        Transmit { route, head, tail, segment, lend }: Transmit<'_>,
-    ) -> Result<(), Refusal> {
+    fn transmit_on_network(&mut self, Transmit { route, head, tail, segment }: Transmit<'_>) -> Result<(), Refusal> {
         self.time_passes();
         match (route, &mut self.udp, &mut self.raw) {
             (Route::Udp(to, source), Some(udp), _) => {
                 self.sent_udp = true;
-                udp.send(to, self.topology.sources.local(*source), head, tail, segment, lend).map_err(|error| {
-                    match error {
-                        udp::SendError::Full => Refusal::Busy,
-                        udp::SendError::TooLarge => Refusal::TooLarge,
-                        udp::SendError::NoBatches => Refusal::NoBatches,
-                        udp::SendError::Unreachable => Refusal::Unreachable,
-                    }
+                udp.send(to, self.topology.sources.local(*source), head, tail, segment).map_err(|error| match error {
+                    udp::SendError::Full => Refusal::Busy,
+                    udp::SendError::TooLarge => Refusal::TooLarge,
+                    udp::SendError::NoBatches => Refusal::NoBatches,
+                    udp::SendError::Unreachable => Refusal::Unreachable,
                 })
             }
             (&Route::Raw { interface, mac, port }, _, Some(raw)) => {

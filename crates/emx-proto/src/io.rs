@@ -111,9 +111,6 @@ pub struct Transmit<'a> {
     pub tail: &'a [u8],
     /// The length of every packet but the last. Only UDP is given more than one packet.
     pub segment: usize,
-    /// Whether the link may go on reading `tail` after the call, to save a copy. The engine's
-    /// check catches bytes that have changed by then.
-    pub lend: bool,
 }
 
 /// Why a link did not take a transmit. None of it was sent.

@@ -45,5 +45,8 @@ pub use types::{
 /// The largest message that is copied, so that its send completes without the receiver.
 pub const EAGER_MAX: usize = 32 << 10;
 
+/// How long a patient endpoint waits for a silent peer. Linux's TCP resends for about as long (`tcp_retries2`).
+pub const PATIENT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15 * 60);
+
 /// A train's header is never longer than this.
 pub const PEEK: usize = 256;

@@ -103,6 +103,8 @@ pub(crate) struct Shared<B> {
     pub pool: Pool,
     /// The bytes held for sends that have been reported complete.
     pub copied: usize,
+    /// How far stalled injects may take that beyond the limit.
+    pub overdraft: usize,
     pub blocks: Blocks,
     pub spare_bundles: Vec<Bundle>,
     /// Where packets are put together.
@@ -146,6 +148,7 @@ impl<B: Buffer> Shared<B> {
             crowd: Crowd::default(),
             full_at: None,
             copied: 0,
+            overdraft: 0,
             blocks: Blocks::default(),
             spare_bundles: Vec::new(),
             staging: vec![0; BATCH_MAX].into(),

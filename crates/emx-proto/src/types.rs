@@ -157,7 +157,7 @@ pub enum Outcome {
 /// Why an operation was refused or failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Only for [`SendMode::Inject`]. Nothing was sent. Progress clears it, unless unexpected messages fill both ends.
+    /// Only for [`SendMode::Inject`]. Nothing was sent. Progress clears it.
     #[error("the message cannot be buffered now; make progress and try again")]
     Busy,
     /// The caller cancelled it.

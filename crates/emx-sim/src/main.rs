@@ -45,6 +45,7 @@ fn main() -> ExitCode {
                 total.messages += summary.messages;
                 total.packets += summary.packets;
                 total.elapsed += summary.elapsed;
+                total.digest ^= summary.digest;
             }
             Err(failure) => {
                 println!("{failure}");
@@ -59,8 +60,9 @@ fn main() -> ExitCode {
             shown = Instant::now();
         }
     }
-    let Summary { messages, packets, elapsed } = total;
+    let Summary { messages, packets, elapsed, digest } = total;
     println!("{passed} seeds passed: {messages} messages, {packets} packets, {} virtual seconds", elapsed.as_secs());
+    println!("the packets hash to {digest:016x}");
     if failed.is_empty() {
         return ExitCode::SUCCESS;
     }

@@ -19,6 +19,7 @@ const PORTS: u8 = 12;
 const TRANSLATED: u8 = 13;
 pub(crate) const REQUEST: u8 = 14;
 pub(crate) const REPLY: u8 = 15;
+const RESET: u8 = 16;
 /// Above the type, the first byte of a frame with a label has its space and whether it has data.
 const SPACE_SHIFT: u32 = 5;
 pub(crate) const HAS_DATA: u8 = 0x80;
@@ -186,6 +187,8 @@ pub enum Frame<'a> {
     Close,
     /// The answer to `Close`.
     Closed,
+    /// The sender has given the receiver up, and takes nothing more of this session.
+    Reset,
 }
 
 /// Each `put_*` appends one frame, or the start of one whose payload the caller appends.
@@ -273,6 +276,11 @@ impl Frame<'_> {
     /// Appends [`Frame::Closed`].
     pub fn put_closed(out: &mut Writer<'_>) {
         out.put(&[CLOSED]);
+    }
+
+    /// Appends [`Frame::Reset`].
+    pub fn put_reset(out: &mut Writer<'_>) {
+        out.put(&[RESET]);
     }
 }
 
@@ -366,6 +374,7 @@ impl<'a> Frames<'a> {
             TRANSLATED => Frame::Translated,
             CLOSE => Frame::Close,
             CLOSED => Frame::Closed,
+            RESET => Frame::Reset,
             _ => return None,
         })
     }

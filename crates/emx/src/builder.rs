@@ -114,8 +114,8 @@ impl Builder {
         self.set("EMX_PORTS", format!("{}-{}", ports.start(), ports.end()))
     }
 
-    /// How long a peer that is waited for may stay silent (`EMX_PEER_TIMEOUT`). The default is 30 seconds, and
-    /// `None` waits for ever.
+    /// How long a peer that is waited for may stay silent (`EMX_PEER_TIMEOUT`). `None` waits for ever. By default
+    /// a peer is given up after 15 minutes, unless its process is known to exist.
     pub fn peer_timeout(self, timeout: Option<Duration>) -> Self {
         self.set("EMX_PEER_TIMEOUT", timeout.map_or(0.0, |timeout| timeout.max(Duration::from_nanos(1)).as_secs_f64()))
     }
@@ -230,6 +230,7 @@ mod tests {
             interfaces: settings::Interfaces::parse("^eth*").unwrap(),
             ports: Some(7000..=7009),
             peer_timeout: Some(Duration::from_millis(1500)),
+            patient: false,
             wait: settings::Wait::Sleep,
             cores: vec![5],
             local_rank: 0,

@@ -64,6 +64,8 @@ pub struct Settings {
     pub links: Links,
     /// `EMX_PEER_TIMEOUT`. `None` waits for ever.
     pub peer_timeout: Option<Duration>,
+    /// Whether that is left at its default, and so only names a peer. See [`emx_proto::Config::patient`].
+    pub patient: bool,
     /// `EMX_WAIT`
     pub wait: Wait,
     /// `EMX_PROGRESS`: the packet cores of a host's ranks. With none, the callers make progress.
@@ -91,6 +93,7 @@ impl Default for Settings {
         Self {
             links: Links { udp: true, raw: true, shm: true },
             peer_timeout: Some(Duration::from_secs(30)),
+            patient: true,
             wait: Wait::Auto,
             cores: Vec::new(),
             local_rank: 0,

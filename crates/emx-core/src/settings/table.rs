@@ -59,13 +59,18 @@ many ports as a host has endpoints. Keep it clear of the ports of [names](names.
     Setting {
         name: "EMX_PEER_TIMEOUT",
         summary: "Seconds until a silent peer is given up",
-        allowed: "a number of seconds, such as `30` or `0.5`, or `0` to wait for ever",
-        default: "30",
+        allowed: "`auto`, a number of seconds such as `30` or `0.5`, or `0` to wait for ever",
+        default: "auto",
         detail: "\
 When a peer that is waited for stays silent this long, its operations fail with an error that names it. A
-peer that computes is not silent, because a thread of its endpoint answers for it. A stopped process is,
-so set `0` when you use a debugger.",
-        apply: |settings, text| values::timeout(text).map(|timeout| settings.peer_timeout = timeout),
+peer that computes is not silent, because a thread of its endpoint answers for it. A stopped process is.
+
+With `auto`, a silent peer is named on standard error after 30 s. It is given up after 15 minutes, as by TCP,
+and never while its process is known to exist. A connect by name gives up after 30 s.",
+        apply: |settings, text| {
+            settings.patient = text.eq_ignore_ascii_case("auto");
+            values::timeout(if settings.patient { "30" } else { text }).map(|timeout| settings.peer_timeout = timeout)
+        },
     },
     Setting {
         name: "EMX_WAIT",

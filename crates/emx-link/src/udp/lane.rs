@@ -1,8 +1,7 @@
 //! A second socket on the same port, connected to the peer that gets nearly all the traffic.
 //!
-//! The kernel keeps a connected socket's routes, in both directions, and takes a lent train for it
-//! in two calls instead of three. That is a tenth of a small packet's time and a fifth of a
-//! train's. On the wire nothing changes. The kernel also gives the lane all that its peer sends, so
+//! The kernel keeps a connected socket's routes, in both directions, which saves a tenth of a small
+//! packet's time. The kernel also gives the lane all that its peer sends, so
 //! there are two sockets to read, and traffic that is spread over peers is better off without it.
 
 use std::io;
@@ -30,7 +29,7 @@ pub(super) struct Lane {
     /// Made when first earned, and never closed before the link.
     socket: Option<Arc<UdpSocket>>,
     to: Option<SocketAddr>,
-    /// The socket's own setting for the size of a batch's packets, which a splice cannot give.
+    /// The socket's own setting for the size of a batch's packets.
     segment: usize,
     favourite: Option<SocketAddr>,
     score: u32,

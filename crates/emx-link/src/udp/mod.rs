@@ -7,7 +7,6 @@ mod address;
 mod backlog;
 mod control;
 mod lane;
-mod lend;
 mod lookup;
 mod receive;
 mod route;
@@ -124,8 +123,8 @@ mod tests {
                 continue;
             };
             let to = SocketAddr::new(ip, receiver.port());
-            for (lend, way) in [false, true].into_iter().flat_map(|lend| (0..3).map(move |way| (lend, way))) {
-                sender.send(&to, None, &bytes[..50], &bytes[50..], 1400, lend).unwrap();
+            for way in 0..3 {
+                sender.send(&to, None, &bytes[..50], &bytes[50..], 1400).unwrap();
                 let mut got = Vec::new();
                 while got.len() < bytes.len() {
                     wait(&receiver);
@@ -143,7 +142,7 @@ mod tests {
                         }
                     }
                 }
-                assert!(got == bytes, "{ip}, lent: {lend}, way {way}");
+                assert!(got == bytes, "{ip}, way {way}");
                 assert!(receiver.read().is_none());
             }
         }
@@ -157,9 +156,9 @@ mod tests {
         let deaf = UdpSocket::bind((ip, 0)).unwrap();
         let closed = deaf.local_addr().unwrap();
         deaf.connect(closed).unwrap();
-        sender.send(&closed, None, b"anyone?", &[], 7, false).unwrap();
+        sender.send(&closed, None, b"anyone?", &[], 7).unwrap();
         wait(&receiver);
-        sender.send(&SocketAddr::new(ip, other.port()), None, b"next", &[], 4, false).unwrap();
+        sender.send(&SocketAddr::new(ip, other.port()), None, b"next", &[], 4).unwrap();
         wait(&other);
         assert_eq!(other.read().unwrap().bytes, b"next");
         let mut reports = Vec::new();
@@ -175,18 +174,18 @@ mod tests {
         let [(mut here, mut sender), (mut a, mut from_a), (b, _)] = [(); 3].map(|()| open(ip, None).unwrap());
         let [to_here, to_a, to_b] = [&here, &a, &b].map(|end| SocketAddr::new(ip, end.port()));
         let mut send_and_steer = |here: &mut Receiver, to| {
-            from_a.send(&to_here, None, b"before", &[], 6, false).unwrap();
-            (0..40).for_each(|_| sender.send(&to, None, b"x", &[], 1, false).unwrap());
+            from_a.send(&to_here, None, b"before", &[], 6).unwrap();
+            (0..40).for_each(|_| sender.send(&to, None, b"x", &[], 1).unwrap());
             let changed = steer(here, &mut sender);
-            from_a.send(&to_here, None, b"after", &[], 5, false).unwrap();
+            from_a.send(&to_here, None, b"after", &[], 5).unwrap();
             let mut got = Vec::new();
             while got.len() < 2 {
                 assert!(crate::wait::sleep(&here.fds().collect::<Vec<_>>(), Some(Duration::from_secs(10))).any());
                 here.take_turn(true, |here| here.read().map(|datagram| got.push(datagram.bytes.to_vec())).is_some());
             }
             assert_eq!(got, [&b"before"[..], b"after"]);
-            // A lent train leaves by the lane, or by the corked socket, from the same port.
-            sender.send(&to_a, None, b"head", &[7; 50_000], 1400, true).unwrap();
+            // A batch leaves by either socket, from the same port.
+            sender.send(&to_a, None, b"head", &[7; 50_000], 1400).unwrap();
             let mut train: Vec<u8> = Vec::new();
             while train.len() < 50_004 {
                 wait(&a);

@@ -1,4 +1,4 @@
-//! The sending half: single packets, batches, and batches whose pages are lent to the kernel.
+//! The sending half: single packets and batches.
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
@@ -13,13 +13,7 @@ use super::address::Name;
 use super::backlog::Backlog;
 use super::control::{Control, Local};
 use super::lane::Lane;
-use super::lend::Lender;
 use crate::sys::check;
-
-/// Below this, copying costs less than the two further calls that lending takes.
-const LEND_MIN: usize = 40 << 10;
-/// On the lane it takes one.
-const LANE_LEND_MIN: usize = 20 << 10;
 
 /// Why nothing was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,19 +38,15 @@ pub struct Sender {
     pub(super) v6: bool,
     pub(super) lane: Lane,
     batches: bool,
-    lender: Lender,
     backlog: Backlog,
 }
 
 impl Sender {
     pub(super) fn new(socket: Arc<UdpSocket>, v6: bool, batches: bool) -> Self {
-        Self { socket, v6, batches, lane: Lane::default(), lender: Lender::new(), backlog: Backlog::new() }
+        Self { socket, v6, batches, lane: Lane::default(), backlog: Backlog::new() }
     }
 
     /// Sends `head` and then `tail`, as packets of `segment` bytes.
-    ///
-    /// With `lend`, the kernel may read `tail`'s pages at any later time instead of copying them
-    /// now, and never says when it has. What arrives must then be checked.
     #[inline]
     pub fn send(
         &mut self,
@@ -65,7 +55,6 @@ impl Sender {
         head: &[u8],
         tail: &[u8],
         segment: usize,
-        lend: bool,
     ) -> Result<(), SendError> {
         let (len, sockets) = (head.len() + tail.len(), [Some(&*self.socket), self.lane.socket()]);
         if len > segment
@@ -74,7 +63,7 @@ impl Sender {
             return Err(SendError::Full);
         }
         if self.lane.vote(from.is_none().then_some(to)) {
-            match self.send_by_lane(head, tail, segment, lend).map(|sent| sent.map_err(|error| error.raw_os_error())) {
+            match self.send_by_lane(head, tail, segment).map(|sent| sent.map_err(|error| error.raw_os_error())) {
                 Some(Ok(()) | Err(Some(libc::ENOBUFS))) => return Ok(()),
                 Some(Err(Some(libc::EAGAIN))) => return Err(SendError::Full),
                 // The other socket tells what is wrong, if anything still is.
@@ -83,7 +72,7 @@ impl Sender {
         }
         let name = Name::new(to, self.v6);
         if !tail.is_empty() || head.len() > segment || from.is_some() {
-            return self.send_long((&name, from), head, tail, segment, lend);
+            return self.send_long((&name, from), head, tail, segment);
         }
         send_to(&self.socket, head, Some(&name)).or_else(|error| self.retry(&error, (&name, None), [head, tail], None))
     }
@@ -104,46 +93,22 @@ impl Sender {
         };
         match error.raw_os_error() {
             Some(libc::EAGAIN | libc::ENOBUFS) => settle(error),
-            _ => message(&self.socket, Some(way), parts, segment, 0).or_else(|error| settle(&error)),
+            _ => message(&self.socket, Some(way), parts, segment).or_else(|error| settle(&error)),
         }
     }
 
-    fn send_long(
-        &mut self,
-        to: Way<'_>,
-        head: &[u8],
-        tail: &[u8],
-        segment: usize,
-        lend: bool,
-    ) -> Result<(), SendError> {
+    fn send_long(&mut self, to: Way<'_>, head: &[u8], tail: &[u8], segment: usize) -> Result<(), SendError> {
         let batched = head.len() + tail.len() > segment;
         if batched && !self.batches {
             return Err(SendError::NoBatches);
         }
-        let sent = if lend && tail.len() >= LEND_MIN && self.lender.is_able() {
-            self.lend_corked(to, head, tail, segment)
-        } else {
-            message(&self.socket, Some(to), [head, tail], batched.then_some(segment), 0)
-        };
+        let sent = message(&self.socket, Some(to), [head, tail], batched.then_some(segment));
         sent.or_else(|error| self.retry(&error, to, [head, tail], batched.then_some(segment)))
-    }
-
-    /// The socket is corked after the head, which gives the batch its address and
-    /// shape. However it goes, it is uncorked afterwards.
-    fn lend_corked(&mut self, to: Way<'_>, head: &[u8], tail: &[u8], segment: usize) -> io::Result<()> {
-        message(&self.socket, Some(to), [head, &[]], Some(segment), libc::MSG_MORE)?;
-        let lent = self.lender.lend(&self.socket, &[], tail);
-        // The head may leave without all of its train, which the receiver takes for a loss. A
-        // batch that was dropped on its way out has uncorked the socket already.
-        if matches!(&lent, Some(Err(error)) if error.raw_os_error() != Some(libc::ENOBUFS)) {
-            let _ = message(&self.socket, Some(to), [&[], &[]], None, 0);
-        }
-        lent.unwrap_or_else(|| message(&self.socket, Some(to), [tail, &[]], None, 0))
     }
 
     /// `None`: the lane could not be used, and nothing was tried.
     #[inline]
-    fn send_by_lane(&mut self, head: &[u8], tail: &[u8], segment: usize, lend: bool) -> Option<io::Result<()>> {
+    fn send_by_lane(&mut self, head: &[u8], tail: &[u8], segment: usize) -> Option<io::Result<()>> {
         let len = head.len() + tail.len();
         if len <= segment {
             self.lane.keep_whole(len).then_some(())?;
@@ -154,9 +119,7 @@ impl Sender {
         if tail.is_empty() {
             return Some(send_to(socket, head, None));
         }
-        let lends = lend && tail.len() >= LANE_LEND_MIN && self.lender.is_able();
-        let lent = lends.then(|| self.lender.lend(socket, head, tail)).flatten();
-        Some(lent.unwrap_or_else(|| message(socket, None, [head, tail], None, 0)))
+        Some(message(socket, None, [head, tail], None))
     }
 }
 
@@ -168,13 +131,7 @@ fn send_to(socket: &UdpSocket, bytes: &[u8], to: Option<&Name>) -> io::Result<()
     check(unsafe { libc::syscall(libc::SYS_sendto, fd, bytes.as_ptr(), bytes.len(), 0usize, name, len) }).map(drop)
 }
 
-fn message(
-    socket: &UdpSocket,
-    way: Option<Way<'_>>,
-    parts: [&[u8]; 2],
-    segment: Option<usize>,
-    flags: c_int,
-) -> io::Result<()> {
+fn message(socket: &UdpSocket, way: Option<Way<'_>>, parts: [&[u8]; 2], segment: Option<usize>) -> io::Result<()> {
     let mut parts = parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() });
     // SAFETY: it is a plain C struct, for which zeros are valid.
     let mut message: libc::msghdr = unsafe { mem::zeroed() };
@@ -186,7 +143,7 @@ fn message(
     control.attach(&mut message);
     let fd = c_long::from(socket.as_raw_fd());
     // SAFETY: all that the message points to outlives the call, which only reads it.
-    check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, c_long::from(flags)) }).map(drop)
+    check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, 0usize) }).map(drop)
 }
 
 /// The bytes of the socket's packets that have yet to leave the host.

@@ -167,8 +167,7 @@ impl<B: Buffer> Engine<B> {
             Damage::OtherHello(to) if to == id && arrival.route.link() != Link::Shm => {
                 let head = &emx_wire::refusal(id);
                 // If it does not leave, the next hello draws another.
-                let _ =
-                    io.transmit(Transmit { route: arrival.route, head, tail: &[], segment: head.len(), lend: false });
+                let _ = io.transmit(Transmit { route: arrival.route, head, tail: &[], segment: head.len() });
             }
             Damage::Refusal(from, version) => {
                 if let Some(session) = self.peers.find(from).and_then(|peer| self.peers.session_mut(peer)) {

@@ -49,13 +49,12 @@ impl<B: Buffer> Local<B> {
             }
             return Ok(Posted::Done);
         }
-        if send.mode != SendMode::Sync && len <= EAGER_MAX && charge(len) <= shared.pool.free() {
+        // To refuse an inject would only make its caller retry, who alone can make room.
+        let fits = len <= EAGER_MAX && charge(len) <= shared.pool.free();
+        if send.mode == SendMode::Inject || (send.mode != SendMode::Sync && fits) {
             let held = shared.hold(len, |out| gather(&send.buffer, 0, out));
             shared.queue_unexpected(envelope, held);
             return Ok(Posted::Done);
-        }
-        if send.mode == SendMode::Inject {
-            return Err(Error::Busy);
         }
         if send.is_eager() && self.cramped.is_none() && !self.warned {
             let at = io.now() + STARVED_WARNING;

@@ -33,6 +33,9 @@ use crate::{Buffer, Completion, Counters, Envelope, Error, Io, Key, Link, PeerId
 pub struct Config {
     /// How long a peer that is waited for may stay silent. `None` waits for ever.
     pub peer_timeout: Option<Duration>,
+    /// Makes the timeout only name the peer. It is then given up after [`crate::PATIENT_TIMEOUT`], as TCP would, and
+    /// never while its process is known to exist.
+    pub patient: bool,
     /// The most payload held for unexpected messages, and the most held for sends already reported.
     pub unexpected_max: usize,
     /// What tokens are derived from. Must be unpredictable on a real network.
@@ -47,6 +50,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             peer_timeout: Some(Duration::from_secs(30)),
+            patient: false,
             unexpected_max: 64 << 20,
             seed: [0; 2],
             first_number: 0,

@@ -16,6 +16,7 @@ impl<B: Buffer> Engine<B> {
     /// Replaces [`crate::Config::peer_timeout`].
     pub fn set_peer_timeout(&mut self, timeout: Option<Duration>) {
         self.shared.config.peer_timeout = timeout;
+        self.shared.config.patient = false;
     }
 
     /// Gives one peer a timeout of its own, or with `None` the common one again.

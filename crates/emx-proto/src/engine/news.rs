@@ -19,14 +19,12 @@ impl<B: Buffer> Engine<B> {
 
     /// The packet that `quote` is from found nobody at the end of `route`.
     pub fn on_vacant(&mut self, io: &mut impl Io, route: &Route, quote: Quote) {
-        // Whoever sees a packet can say so, and a key must keep them from ending a session.
-        if self.shared.config.key.is_some() {
-            return;
-        }
         let met = self.shared.by_peer_token.get(&quote.0).copied();
         let peer = met.or_else(|| self.peers.find(EndpointId(quote.0)));
         // An id is no secret, so it counts only while hellos go out.
         match peer.and_then(|peer| self.peers.session_mut(peer)).filter(|session| session.has_met() == met.is_some()) {
+            // Whoever sees a packet can say so, and a key must keep them from ending a session whose peer answers.
+            Some(session) if self.shared.config.key.is_some() && !session.is_overdue() => {}
             Some(session) => session.on_vacant(&mut self.shared, io, route),
             None => self.shared.dropped(route, Dropped::Stray),
         }

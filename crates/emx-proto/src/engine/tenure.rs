@@ -9,8 +9,15 @@ use super::Engine;
 use crate::{Buffer, Error, Io, PeerId, Selector, Time};
 
 impl<B: Buffer> Engine<B> {
-    /// Sends nothing. The engine's own address is allowed.
+    /// Sends nothing. The engine's own address is allowed. A peer that has timed out starts afresh under a new id, once
+    /// the messages that came under the old one have been received.
     pub fn add_peer(&mut self, address: &Address) -> Result<PeerId, Error> {
+        if let Some(old) = self.peers.find(address.id())
+            && self.peers.session(old).is_some_and(|session| session.has_timed_out())
+            && !self.has_messages_from(old)
+        {
+            self.peers.retire(old);
+        }
         let peer = self.find_or_add(address)?;
         if let Some(session) = self.peers.session_mut(peer) {
             session.keep();
@@ -100,17 +107,23 @@ impl<B: Buffer> Engine<B> {
         Some(result)
     }
 
+    fn has_messages_from(&mut self, peer: PeerId) -> bool {
+        let from = |space| Selector { source: Some(peer), space, tag: 0, ignore: !0 };
+        Space::ALL.into_iter().any(|space| self.shared.unexpected.peek(&from(space)).is_some())
+            || self.claimed.iter().any(|(_, (envelope, _))| envelope.source == peer)
+    }
+
     /// For a session whose timer has just run out.
     pub(super) fn forget_if_due(&mut self, peer: PeerId, now: Time) {
-        let Some(session) = self.peers.session_mut(peer).filter(|session| session.check().is_err()) else { return };
-        let shared = &mut self.shared;
+        if self.peers.session(peer).is_none_or(|session| session.check().is_ok()) {
+            return;
+        }
+        let unread = self.has_messages_from(peer);
+        let (Some(session), shared) = (self.peers.session_mut(peer), &mut self.shared) else { return };
         if !session.may_be_forgotten(shared, now) {
             return;
         }
-        let unread = |space| shared.unexpected.peek(&Selector { source: Some(peer), space, tag: 0, ignore: !0 });
-        if Space::ALL.into_iter().filter_map(unread).next().is_some()
-            || self.claimed.iter().any(|(_, (envelope, _))| envelope.source == peer)
-        {
+        if unread {
             return session.reprieve(shared, now);
         }
         let token = session.token;

@@ -110,8 +110,6 @@ impl Seal {
 
 impl<B> Shared<B> {
     /// Seals the first `len` staged bytes, and `train` after them, and sends them all.
-    ///
-    /// They are never lent: the link could then send the next plaintext that is staged.
     #[inline(never)]
     pub fn transmit_sealed(
         &mut self,
@@ -132,6 +130,6 @@ impl<B> Shared<B> {
         let (packets, copy) = head.split_at_mut(len);
         copy.copy_from_slice(train);
         ciphers.seal(route, packets, copy).ok_or(Refusal::Unreachable)?;
-        io.transmit(Transmit { route, head, tail: &[], segment: segment.min(head.len()), lend: false })
+        io.transmit(Transmit { route, head, tail: &[], segment: segment.min(head.len()) })
     }
 }

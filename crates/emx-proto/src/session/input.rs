@@ -71,6 +71,7 @@ impl<B: Buffer> Session<B> {
         match frame {
             Frame::Close => self.on_close(shared, io, route),
             Frame::Closed => self.on_closed(shared, io),
+            Frame::Reset => self.on_reset(shared, io),
             _ if !self.is_open() => {}
             Frame::Announce(announce) => self.on_announce(shared, io, announce)?,
             Frame::Body(place, payload) => self.on_body(shared, io, place, payload)?,
@@ -97,11 +98,14 @@ impl<B: Buffer> Session<B> {
         (sequence, len): (Sequence, usize),
         congested: bool,
     ) -> Result<(), Nonsense> {
+        let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
         if !self.is_open() {
+            if self.has_timed_out() {
+                self.send_once(shared, io, route, (None, 0), Frame::put_reset);
+            }
             return Ok(());
         }
         let (id, now) = (usize::from(sequence.path), io.now());
-        let route = if route.link() == Link::Shm { &Route::Shm(self.id) } else { route };
         if self.tallies.get(id).is_none_or(Option::is_none) {
             self.add_tally(shared, io, id, route)?;
         }

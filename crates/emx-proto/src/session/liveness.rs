@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Session;
 use crate::shared::Shared;
-use crate::{Buffer, Error, Io, Time};
+use crate::{Buffer, Error, Io, PATIENT_TIMEOUT, Time};
 
 /// A silent peer that is waited for is asked for a sign of life at least this often. Only a
 /// packet makes its host say that it is gone.
@@ -35,6 +35,10 @@ pub(super) struct Liveness {
     pub silent: Duration,
     /// In place of the endpoint's timeout, until that closes.
     limit: Option<Duration>,
+    /// Whether the user has been told of this silence.
+    named: bool,
+    /// Whether the session has ended because one end gave the other up, which may still be alive.
+    pub timed_out: bool,
 }
 
 impl Default for Liveness {
@@ -51,6 +55,8 @@ impl Default for Liveness {
             closing: false,
             silent: Duration::ZERO,
             limit: None,
+            named: false,
+            timed_out: false,
         }
     }
 }
@@ -145,11 +151,23 @@ impl<B: Buffer> Session<B> {
         liveness.tick_at =
             if std::mem::take(&mut liveness.used) || awaited || stalled { now + interval } else { Time::NEVER };
         // The silence began up to a tick before it was first counted.
-        if let Some(timeout) = liveness
-            .timeout(shared)
-            .filter(|&timeout| !liveness.silent.is_zero() && liveness.silent + 2 * interval >= timeout)
-        {
-            return self.give_up(shared, io, timeout, heard);
+        let silent = liveness.silent;
+        let is_past = |timeout: &Duration| !silent.is_zero() && silent + 2 * interval >= *timeout;
+        let overdue = liveness.timeout(shared).filter(is_past);
+        let patient = shared.config.patient && liveness.limit.is_none();
+        let named = std::mem::replace(&mut liveness.named, overdue.is_some());
+        match overdue {
+            Some(timeout) if !patient => return self.give_up(shared, io, timeout, heard),
+            // Shared memory tells of a death at once, so a silent peer there is only stopped.
+            Some(_) if is_past(&PATIENT_TIMEOUT) && (heard || !self.direct) => {
+                return self.give_up(shared, io, PATIENT_TIMEOUT, heard);
+            }
+            Some(timeout) if !named => {
+                let text = self.describe_silence(timeout, heard);
+                self.tell_of_loss(io, &format!("{text}; still waiting (EMX_PEER_TIMEOUT sets a limit)"));
+            }
+            None if named && alive => self.tell_of_loss(io, &format!("{} is back", self.name())),
+            _ => {}
         }
         self.choose_quick();
         if stalled {
@@ -163,21 +181,46 @@ impl<B: Buffer> Session<B> {
         }
     }
 
-    fn give_up(&mut self, shared: &mut Shared<B>, io: &mut impl Io, timeout: Duration, heard: bool) {
+    fn describe_silence(&self, timeout: Duration, heard: bool) -> String {
         let (name, seconds) = (self.name(), timeout.as_secs_f64());
-        let text = if heard {
+        if heard {
             format!("{name} has not taken the last messages to it within {seconds} s of the close")
         } else if self.has_met() {
-            format!(
-                "{name} has been silent for {seconds} s: it has died or is cut off; if it is only stopped, raise EMX_PEER_TIMEOUT"
-            )
+            format!("{name} has been silent for {seconds} s: it is stopped, cut off or dead")
         } else {
             format!(
-                "{name} did not answer at any of these addresses within {seconds} s (EMX_PEER_TIMEOUT); \
-                 check that it is running, that it is not behind NAT, and that no firewall blocks the port (see EMX_PORTS)"
+                "{name} did not answer at any of these addresses within {seconds} s: check that it is running, that it \
+                 is not behind NAT, and that no firewall blocks the port (see EMX_PORTS)"
             )
-        };
+        }
+    }
+
+    fn give_up(&mut self, shared: &mut Shared<B>, io: &mut impl Io, timeout: Duration, heard: bool) {
+        let text = format!("{}; giving up (EMX_PEER_TIMEOUT)", self.describe_silence(timeout, heard));
+        self.time_out(shared, io, text);
+    }
+
+    /// The peer has given this end up.
+    pub(super) fn on_reset(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        if self.check().is_ok() {
+            let text = format!("{} has given this endpoint up, which was silent for its EMX_PEER_TIMEOUT", self.name());
+            self.time_out(shared, io, text);
+        }
+    }
+
+    fn time_out(&mut self, shared: &mut Shared<B>, io: &mut impl Io, text: String) {
         self.tell_of_loss(io, &text);
+        self.liveness.timed_out = true;
         self.end(shared, io, Error::Unreachable(text.into()));
+    }
+
+    /// Whether one end has given the other up, which may come back.
+    pub fn has_timed_out(&self) -> bool {
+        self.liveness.timed_out
+    }
+
+    /// Whether the peer has been silent for as long as its timeout.
+    pub fn is_overdue(&self) -> bool {
+        self.liveness.named
     }
 }

@@ -26,6 +26,11 @@ pub(super) const BACKLOG_MAX: usize = 64;
 /// After this long without room to copy a message, the user is told which setting to raise.
 pub(crate) const STARVED_WARNING: Duration = Duration::from_secs(5);
 
+/// A caller may retry an inject for ever, while its peer waits for a later message. So after this long a stall,
+const OVERDRAFT_AFTER: Duration = Duration::from_millis(10);
+/// the room for copies grows by so many bytes for each second that it lasts.
+const OVERDRAFT_RATE: f64 = (64 << 20) as f64;
+
 /// A send as the caller posted it.
 #[derive(Debug)]
 pub(crate) struct Send<B> {
@@ -58,8 +63,10 @@ pub(super) struct Outbound<B> {
     pub backlog: usize,
     run: Run,
     pub pack: Option<Pack>,
-    /// The number that injects have been refused for want of room, and since when. `NEVER` once the user was told.
-    starved: Option<(MessageNumber, Time)>,
+    /// Since when injects have lacked room, unless the peer has taken a message since.
+    pub stalled_since: Option<Time>,
+    /// Whether an inject has been refused since the last tick, because the peer takes no more envelopes.
+    refused: bool,
     /// The latest small message that stayed in its caller's buffer for want of room.
     cramped: Option<MessageNumber>,
     /// The message that a limit was last seen to hold back, and since when. `NEVER` once the user was told.
@@ -80,7 +87,8 @@ impl<B> Outbound<B> {
             backlog: 0,
             run: Run::default(),
             pack: None,
-            starved: None,
+            stalled_since: None,
+            refused: false,
             cramped: None,
             held: None,
         }
@@ -135,14 +143,10 @@ impl<B: Buffer> Session<B> {
     pub fn send(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: Send<B>) -> Result<Posted, Error> {
         self.watch(shared, io);
         self.replies.sending(|| io.now());
-        let (len, outbound) = (send.buffer.size(), &self.outbound);
-        let admitted = outbound.waiting.is_empty() && outbound.admits(len);
-        let credited = charge(len) <= outbound.credit_left();
-        if !admitted || !send.is_eager() {
-            self.close_pack(shared);
-            return self.send_apart(shared, io, send, admitted, false);
-        }
-        let holds = shared.coalescer.holds(&mut self.outbound.run, || io.now());
+        let len = send.buffer.size();
+        let prompt = send.is_eager() && self.outbound.waiting.is_empty() && self.outbound.admits(len);
+        let holds = prompt && shared.coalescer.holds(&mut self.outbound.run, || io.now());
+        let credited = charge(len) <= self.outbound.credit_left();
         if holds && credited && self.pack(shared, io, &send) {
             self.mark_dirty(shared);
             if len > INLINE_MAX {
@@ -150,25 +154,79 @@ impl<B: Buffer> Session<B> {
             }
             return Ok(Posted::Done);
         }
-        self.close_pack(shared);
-        let inline = credited && len <= INLINE_MAX;
-        if holds && inline {
-            self.bundle_inline(shared, &send);
+        let next = self.outbound.next;
+        let posted = self.push(shared, io, send)?;
+        if self.outbound.next == next {
+            return Ok(posted);
+        }
+        if holds && (len <= INLINE_MAX || !credited) {
             self.hold(shared, io);
+        } else {
+            self.pump(shared, io);
+            if prompt {
+                shared.coalescer.restart(io.later());
+            }
+        }
+        self.detach(shared, next);
+        Ok(posted)
+    }
+
+    /// Queues a send. After `Done`, [`Session::detach`] must follow before the call returns.
+    fn push(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: Send<B>) -> Result<Posted, Error> {
+        self.check()?;
+        self.close_pack(shared);
+        let admitted = self.outbound.waiting.is_empty() && self.outbound.admits(send.buffer.size());
+        if admitted && self.is_inline(&send) {
+            self.bundle_inline(shared, &send);
             return Ok(Posted::Done);
         }
-        if holds && !credited {
-            return self.send_apart(shared, io, send, true, true);
+        let mut copies = admitted && self.may_copy(shared, &send);
+        if copies {
+            self.outbound.stalled_since = None;
+        } else if send.mode == SendMode::Inject {
+            copies = admitted && self.overdraw(shared, io.now(), send.buffer.size());
+            if !copies {
+                self.outbound.refused = self.lacks_numbers();
+                return Err(Error::Busy);
+            }
         }
-        let posted = if inline {
-            self.bundle_inline(shared, &send);
-            self.pump(shared, io);
-            Ok(Posted::Done)
-        } else {
-            self.send_apart(shared, io, send, true, false)
-        };
-        shared.coalescer.restart(io.later());
-        posted
+        if !admitted {
+            self.outbound.waiting.push_back(send);
+            return Ok(Posted::Pending);
+        }
+        if !copies && send.is_eager() {
+            self.outbound.cramped = Some(self.outbound.next);
+        }
+        let lent = |buffer| if copies { Payload::Passing(buffer) } else { Payload::Lent(buffer, send.context) };
+        self.announce(shared, io, send.label, send.mode, send.buffer.size(), lent(send.buffer));
+        Ok(if copies { Posted::Done } else { Posted::Pending })
+    }
+
+    /// Copies what message `number` still needs of a buffer that its caller is about to get back.
+    fn detach(&mut self, shared: &mut Shared<B>, number: MessageNumber) {
+        if let Some(transfer) = self.outbound.transfers.get_mut(&number)
+            && matches!(transfer.payload, Payload::Passing(_))
+        {
+            transfer.payload = copy(shared, transfer.len, |out| transfer.payload.read(0, out));
+        }
+    }
+
+    /// Queues one of the engine's own sends, for the next poll.
+    pub(super) fn enqueue(&mut self, shared: &mut Shared<B>, io: &mut impl Io, send: Send<B>) -> Result<Posted, Error> {
+        let next = self.outbound.next;
+        let posted = self.push(shared, io, send)?;
+        self.detach(shared, next);
+        Ok(posted)
+    }
+
+    /// Whether an inject may be copied beyond the limit, since the peer has long taken none of the earlier ones.
+    #[cold]
+    fn overdraw(&mut self, shared: &mut Shared<B>, now: Time, len: usize) -> bool {
+        let stall = now - *self.outbound.stalled_since.get_or_insert(now);
+        let earned = (stall.saturating_sub(OVERDRAFT_AFTER).as_secs_f64() * OVERDRAFT_RATE) as usize;
+        let room = shared.config.unexpected_max;
+        shared.overdraft = earned.max(if 2 * shared.copied > room { shared.overdraft } else { 0 });
+        shared.overdraft > 0 && shared.copied + charge(len) <= room + shared.overdraft
     }
 
     #[inline]
@@ -210,7 +268,7 @@ impl<B: Buffer> Session<B> {
         }
         let (route, head) = (&Route::Shm(self.id), Brief::head(self.peer_token, outbound.next, label));
         let segment = Brief::HEAD + len;
-        if io.transmit(Transmit { route, head: head.as_flattened(), tail, segment, lend: false }).is_err() {
+        if io.transmit(Transmit { route, head: head.as_flattened(), tail, segment }).is_err() {
             return false;
         }
         outbound.take_number(charge(len));
@@ -246,62 +304,12 @@ impl<B: Buffer> Session<B> {
         self.mark_dirty(shared);
     }
 
-    fn send_apart(
-        &mut self,
-        shared: &mut Shared<B>,
-        io: &mut impl Io,
-        send: Send<B>,
-        admitted: bool,
-        holds: bool,
-    ) -> Result<Posted, Error> {
-        self.check()?;
-        let copies = admitted && self.may_copy(shared, &send);
-        if send.mode == SendMode::Inject && !copies {
-            if admitted || self.lacks_numbers() {
-                self.note_starved(io);
-            }
-            return Err(Error::Busy);
-        }
-        if !admitted {
-            self.outbound.waiting.push_back(send);
-            return Ok(Posted::Pending);
-        }
-        if !copies && send.is_eager() {
-            self.outbound.cramped = Some(self.outbound.next);
-        }
-        let lent = |buffer| if copies { Payload::Passing(buffer) } else { Payload::Lent(buffer, send.context) };
-        let number = self.announce(shared, io, send.label, send.mode, send.buffer.size(), lent(send.buffer));
-        if holds {
-            self.hold(shared, io)
-        } else {
-            self.pump(shared, io)
-        }
-        if !copies {
-            return Ok(Posted::Pending);
-        }
-        self.outbound.starved = None;
-        if let Some(transfer) = self.outbound.transfers.get_mut(&number) {
-            transfer.payload = copy(shared, transfer.len, |out| transfer.payload.read(0, out));
-        }
-        Ok(Posted::Done)
-    }
-
     /// Bodies that stay behind for want of credit may not take the last eighth of the room, so
     /// that one full peer never blocks sends to the others.
     fn may_copy(&self, shared: &Shared<B>, send: &Send<B>) -> bool {
         let (charge, room) = (charge(send.buffer.size()), shared.config.unexpected_max);
         let room = if charge > self.outbound.credit_left() { room - room / 8 } else { room };
         send.is_eager() && shared.copied + charge <= room
-    }
-
-    #[cold]
-    fn note_starved(&mut self, io: &mut impl Io) {
-        let (now, next) = (io.now(), self.outbound.next);
-        self.outbound.starved.take_if(|&mut (number, since)| number != next && since != Time::NEVER);
-        if now - self.outbound.starved.get_or_insert((next, now)).1 > STARVED_WARNING {
-            self.outbound.starved = Some((next, Time::NEVER));
-            self.name_the_limit(io);
-        }
     }
 
     /// Whether the peer takes no more envelopes.
@@ -311,7 +319,8 @@ impl<B: Buffer> Session<B> {
 
     /// Tells the user, once, of a posted send that a limit has held back for long.
     pub(super) fn warn_of_limits(&mut self, io: &mut impl Io, now: Time) {
-        let unnumbered = (!self.outbound.waiting.is_empty() && self.lacks_numbers()).then_some(self.outbound.next);
+        let waits = std::mem::take(&mut self.outbound.refused) || !self.outbound.waiting.is_empty();
+        let unnumbered = (waits && self.lacks_numbers()).then_some(self.outbound.next);
         let outbound = &mut self.outbound;
         let is_unmatched = |number: &_| outbound.transfers.get(number).is_some_and(|transfer| transfer.awaits_pull);
         let Some(number) = unnumbered.or(outbound.cramped.filter(is_unmatched)) else { return };
@@ -342,7 +351,7 @@ impl<B: Buffer> Session<B> {
         mode: SendMode,
         len: usize,
         payload: Payload<B>,
-    ) -> MessageNumber {
+    ) {
         let whole = self.direct && len > FIRST_MAX && payload.span(0).len() == len;
         let offer = if whole { io.offer(payload.span(0)) } else { None };
         let left = self.outbound.credit_left();
@@ -357,7 +366,6 @@ impl<B: Buffer> Session<B> {
         let pull = first < len || mode == SendMode::Sync;
         let announce = Announce { number, label, len: len as u64, first: first as u32, pull, packed: false, offer };
         self.queue_transfer(shared, &announce, payload);
-        number
     }
 
     /// Numbers the waiting sends that there is now credit for.

@@ -140,13 +140,12 @@ impl<B: Buffer> Session<B> {
         let payload =
             piece.filter(|_| batch.train).map(|piece| (&self.outbound.transfers[&piece.number].payload, piece.offset));
         let tail = payload.map_or(&[][..], |(payload, offset)| &payload.span(offset)[..batch.body]);
-        let lend = matches!(payload, Some((Payload::Lent(..) | Payload::Copied(_), _)));
         let total = batch.len + tail.len();
         let segment = if self.direct { total } else { path.mtu.shape().packet.min(total) };
         let shape = Shape { packet: segment, batched: total > segment };
         let sent = match batch.check {
             Check::Sealed => shared.transmit_sealed(io, self.peer, &path.route, (batch.len, tail), segment),
-            _ => io.transmit(Transmit { route: &path.route, head: &shared.staging[..batch.len], tail, segment, lend }),
+            _ => io.transmit(Transmit { route: &path.route, head: &shared.staging[..batch.len], tail, segment }),
         };
         match sent {
             Ok(()) => shared.counters.count_sent(path.link(), total),
@@ -370,7 +369,7 @@ fn body_room(packet: usize, check: Check) -> usize {
 pub(crate) fn transmit_one(io: &mut impl Io, counters: &mut Counters, route: &Route, mut out: Writer<'_>) -> bool {
     emx_wire::seal(&mut out, check_for(route), 0);
     let head = out.written();
-    let sent = io.transmit(Transmit { route, head, tail: &[], segment: head.len(), lend: false }).is_ok();
+    let sent = io.transmit(Transmit { route, head, tail: &[], segment: head.len() }).is_ok();
     if sent {
         counters.count_sent(route.link(), head.len());
     }

@@ -65,7 +65,9 @@ impl<B: Buffer> Session<B> {
     /// Whether a hello with `token` is the peer's new start, after this session's end.
     pub fn is_outlived_by(&self, token: Token) -> bool {
         // One that was never met has no token to tell a late hello by, so its end stands until it is forgotten.
-        self.check().is_err() && self.peer_token != token && (self.peer_token != Token(0) || self.is_passing())
+        self.check().is_err()
+            && self.peer_token != token
+            && (self.peer_token != Token(0) || self.is_passing() || self.has_timed_out())
     }
 
     /// Clients come and go, so a passing peer's loss is told only by the errors and the log.

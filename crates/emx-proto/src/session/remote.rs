@@ -89,7 +89,7 @@ impl<B: Buffer> Session<B> {
         let (mut buffer, label) = (Some(buffer), body_label(&request));
         // It may be refused, and so goes before anything has changed.
         if let Some(body) = buffer.take_if(|_| long_put && inject) {
-            let _done = self.send(shared, io, Send { label, buffer: body, mode: SendMode::Inject, context: own })?;
+            let _done = self.enqueue(shared, io, Send { label, buffer: body, mode: SendMode::Inject, context: own })?;
             buffer = Some(B::nothing());
         }
         let source = buffer.as_ref().unwrap_or(&nothing);
@@ -107,10 +107,7 @@ impl<B: Buffer> Session<B> {
         self.requests(shared).unanswered.push_back(Some(key));
         match body {
             Some(buffer) if long_put => {
-                self.send(shared, io, Send { label, buffer, mode: SendMode::Delivered, context: own }).map(drop)?;
-                // The body may have to wait for credit, and the request must not.
-                self.mark_dirty(shared);
-                return Ok(());
+                self.enqueue(shared, io, Send { label, buffer, mode: SendMode::Delivered, context: own }).map(drop)?;
             }
             Some(buffer) => {
                 let id = self.receive(shared, io, self.body_selector(&request), Receive { buffer, context: own });
@@ -118,7 +115,11 @@ impl<B: Buffer> Session<B> {
             }
             None => {}
         }
-        self.pump_or_hold(shared, io);
+        if request.is_long() {
+            self.pump(shared, io)
+        } else {
+            self.pump_or_hold(shared, io)
+        }
         Ok(())
     }
 
@@ -228,7 +229,10 @@ impl<B: Buffer> Session<B> {
             self.receive(shared, io, self.body_selector(&request), Receive { buffer, context });
             return;
         }
-        match self.send(shared, io, Send { label: body_label(&request), buffer, mode: SendMode::Standard, context }) {
+        self.watch(shared, io);
+        self.mark_dirty(shared);
+        match self.enqueue(shared, io, Send { label: body_label(&request), buffer, mode: SendMode::Standard, context })
+        {
             Ok(Posted::Pending) => {}
             Ok(Posted::Done) => shared.complete_own(context, B::nothing(), Outcome::Sent),
             Err(error) => shared.complete_own(context, B::nothing(), Outcome::Failed(error)),

@@ -89,6 +89,7 @@ impl<B: Buffer> Session<B> {
         let Some(transfer) = self.outbound.transfers.get_mut(&number).filter(|transfer| transfer.awaits_pull) else {
             return;
         };
+        self.outbound.stalled_since = None;
         transfer.taken = end.min(transfer.len as u64) as usize;
         let more = transfer.taken.saturating_sub(transfer.end);
         if more > 0 {

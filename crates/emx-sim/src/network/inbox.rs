@@ -44,7 +44,7 @@ impl Inbox {
         let queue = &mut self.queues[link];
         let first = queue.pop_front()?;
         bytes.clear();
-        copy(&first, bytes);
+        bytes.extend_from_slice(first.bytes());
         let segment = first.segment.min(bytes.len());
         if merging == Merging::Gro && link == Link::Udp as usize && segment > 0 {
             let most = pick(rng, &[1, 2, 7, 30, MAX_SEGMENTS, MAX_SEGMENTS, MAX_SEGMENTS]);
@@ -54,21 +54,11 @@ impl Inbox {
                     && (1..=segment).contains(&next.range.len())
                     && bytes.len() + next.range.len() <= MAX_BATCH.min(most * segment)
             }) {
-                copy(next, bytes);
+                bytes.extend_from_slice(next.bytes());
                 queue.pop_front();
             }
         }
         self.held[link] -= bytes.len();
         Some(Read { route: first.source, segment, congested: first.congested })
-    }
-}
-
-/// Lent bytes are read only now, which is as late as a kernel could.
-fn copy(flight: &Flight, bytes: &mut Vec<u8>) {
-    let start = bytes.len();
-    bytes.extend_from_slice(flight.bytes());
-    if let Some((lent, _)) = flight.lent.as_ref().filter(|(_, loan)| loan.strong_count() == 0) {
-        let kept = lent.saturating_sub(flight.range.start);
-        bytes.iter_mut().skip(start + kept).for_each(|byte| *byte = !*byte);
     }
 }

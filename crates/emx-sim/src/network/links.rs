@@ -1,5 +1,6 @@
 //! The network as one engine sees it.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 use emx_proto::{Candidate, Io, Link, Refusal, Time, Transmit};
@@ -74,7 +75,7 @@ impl Io for Links<'_> {
     }
 
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
-        let Transmit { route, head, tail, segment, lend } = transmit;
+        let Transmit { route, head, tail, segment } = transmit;
         let (from, link, len) = (self.endpoint, route.link(), head.len() + tail.len());
         assert!(len > 0 && segment > 0, "a transmit of {len} bytes in packets of {segment}");
         let packets = len.div_ceil(segment);
@@ -109,11 +110,13 @@ impl Io for Links<'_> {
         let source = network.translate(network.route(if anonymous { to } else { from }, link, rail), from, rail);
         let barred = link != Link::Shm && !network.passes_nat(route, to, rail);
         let station = &mut network.stations[from];
-        let loan = if lend && link == Link::Udp { station.loans.find(tail) } else { None };
-        let lent = loan.map(|(loan, _)| (head.len(), loan));
         let bytes = Rc::new(bytes);
-        let flight = Flight { from, to, rail, hops, source, bytes, range: 0..len, segment, congested: false, lent };
+        let flight = Flight { from, to, rail, hops, source, bytes, range: 0..len, segment, congested: false };
 
+        let mut hasher = DefaultHasher::new();
+        (station.traffic.digest, network.now.0, to, rail, segment, emx_wire::train_hash(flight.bytes()))
+            .hash(&mut hasher);
+        station.traffic.digest = hasher.finish();
         station.traffic.transmits += 1;
         station.traffic.packets += packets as u64;
         station.traffic.bytes += len as u64;

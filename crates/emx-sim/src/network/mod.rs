@@ -23,7 +23,7 @@ pub(crate) use self::addresses::Addresses;
 use self::forge::Forgery;
 use self::inbox::Inbox;
 pub(crate) use self::links::Links;
-use self::loans::{Loan, Loans};
+use self::loans::Loans;
 use self::rival::Rival;
 use self::shaper::Shaper;
 pub use self::tap::Tapped;
@@ -56,6 +56,8 @@ pub struct Traffic {
     pub receiver_drops: u64,
     /// Packets altered or cut by a fault.
     pub damaged: u64,
+    /// A hash of every transmit, with its time and route.
+    pub digest: u64,
 }
 
 /// One packet, or a run of packets that travel together.
@@ -72,8 +74,6 @@ struct Flight {
     range: Range<usize>,
     segment: usize,
     congested: bool,
-    /// Where in `bytes` the sender's own memory starts, and that memory.
-    lent: Option<(usize, Loan)>,
 }
 
 impl Flight {
@@ -92,7 +92,7 @@ impl Flight {
         if single {
             self.segment = bytes.len().max(1);
         }
-        (self.range, self.bytes, self.lent) = (0..bytes.len(), Rc::new(bytes), None);
+        (self.range, self.bytes) = (0..bytes.len(), Rc::new(bytes));
     }
 
     fn wire_bytes(&self, rail: &Rail) -> usize {
@@ -239,7 +239,7 @@ impl Network {
         self.schedule(
             self.now,
             Stage::Receiver,
-            Flight { from, to, rail: 0, hops: 1, source, bytes, range, segment, congested: false, lent: None },
+            Flight { from, to, rail: 0, hops: 1, source, bytes, range, segment, congested: false },
         );
     }
 

@@ -34,18 +34,8 @@ impl Network {
     pub fn inject(&mut self, packets: &Tapped) {
         let &Tapped { from, to, link, rail, segment, .. } = packets;
         let (source, range, bytes) = (self.route(from, link, rail), 0..packets.bytes.len(), packets.bytes.clone());
-        let flight = Flight {
-            from,
-            to,
-            rail,
-            hops: 1,
-            source,
-            bytes: Rc::new(bytes),
-            range,
-            segment,
-            congested: false,
-            lent: None,
-        };
+        let flight =
+            Flight { from, to, rail, hops: 1, source, bytes: Rc::new(bytes), range, segment, congested: false };
         self.mishap("injected", &flight);
         self.arrive(flight);
     }

@@ -41,6 +41,8 @@ pub struct Summary {
     pub packets: u64,
     /// Virtual time.
     pub elapsed: Duration,
+    /// A hash of all packets. A change that only restructures the engine keeps it.
+    pub digest: u64,
 }
 
 /// A breach of the contract, or a panic in the engine.
@@ -146,6 +148,7 @@ impl Workload {
             messages: self.world.checker.ops().filter(received).count() as u64,
             packets: (0..self.endpoints).map(|at| self.world.traffic(at).packets).sum(),
             elapsed: self.world.now() - start,
+            digest: (0..self.endpoints).fold(0, |all, at| all ^ self.world.traffic(at).digest),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Peers that are unreachable, dead, closed or of another version.
 
-use emx_proto::{Config, SendMode};
-use emx_sim::{GBIT, Rail};
+use emx_proto::{Config, PATIENT_TIMEOUT, SendMode};
+use emx_sim::{GBIT, Rail, Shm};
 
 use super::*;
 
@@ -130,4 +130,55 @@ fn an_endpoint_that_was_itself_stopped_does_not_blame_its_peer() {
     world.send(1, 0, Message::new(0, 8));
     world.wait(ms(1), &[receive]);
     finish(world);
+}
+
+fn patient(setup: Setup) -> Setup {
+    Setup { config: Config { patient: true, ..setup.config.clone() }, ..setup }
+}
+
+#[test]
+fn by_default_a_silent_peer_is_named_and_outlasted_as_by_tcp() {
+    let mut world = connected(0, patient(Setup::default()));
+    let ops = [world.receive(1, Filter::exact(0, 0), MIB), world.send(0, 1, acknowledged(MIB))];
+    world.pause(1, Duration::from_secs(14 * 60));
+    world.run_for(Duration::from_secs(29));
+    assert_eq!(world.warnings(0), [""; 0]);
+    world.run_for(Duration::from_secs(2));
+    assert!(matches!(world.warnings(0), [warning] if warning.contains("silent for 30 s")), "{:?}", world.warnings(0));
+    world.wait(PATIENT_TIMEOUT, &ops);
+    world.run_for(ms(1000));
+    assert_eq!(world.outcome(ops[1]), Some(&Outcome::Sent));
+    assert!(matches!(world.warnings(0), [_, warning] if warning.ends_with("is back")), "{:?}", world.warnings(0));
+
+    world.expect_partition();
+    world.rail(0).dead = true;
+    let send = world.send(0, 1, acknowledged(8));
+    assert!(world.wait(PATIENT_TIMEOUT, &[send]) > PATIENT_TIMEOUT - ms(1000));
+    assert!(matches!(error(&world, send), Error::Unreachable(text) if text.contains("900 s")));
+}
+
+#[test]
+fn by_default_a_stopped_peer_on_this_host_is_waited_for_without_end() {
+    let mut world =
+        connected(0, patient(Setup { hosts: 1, per_host: 2, shm: Some(Shm::default()), ..Setup::default() }));
+    let receive = world.receive(0, Filter::exact(1, 0), 8);
+    world.pause(1, 3 * PATIENT_TIMEOUT);
+    world.run_for(3 * PATIENT_TIMEOUT);
+    world.send(1, 0, Message::new(0, 8));
+    world.wait(ms(10), &[receive]);
+    finish(world);
+}
+
+#[test]
+fn a_peer_that_was_given_up_hears_so_and_can_be_added_again() {
+    let mut world = connected(0, cluster(2, Some(TIMEOUT)));
+    world.expect_partition();
+    let receive = world.receive(0, Filter::exact(1, 0), 8);
+    world.pause(1, 2 * TIMEOUT);
+    world.run_for(2 * TIMEOUT);
+    assert!(matches!(error(&world, receive), Error::Unreachable(_)));
+    let send = world.send(1, 0, acknowledged(8));
+    world.wait(ms(1), &[send]);
+    assert!(matches!(error(&world, send), Error::Unreachable(text) if text.contains("has given this endpoint up")));
+    assert!(deliver(&mut world, 0, 1, 8) + deliver(&mut world, 1, 0, MIB) < ms(20));
 }

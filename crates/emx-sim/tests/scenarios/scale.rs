@@ -57,16 +57,46 @@ fn a_thousand_endpoints_exchange_messages_through_loss() {
 fn payload_held_stays_under_the_limit_and_a_long_wait_names_the_setting() {
     let config = Config { unexpected_max: MIB, ..Config::default() };
     let mut world = connected(0, Setup { config, ..Setup::default() });
-    let (mut accepted, message) = (0, Message { mode: SendMode::Inject, ..Message::new(0, 4 * KIB) });
-    for _ in 0..2000 {
-        let send = world.send(0, 1, message);
-        accepted += usize::from(world.outcome(send) == Some(&Outcome::Sent));
-        world.run_for(ms(10));
+    let (mut sends, len) = (Vec::new(), 4 * KIB);
+    for _ in 0..1000 {
+        sends.push(world.send(0, 1, Message::new(0, len)));
+        world.run_for(ms(1));
     }
+    world.run_for(ms(6000));
     // Each end holds its own MiB.
-    assert!((MIB..=2 * MIB).contains(&(accepted * message.len)), "{accepted} messages were taken");
+    let accepted = sends.iter().filter(|&&send| world.outcome(send).is_some()).count();
+    assert!((MIB..=2 * MIB).contains(&(accepted * len)), "{accepted} messages were taken");
     assert!(matches!(world.warnings(0), [text] if text.contains("EMX_UNEXPECTED_MAX")), "{:?}", world.warnings(0));
-    let receives: Vec<_> = (0..accepted).map(|_| world.receive(1, Filter::exact(0, 0), message.len)).collect();
+    let receives: Vec<_> = sends.iter().map(|_| world.receive(1, Filter::exact(0, 0), len)).collect();
+    world.wait(ms(100), &receives);
+    finish(world);
+}
+
+#[test]
+fn an_inject_that_is_retried_gets_through_however_much_is_unreceived() {
+    let config = Config { unexpected_max: MIB, ..Config::default() };
+    let mut world = connected(0, Setup { config, ..Setup::default() });
+    let inject = |world: &mut World, tag| {
+        let (message, began) = (Message { mode: SendMode::Inject, ..Message::new(tag, 32 * KIB) }, world.now());
+        while world.now() - began < LONG {
+            let send = world.send(0, 1, message);
+            if world.outcome(send) == Some(&Outcome::Sent) {
+                break;
+            }
+            world.run_for(ms(1));
+        }
+        world.now() - began
+    };
+    // The sender is held back, but not for ever.
+    let flood: Duration = (0..256).map(|_| inject(&mut world, 0)).sum();
+    assert!((ms(50)..ms(200)).contains(&flood), "{flood:?}");
+    for round in 0..10 {
+        let receive = world.receive(1, Filter::exact(0, 1), 32 * KIB);
+        assert!(inject(&mut world, 1) < ms(2), "round {round}");
+        world.wait(ms(1), &[receive]);
+        world.run_for(ms(1));
+    }
+    let receives: Vec<_> = (0..256).map(|_| world.receive(1, Filter::exact(0, 0), 32 * KIB)).collect();
     world.wait(ms(100), &receives);
     finish(world);
 }
