@@ -147,7 +147,7 @@ impl Clerk {
                 // NAT and strict firewalls let a reply in only from the address that was asked.
                 let asked = to.filter(|&to| topology.is_this_host(Locator::Ip(to)));
                 let asked = asked.map(|address| udp::Local { address, interface: 0 });
-                let _ = sender.send(&from, asked.as_ref(), &reply, &[], reply.len(), false);
+                let _ = sender.send(&from, asked.as_ref(), &reply, &[], reply.len());
             }
         }
     }

@@ -154,7 +154,7 @@ impl Sockets {
             self.udp = opened.map_err(|error| self.trouble = Some(error)).ok();
         }
         let Some(packet) = self.packet(to.into(), ticket, question) else { return false };
-        let sent = self.udp.as_mut().map(|(_, sender)| sender.send(&to, from, &packet, &[], packet.len(), false));
+        let sent = self.udp.as_mut().map(|(_, sender)| sender.send(&to, from, &packet, &[], packet.len()));
         matches!(sent, Some(Ok(()) | Err(udp::SendError::Full)))
     }
 
