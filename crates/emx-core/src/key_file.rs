@@ -61,17 +61,8 @@ pub(crate) fn try_read(path: &Path) -> Result<Key, Fault> {
     }
     let mut bytes = Vec::new();
     file.take(SIZE_MAX + 1).read_to_end(&mut bytes)?;
-    text(&bytes).filter(|_| bytes.len() as u64 <= SIZE_MAX).and_then(|text| Key::parse(&text)).ok_or(Fault::Malformed)
-}
-
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn text(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.into()).ok(),
-    };
-    String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Key::parse(&text).filter(|_| bytes.len() as u64 <= SIZE_MAX).ok_or(Fault::Malformed)
 }
 
 #[cfg(test)]
@@ -100,6 +91,13 @@ pub(crate) mod tests {
         fn drop(&mut self) {
             let _ = fs::remove_dir_all(&self.0);
         }
+    }
+
+    /// The text is as release 0.1.0 wrote it, and must open for ever.
+    #[test]
+    fn a_key_file_of_the_first_release_opens() {
+        let file = b"emx-key:00070e151c232a31383f464d545b626970777e858c939aa1a8afb6bdc4cbd2d9\n";
+        assert_eq!(Folder::new("first").with(file, 0o600), Ok(Key::new(std::array::from_fn(|at| 7 * at as u8))));
     }
 
     #[test]

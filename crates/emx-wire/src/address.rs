@@ -224,8 +224,7 @@ fn check(bytes: &[u8; Address::LEN]) -> [u8; 2] {
 /// The text form, secret included.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("emx:")?;
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        write!(f, "emx:{}", hex::encode(self.0))
     }
 }
 
@@ -243,10 +242,8 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
         let text = text.trim().to_ascii_lowercase();
-        let digits = text.strip_prefix("emx:").filter(|digits| digits.len() == 2 * Self::LEN);
-        let digit = |byte: u8| char::from(byte).to_digit(16);
-        let pairs = digits.ok_or(AddressError::Text)?.as_bytes().chunks(2);
-        let bytes: Option<Vec<u8>> = pairs.map(|pair| Some((digit(pair[0])? << 4 | digit(pair[1])?) as u8)).collect();
+        let bytes =
+            text.strip_prefix("emx:").and_then(|digits| <[u8; Self::LEN] as hex::FromHex>::from_hex(digits).ok());
         Self::from_bytes(&bytes.ok_or(AddressError::Text)?)
     }
 }

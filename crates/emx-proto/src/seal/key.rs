@@ -20,19 +20,14 @@ impl Key {
         Self(bytes)
     }
 
-    /// Reads what [`Key::reveal`] wrote. Letter case, a byte order mark and surrounding white
-    /// space don't matter.
+    /// Reads what [`Key::reveal`] wrote. Letter case and surrounding white space don't matter.
     pub fn parse(text: &str) -> Option<Self> {
-        let text = text.trim_start_matches('\u{feff}').trim().to_ascii_lowercase();
-        let digits = text.strip_prefix(PREFIX).filter(|digits| digits.len() == 2 * Self::LEN)?;
-        let digit = |byte: u8| char::from(byte).to_digit(16);
-        let bytes = digits.as_bytes().chunks(2).map(|pair| Some((digit(pair[0])? << 4 | digit(pair[1])?) as u8));
-        bytes.collect::<Option<Vec<u8>>>()?.try_into().ok().map(Self)
+        hex::FromHex::from_hex(text.trim().to_ascii_lowercase().strip_prefix(PREFIX)?).ok().map(Self)
     }
 
     /// The text form.
     pub fn reveal(&self) -> String {
-        self.0.iter().fold(PREFIX.into(), |text, byte| format!("{text}{byte:02x}"))
+        format!("{PREFIX}{}", hex::encode(self.0))
     }
 
     /// Shows that `message` is from a holder of the key, and tells nothing of the key. A proof made for one `purpose`
@@ -86,7 +81,7 @@ mod tests {
     fn the_text_form_survives_editors_and_nothing_else_passes() {
         let key = Key::new(std::array::from_fn(|at| 7 * at as u8));
         let text = key.reveal();
-        for good in [text.clone(), format!("\u{feff} \t{text}\r\n\r\n"), text.to_uppercase()] {
+        for good in [text.clone(), format!(" \t{text}\r\n\r\n"), text.to_uppercase()] {
             assert_eq!(Key::parse(&good), Some(key.clone()), "{good:?}");
         }
         let (short, digits) = (&text[..text.len() - 2], &text[PREFIX.len()..]);
