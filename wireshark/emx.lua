@@ -140,7 +140,7 @@ local function host(r, tree)
 end
 
 -- Returns the listener's number.
-local function card(r, tree)
+local function name_record(r, tree)
   r:bytes(tree, "nic")
   return select(2, r:numbers(tree, "board", "listener"))
 end
@@ -378,8 +378,8 @@ end)
 local VERDICTS = from_zero({
   "Open", "No such board", "No such listener", "On another board", "Wrong service id", "Granted",
 })
-local REBUFFS = {
-  "Only the listener has a key file", "Only the seeker has a key file", "The key files differ", "Distant",
+local REJECTS = {
+  "Only the listener has a key file", "Only the seeker has a key file", "The key files differ", "The network is not allowed",
   "The users' keys differ", "The listener has no user's key", "The seeker is a stranger",
 }
 local GRANTED = 5
@@ -391,7 +391,7 @@ flag("seek.ipv4", "Has IPv4 on this wire", 8)
 flag("seek.ipv6", "Has IPv6 on this wire", 16)
 field("seek.service", "uint32", "Service id", base.HEX)
 field("verdict", "uint8", "Verdict", base.DEC, VERDICTS)
-field("rebuff", "uint8", "Reason", base.DEC, REBUFFS)
+field("reject", "uint8", "Reason", base.DEC, REJECTS)
 
 kind(6, "Seek", "ticket", function(r, tree)
   local present = r:packed(tree, "seek.board", "seek.listener", "seek.request", "seek.ipv4", "seek.ipv6")
@@ -402,7 +402,7 @@ kind(6, "Seek", "ticket", function(r, tree)
   return (bits(present, 1, 1) == 1 and "listener " .. number or "any listener") .. " on " .. who
 end)
 kind(7, "Answer", "ticket", function(r, tree)
-  local number, name = card(r, tree), host(r, tree)
+  local number, name = name_record(r, tree), host(r, tree)
   local verdict = r:numbers(tree, "verdict")
   if verdict == GRANTED then
     r:bytes(tree, "noise", r:left())
@@ -412,8 +412,8 @@ end)
 
 kind(8, "Sealed seek", "ticket", encrypted)
 kind(9, "Sealed answer", "ticket", encrypted)
-kind(10, "Rebuff", "ticket", function(r, tree)
-  return REBUFFS[select(2, r:numbers(tree, "listener", "rebuff"))]
+kind(10, "Reject", "ticket", function(r, tree)
+  return REJECTS[select(2, r:numbers(tree, "listener", "reject"))]
 end)
 kind(11, "User's seek", "ticket", encrypted)
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use emx_core::Settings;
-use emx_core::names::{self, Host, Rebuff, Sighting};
+use emx_core::names::{self, Host, Listed, Reject};
 use serde::Serialize;
 
 use crate::{ping, show};
@@ -43,15 +43,15 @@ struct Listener {
     refusal: Option<&'static str>,
 }
 
-impl From<Sighting> for Listener {
-    fn from(Sighting { number, name, ways }: Sighting) -> Self {
+impl From<Listed> for Listener {
+    fn from(Listed { number, name, ways }: Listed) -> Self {
         let refusal = name.as_ref().err().map(|why| match why {
-            Rebuff::KeyWanted => "needs EMX_KEY_FILE",
-            Rebuff::NoKey => "has no key file",
-            Rebuff::OtherKey => "has another key file",
-            Rebuff::Distant => "does not allow this network",
-            Rebuff::OtherUser | Rebuff::Stranger => "has another user, or another ~/.emx/user-key",
-            Rebuff::NoUserKey => "cannot load ~/.emx/user-key",
+            Reject::KeyWanted => "needs EMX_KEY_FILE",
+            Reject::NoKey => "has no key file",
+            Reject::OtherKey => "has another key file",
+            Reject::Network => "does not allow this network",
+            Reject::OtherUser | Reject::Stranger => "has another user, or another ~/.emx/user-key",
+            Reject::NoUserKey => "cannot load ~/.emx/user-key",
         });
         let (host, card) = name.ok().unzip();
         let (board, nic_id) = card.map(|card| (card.board, card.nic.to_string())).unzip();
@@ -63,8 +63,8 @@ pub fn run(Args { host, timeout, json }: Args) -> Result<ExitCode> {
     let (to_find, to_reply) = timeout.map_or((Duration::from_secs(3), Duration::from_millis(300)), |it| (it, it));
     let settings = Settings::from_env()?;
     settings.interfaces.check()?;
-    let sightings = names::survey(&settings, host.as_ref().map(|host| (host, to_find)), to_reply)?;
-    let peers = Peers { listeners: sightings.into_iter().map(Listener::from).collect() };
+    let listed = names::survey(&settings, host.as_ref().map(|host| (host, to_find)), to_reply)?;
+    let peers = Peers { listeners: listed.into_iter().map(Listener::from).collect() };
     show::report(&peers, json, table)?;
     if peers.listeners.is_empty() {
         eprintln!("emx: no listener replied; `emx ping --listen` starts one");

@@ -18,8 +18,8 @@ use crate::log;
 /// No address starts like this.
 const MARK: [u8; 2] = *b"\0n";
 const HOST_MAX: usize = Address::LEN - MARK.len() - size_of::<u16>();
-/// libfabric has no word for a listener's key.
-const KEY: u32 = 0;
+/// libfabric has no word for it.
+const SERVICE_ID: u32 = 0;
 
 /// The default names no host and no service.
 #[derive(Clone, Default)]
@@ -89,7 +89,7 @@ impl Name {
         if !self.has_service() {
             return Ok(());
         }
-        match guard.listen(&Listen { board: None, number: Some(self.number), key: KEY }) {
+        match guard.listen(&Listen { board: None, number: Some(self.number), service: SERVICE_ID }) {
             Ok(_) => Ok(()),
             Err(ListenError::System(error)) => Err(refused(error)),
             Err(error) => {
@@ -106,8 +106,13 @@ impl Name {
             return Err(FI_EINVAL);
         }
         let host = if self.host.is_empty() { "localhost" } else { &self.host }.parse();
-        let target =
-            host.map(|host| Target { host, number: self.number, key: KEY, timeout: settings.peer_timeout, patient });
+        let target = host.map(|host| Target {
+            host,
+            number: self.number,
+            service: SERVICE_ID,
+            timeout: settings.peer_timeout,
+            patient,
+        });
         target.and_then(|target| names::resolve(settings, &target)).map_err(|error| translate(&error).0)
     }
 }

@@ -160,7 +160,8 @@ typedef struct {
   } val;
 } mx_param_t;
 
-/* Peers connect by this board's NIC id, `endpoint_id` and `key`. */
+/* Peers connect by this board's NIC id, `endpoint_id` and `key`, which is a service id and no secret. Only this
+ * user's processes are admitted, unless EMX_ALLOW or EMX_KEY_FILE says otherwise. */
 mx_return_t mx_open_endpoint(uint32_t board, uint32_t endpoint_id, uint32_t key, mx_param_t *params,
                              uint32_t param_count, mx_endpoint_t *endpoint);
 

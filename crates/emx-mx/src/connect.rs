@@ -14,8 +14,8 @@ use crate::fault::{Result, fault};
 use crate::peers::Addr;
 use crate::requests::{self, Audience, Kind, Slot};
 
-fn target(nic: u64, number: u32, key: u32, timeout: Option<Duration>) -> Result<Box<Target>> {
-    Ok(Box::new(Target { host: host_with(nic)?, number: checked_number(number)?, key, timeout, patient: false }))
+fn target(nic: u64, number: u32, service: u32, timeout: Option<Duration>) -> Result<Box<Target>> {
+    Ok(Box::new(Target { host: host_with(nic)?, number: checked_number(number)?, service, timeout, patient: false }))
 }
 
 fn start(guard: &mut Guard, slot: Slot) {

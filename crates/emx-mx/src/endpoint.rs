@@ -218,7 +218,7 @@ impl Endpoint {
         let core = emx_core::Endpoint::open(&settings, state).map_err(unopened)?;
         let mut guard = core.lock();
         guard.report_cuts();
-        let card = guard.listen(&Listen { board, number, key }).map_err(unheard)?;
+        let card = guard.listen(&Listen { board, number, service: key }).map_err(unheard)?;
         let itself = guard.add_peer(core.address()).map_err(|error| fault(Code::NO_RESOURCES, error))?;
         let addr = peers::addr_of(&mut guard, itself);
         drop(guard);

@@ -1,6 +1,6 @@
 //! How an endpoint that listens answers lookups. It keeps nothing of them, and its engine sees none.
 
-use emx_wire::lookup::{Answer, Card, Lookup, Rebuff, Seek, Verdict, Who};
+use emx_wire::lookup::{Answer, Card, Lookup, Reject, Seek, Verdict, Who};
 use emx_wire::{Address, Mac};
 
 use crate::seal::grant;
@@ -59,15 +59,15 @@ impl Listener {
             _ => Err(otherwise),
         };
         let admitted = match (packet, &self.admission) {
-            (Lookup::Answer(_) | Lookup::SealedAnswer(_) | Lookup::Rebuff(..), _) => return None,
-            _ if !around.allowed => Err(Rebuff::Distant),
-            (Lookup::SealedSeek(sealed), Admission::KeyFile(key)) => unseal(key, &sealed, Rebuff::OtherKey),
-            (_, Admission::KeyFile(_)) => Err(Rebuff::KeyWanted),
-            (Lookup::SealedSeek(_), _) => Err(Rebuff::NoKey),
-            (Lookup::UserSeek(sealed), Admission::User(Some(key))) => unseal(key, &sealed, Rebuff::OtherUser),
-            (Lookup::UserSeek(_), _) => Err(Rebuff::NoUserKey),
+            (Lookup::Answer(_) | Lookup::SealedAnswer(_) | Lookup::Reject(..), _) => return None,
+            _ if !around.allowed => Err(Reject::Network),
+            (Lookup::SealedSeek(sealed), Admission::KeyFile(key)) => unseal(key, &sealed, Reject::OtherKey),
+            (_, Admission::KeyFile(_)) => Err(Reject::KeyWanted),
+            (Lookup::SealedSeek(_), _) => Err(Reject::NoKey),
+            (Lookup::UserSeek(sealed), Admission::User(Some(key))) => unseal(key, &sealed, Reject::OtherUser),
+            (Lookup::UserSeek(_), _) => Err(Reject::NoUserKey),
             (Lookup::Seek(seek), _) if around.trusted => Ok((seek, None)),
-            (Lookup::Seek(_), _) => Err(Rebuff::Stranger),
+            (Lookup::Seek(_), _) => Err(Reject::Stranger),
         };
         // A firewall for IP does not see frames. So where UDP could carry the lookup it must, and on a wire with IP a
         // frame that is not admitted draws nothing.
@@ -75,7 +75,7 @@ impl Listener {
             Ok((seek, _)) if (0..2).any(|family| seek.has_ip[family] && around.has_ip[family]) => return None,
             Ok(admitted) => admitted,
             Err(_) if around.has_ip.contains(&true) => return None,
-            Err(why) => return Some(Lookup::Rebuff(self.card.number, why).write(ticket)),
+            Err(why) => return Some(Lookup::Reject(self.card.number, why).write(ticket)),
         };
         let answer = Lookup::Answer(self.answer(&seek, around)?);
         Some(match key {

@@ -70,7 +70,7 @@ pub fn lookup(input: &[u8]) {
                 let has_id = matches!(asked, Some(Lookup::Seek(Seek { request: Some((SERVICE, _)), .. })));
                 assert!(has_id || !matches!(answer.verdict, Verdict::Granted(_)), "a stranger got the address");
             }
-            other => assert!(matches!(other, Lookup::Rebuff(..)), "a stranger got an answer"),
+            other => assert!(matches!(other, Lookup::Reject(..)), "a stranger got an answer"),
         }
     }
 }

@@ -9,7 +9,7 @@ const SEEK: u8 = 6;
 const ANSWER: u8 = 7;
 const SEALED_SEEK: u8 = 8;
 const SEALED_ANSWER: u8 = 9;
-const REBUFF: u8 = 10;
+const REJECT: u8 = 10;
 const USER_SEEK: u8 = 11;
 
 const CHECK: Check = Check::Crc32c;
@@ -33,7 +33,7 @@ pub fn port_of(number: u16) -> u16 {
     if number < LOW_NUMBERS { SHARED_PORT + 1 + number } else { number }
 }
 
-/// What an endpoint that listens is known by, apart from its host's name.
+/// A listener's name, apart from its host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Card {
     /// The board's Ethernet address.
@@ -108,13 +108,13 @@ pub struct Answer {
     pub host: String,
     /// The board that was sought, or else its own, and its own number.
     pub card: Card,
-    /// The rest.
+    /// Whether the listener that was sought is there.
     pub verdict: Verdict,
 }
 
 /// Why a listener does not answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rebuff {
+pub enum Reject {
     /// It has a key file, and the seeker has none.
     KeyWanted = 1,
     /// It has none, and the seeker has one.
@@ -122,7 +122,7 @@ pub enum Rebuff {
     /// The two have different ones.
     OtherKey,
     /// The seeker is on a network that it does not allow.
-    Distant,
+    Network,
     /// The seeker has another user's key.
     OtherUser,
     /// It could not load its own user's key.
@@ -145,7 +145,7 @@ pub enum Lookup {
     /// An answer, encrypted under the key that the seek was.
     SealedAnswer(Vec<u8>),
     /// From the listener with this number. Anyone on the way could forge it.
-    Rebuff(u16, Rebuff),
+    Reject(u16, Reject),
 }
 
 impl Lookup {
@@ -162,11 +162,11 @@ impl Lookup {
             SEALED_SEEK if len >= SEEK_LEN => Self::SealedSeek(cursor.0.to_vec()),
             USER_SEEK if len >= SEEK_LEN => Self::UserSeek(cursor.0.to_vec()),
             SEALED_ANSWER => Self::SealedAnswer(cursor.0.to_vec()),
-            REBUFF => {
+            REJECT => {
                 let (number, why) = (cursor.u16()?, cursor.u8()?);
-                use Rebuff::*;
-                let all = [KeyWanted, NoKey, OtherKey, Distant, OtherUser, NoUserKey, Stranger];
-                Self::Rebuff(number, all.into_iter().find(|&each| each as u8 == why)?)
+                use Reject::*;
+                let all = [KeyWanted, NoKey, OtherKey, Network, OtherUser, NoUserKey, Stranger];
+                Self::Reject(number, all.into_iter().find(|&each| each as u8 == why)?)
             }
             _ => return None,
         };
@@ -196,8 +196,8 @@ impl Lookup {
                 header(&mut out, kind, ticket);
                 out.put(sealed);
             }
-            Self::Rebuff(number, why) => {
-                header(&mut out, REBUFF, ticket);
+            Self::Reject(number, why) => {
+                header(&mut out, REJECT, ticket);
                 out.put(&number.to_le_bytes());
                 out.put(&[*why as u8]);
             }
@@ -209,7 +209,7 @@ impl Lookup {
 
 /// A packet of another wire version, of which only the header can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Foreign {
+pub struct OtherVersion {
     /// That version.
     pub version: u8,
     /// The ticket.
@@ -218,13 +218,13 @@ pub struct Foreign {
     pub is_seek: bool,
 }
 
-impl Foreign {
-    /// `None` also for what [`Foreign::probe`] makes, which is from this version.
+impl OtherVersion {
+    /// `None` for a packet of this version.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut cursor = Cursor(bytes);
         let (version, kind, _, ticket) = (version_of(cursor.u8()?)?, cursor.u8()?, cursor.u16()?, cursor.u64()?);
         let is_seek = matches!(kind, SEEK | SEALED_SEEK | USER_SEEK);
-        (version != VERSION && !bytes.starts_with(&Self::probe(ticket))).then_some(Self { version, ticket, is_seek })
+        (version != VERSION).then_some(Self { version, ticket, is_seek })
     }
 
     /// Tells a seeker of another version this one.
@@ -233,19 +233,6 @@ impl Foreign {
         let mut out = Writer::new(&mut bytes);
         header(&mut out, REFUSAL, self.ticket);
         seal(&mut out, Check::None, 0);
-        bytes.to_vec()
-    }
-
-    /// Version 1 sends no refusal, and answers only its own seeks. This is one, for any listener, with a mark in its
-    /// padding.
-    pub fn probe(ticket: u64) -> Vec<u8> {
-        let mut bytes = [0; SEEK_LEN];
-        let mut out = Writer::new(&mut bytes);
-        header(&mut out, SEEK, ticket);
-        out.written()[0] = marker(1);
-        out.reserve(SEEK_LEN - CHECK.size() - HEADER - 1);
-        out.put(&[1]);
-        seal(&mut out, CHECK, 0);
         bytes.to_vec()
     }
 }

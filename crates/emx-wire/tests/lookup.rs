@@ -33,7 +33,7 @@ fn each_packet_has_its_fields_in_place() {
     );
     let answer = Answer { host: "n7".into(), card: CARD, verdict: Verdict::WrongService };
     check(Lookup::Answer(answer), "e2 07 1d00 1100000000000000 020000000009 01 0302 026e37 04");
-    check(Lookup::Rebuff(3, Rebuff::Distant), "e2 0a 1300 1100000000000000 0300 04");
+    check(Lookup::Reject(3, Reject::Network), "e2 0a 1300 1100000000000000 0300 04");
     assert_eq!([0, 1023, 1024].map(port_of), [17_700, 18_723, 1024]);
 }
 
@@ -46,13 +46,15 @@ fn the_longest_answer_is_no_longer_than_the_shortest_seek() {
 }
 
 #[test]
-fn another_version_is_told_from_this_one_and_from_its_own_probe() {
-    let probe = Foreign::probe(0x11);
-    assert_eq!((&probe[..2], Lookup::parse(&probe), Foreign::parse(&probe)), (&[0xe1, 6][..], None, None));
-    let seek = Foreign::parse(&probe[..160]).unwrap();
-    assert_eq!(seek, Foreign { version: 1, ticket: 0x11, is_seek: true });
+fn a_seek_of_another_version_draws_a_refusal_that_names_this_one() {
+    let seek = Seek { who: Who::Any, board: None, number: None, request: None, has_ip: [false; 2] };
+    let mut bytes = Lookup::Seek(seek).write(0x11);
+    assert_eq!(OtherVersion::parse(&bytes), None);
+    bytes[0] = 0xe1;
+    let seek = OtherVersion::parse(&bytes).unwrap();
+    assert_eq!(seek, OtherVersion { version: 1, ticket: 0x11, is_seek: true });
     let mut refusal = seek.refusal();
-    assert_eq!(Foreign::parse(&refusal), None);
+    assert_eq!(OtherVersion::parse(&refusal), None);
     refusal[0] = 0xe3;
-    assert_eq!(Foreign::parse(&refusal), Some(Foreign { version: 3, ticket: 0x11, is_seek: false }));
+    assert_eq!(OtherVersion::parse(&refusal), Some(OtherVersion { version: 3, ticket: 0x11, is_seek: false }));
 }

@@ -153,8 +153,9 @@ impl Builder {
         self
     }
 
-    /// The networks, besides its own subnets, from which an endpoint that [listens](Self::listen) takes callers
-    /// (`EMX_ALLOW`): `"10.2.0.0/16,fd00::/8"`, or `"any"`. The default is none, or any with a key file.
+    /// Whom the endpoint meets by name, besides its own user (`EMX_ALLOW`): everybody on this `"host"`, on its
+    /// `"subnet"`s, in networks such as `"10.2.0.0/16,fd00::/8"`, or anywhere (`"any"`). Both ends need it. With a
+    /// [key file](Self::key_file), it limits where the key's holders may be instead.
     pub fn allow(self, networks: &str) -> Self {
         self.set("EMX_ALLOW", networks)
     }

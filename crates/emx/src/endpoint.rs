@@ -56,7 +56,7 @@ impl Endpoint {
         Builder::default()
     }
 
-    /// What peers need to reach this endpoint. Hand it to them by any means.
+    /// What peers need to reach this endpoint. Whoever has it may send to the endpoint, so treat it like a password.
     pub fn address(&self) -> Address {
         Address(*self.core.address())
     }
@@ -99,7 +99,8 @@ impl Endpoint {
     /// [`post_send`](Self::post_send) or a [`scope`](Self::scope). So should a stream of small messages, since only posted
     /// sends share packets.
     ///
-    /// A packet that the network loses is sent again only while this process lives: see [`flush`](Self::flush).
+    /// A packet that the network loses is sent again only while this process lives: see [`flush`](Self::flush). With a
+    /// [packet core](Builder::packet_core), a small send returns once it is in that thread's queue.
     #[inline]
     pub fn send(&self, peer: Peer, tag: u64, buffer: impl SendBuffer) -> Result<()> {
         self.for_ever().send(peer, tag, buffer)

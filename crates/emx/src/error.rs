@@ -24,7 +24,7 @@ pub enum ErrorKind {
     HostNotFound,
     /// Nothing listens on that host under that number.
     NoSuchEndpoint,
-    /// The listener's key is not the one given.
+    /// The listener's service id is not the one given.
     WrongKey,
     /// The operating system refused something.
     System,
@@ -43,7 +43,7 @@ pub enum ErrorKind {
     /// The receive matched a message that its sender cancelled before all of it had left.
     Withdrawn,
     /// The peer refused a put, a get or an atomic, and touched nothing: the key is wrong, the window is closed, or
-    /// the range is outside it. Or a listener takes no callers from this network.
+    /// the range is outside it. Or a listener does not admit this user or this network.
     Denied,
     /// The peer has no handler of the name that was called.
     UnknownHandler,

@@ -11,7 +11,7 @@
 //! # /*
 //! let (client, server) = (Endpoint::open()?, Endpoint::open()?);
 //! # */ let (client, server) = (open()?, open()?);
-//! // Between processes, pass the address as text or bytes.
+//! // Between processes, pass the address as text or bytes, and as privately as a password.
 //! let peer = client.add_peer(&server.address())?;
 //!
 //! let mut buffer = [0; 64];
@@ -72,8 +72,8 @@
 //!
 //! # Names
 //!
-//! A server can [listen](Builder::listen) under a number and a key. Clients then [`connect`](Endpoint::connect) to it
-//! by its host's name, and no address needs to be handed round.
+//! A server can [listen](Builder::listen) under a number and a service id. Its user's clients then
+//! [`connect`](Endpoint::connect) to it by its host's name, and no address needs to be handed round.
 //!
 //! # Threads and progress
 //!

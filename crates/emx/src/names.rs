@@ -44,11 +44,12 @@ impl fmt::Display for Name {
 }
 
 impl Builder {
-    /// Lets others [`connect`](Endpoint::connect) to the endpoint by its host's name, `number` and `key`. With
+    /// Lets others [`connect`](Endpoint::connect) to the endpoint by its host's name, `number` and `service` id. With
     /// `None`, it takes the lowest number that is free on the host, which [`Endpoint::name`] tells.
     ///
-    /// The key keeps programs from meeting by mistake, and is too short to keep an attacker out. So callers must be
-    /// on this host's own subnet, unless there is a [`key_file`](Self::key_file) or [`allow`](Self::allow) lets them in.
+    /// The service id keeps programs from meeting by mistake, and is no secret. Only this user's processes are admitted:
+    /// by uid on this host, and from another by proof of `~/.emx/user-key`, which is made at first use. To admit others,
+    /// give both ends a [`key_file`](Self::key_file), or use [`allow`](Self::allow).
     ///
     /// ```
     /// # let builder = || emx::Endpoint::builder().interfaces("lo");
@@ -63,8 +64,8 @@ impl Builder {
     /// assert_eq!(server.receive(caller, &mut [0; 16])?.len(), 5);
     /// # Ok::<(), emx::Error>(())
     /// ```
-    pub fn listen(mut self, number: impl Into<Option<u16>>, key: u32) -> Self {
-        self.listen = Some(Listen { board: None, number: number.into(), key });
+    pub fn listen(mut self, number: impl Into<Option<u16>>, service: u32) -> Self {
+        self.listen = Some(Listen { board: None, number: number.into(), service });
         self
     }
 
@@ -101,16 +102,18 @@ impl Endpoint {
         Ok(guard.peer_host(id).zip(guard.peer_card(id)).map(|(host, card)| Name { host, card }))
     }
 
-    /// Finds the endpoint that [listens](Builder::listen) on `host` under `number` and `key`, and greets it.
+    /// Finds the endpoint that [listens](Builder::listen) on `host` under `number` and the id `service`, and greets it.
     ///
     /// | `host` | Is found |
     /// |---|---|
-    /// | `node7`, or `node7:1` for its board 1 | by DNS, or else by a broadcast on the LAN, which needs no IP address |
+    /// | `node7`, or `node7:1` for its board 1 | by DNS. A name with no dot that DNS does not know is broadcast on the LAN |
     /// | `10.0.0.7`, `fd00::7`, `[fd00::7]:1` | at that address |
     /// | `02:00:5e:10:00:01`, a board's NIC id | by a broadcast on the LAN |
     ///
-    /// It fails with [`ErrorKind::HostNotFound`], [`ErrorKind::NoSuchEndpoint`] or [`ErrorKind::WrongKey`] as soon as
-    /// that is known, and with [`ErrorKind::TimedOut`] after [`Builder::peer_timeout`] of silence.
+    /// Messages then stay on the network by which the listener was found.
+    ///
+    /// It fails with [`ErrorKind::HostNotFound`], [`ErrorKind::NoSuchEndpoint`], [`ErrorKind::WrongKey`] or
+    /// [`ErrorKind::Denied`] as soon as that is known, and with [`ErrorKind::TimedOut`] after [`Builder::peer_timeout`] of silence.
     ///
     /// A server that was restarted is a new peer under the old name, so connect again once the old one is lost:
     ///
@@ -131,13 +134,13 @@ impl Endpoint {
     /// # connect_when_up(&server, "localhost", server.name().unwrap().number())?;
     /// # Ok::<(), emx::Error>(())
     /// ```
-    pub fn connect(&self, host: &str, number: u16, key: u32) -> Result<Peer> {
-        self.for_ever().connect(host, number, key)
+    pub fn connect(&self, host: &str, number: u16, service: u32) -> Result<Peer> {
+        self.for_ever().connect(host, number, service)
     }
 
     /// As [`connect`](Self::connect), as a future. Dropping it gives up.
-    pub async fn connect_async(&self, host: &str, number: u16, key: u32) -> Result<Peer> {
-        let target = self.target(host, number, key)?;
+    pub async fn connect_async(&self, host: &str, number: u16, service: u32) -> Result<Peer> {
+        let target = self.target(host, number, service)?;
         Ok(Request::post(self, Work::Connect(target), Vec::<u8>::new()).await.0?.peer)
     }
 
@@ -154,17 +157,17 @@ impl Endpoint {
         self.eventually(next_caller()).await
     }
 
-    pub(crate) fn target(&self, host: &str, number: u16, key: u32) -> Result<Box<Target>> {
+    pub(crate) fn target(&self, host: &str, number: u16, service: u32) -> Result<Box<Target>> {
         let invalid = |why| Error::text(ErrorKind::Address, format!("{host:?} is not valid: {why}"));
         let host = host.parse().map_err(invalid)?;
-        Ok(Box::new(Target { host, number, key, timeout: self.core.lock().peer_timeout(), patient: false }))
+        Ok(Box::new(Target { host, number, service, timeout: self.core.lock().peer_timeout(), patient: false }))
     }
 }
 
 impl Within<'_> {
     /// As [`Endpoint::connect`].
-    pub fn connect(&self, host: &str, number: u16, key: u32) -> Result<Peer> {
-        let target = self.endpoint.target(host, number, key)?;
+    pub fn connect(&self, host: &str, number: u16, service: u32) -> Result<Peer> {
+        let target = self.endpoint.target(host, number, service)?;
         Ok(self.run(Work::Connect(target), Vec::<u8>::new())?.peer)
     }
 

@@ -162,7 +162,7 @@ fn rare_packets() -> Vec<(Vec<u8>, &'static str)> {
         (seek(lookup::Who::Nic(card.nic), None), "Seek any listener on 02:02:02:02:02:02"),
         (answer.write(1), "Answer from listener 63 on node7: Granted"),
         (lookup::Lookup::SealedAnswer(vec![1; 40]).write(1), "Sealed answer"),
-        (lookup::Lookup::Rebuff(63, lookup::Rebuff::OtherKey).write(1), "Rebuff The key files differ"),
+        (lookup::Lookup::Reject(63, lookup::Reject::OtherKey).write(1), "Reject The key files differ"),
         (refusal(EndpointId(1)).to_vec(), "Refusal"),
         (packet(|out| Quote(1).vacant(out)), "Vacant"),
         (lookup::Lookup::UserSeek(vec![1; 240]).write(1), "User's seek"),

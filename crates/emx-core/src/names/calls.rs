@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use emx_proto::{Engine, Io, Key, Time};
 
-use super::desk::Desk;
 use super::finder::{Finder, pause};
+use super::responder::ResponderThread;
 use super::{Card, Failure, Listen, ListenError, Target};
 use crate::driver::Driver;
 use crate::output::Output;
@@ -31,7 +31,7 @@ pub(crate) struct Names {
     pub look_at: Time,
     settings: Settings,
     key: Option<Key>,
-    desk: Option<Desk>,
+    responder: Option<ResponderThread>,
     /// There while any call is.
     finder: Option<Box<Finder>>,
     /// Oldest first.
@@ -42,7 +42,7 @@ pub(crate) struct Names {
 impl Names {
     pub fn new(settings: &Settings, key: Option<Key>) -> Self {
         let settings = settings.clone();
-        Self { look_at: Time::NEVER, settings, key, desk: None, finder: None, calls: Vec::new(), closed: false }
+        Self { look_at: Time::NEVER, settings, key, responder: None, finder: None, calls: Vec::new(), closed: false }
     }
 
     fn start(&mut self, target: Target, context: Context) -> Result<(), Error> {
@@ -82,7 +82,7 @@ impl Names {
 
     /// Frees the endpoint's number, and fails its connects.
     pub fn close(&mut self, engine: &mut Engine<Memory>) {
-        (self.closed, self.desk, self.finder) = (true, None, None);
+        (self.closed, self.responder, self.finder) = (true, None, None);
         self.calls.drain(..).for_each(|call| finish(engine, call.context, Err(Error::Closed)));
     }
 }
@@ -124,14 +124,14 @@ impl<S> Guard<'_, S> {
     /// Lets others find this endpoint by name, until it closes. Peers that were met before do not learn its card.
     pub fn listen(&mut self, listen: &Listen) -> Result<Card, ListenError> {
         let (settings, key, own) = self.with_driver(|Driver { names, output, address, .. }| {
-            let is_free = !names.closed && names.desk.is_none();
+            let is_free = !names.closed && names.responder.is_none();
             let parts = is_free.then(|| (names.settings.clone(), names.key.clone(), (*address, output.topology.v6)));
             parts.ok_or_else(|| io::Error::other("the endpoint is closed, or has a name already"))
         })?;
         // Not within `with_driver`, where its thread would inherit a packet core.
-        let desk = Desk::open(&settings, listen, own, key)?;
+        let responder = ResponderThread::open(&settings, listen, own, key)?;
         self.with_driver(|Driver { names, engine, output, .. }| {
-            let card = names.desk.insert(desk).card;
+            let card = names.responder.insert(responder).card;
             engine.listen(card);
             // A caller may have no other way to say hello.
             output.wants_raw |= output.topology.links.raw && !output.topology.is_confined();

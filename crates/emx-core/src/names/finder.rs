@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use emx_proto::Key;
 
-use super::search::{Found, Quest, Search};
+use super::query::Query;
+use super::search::{Found, Search};
 use super::sockets::{Sockets, random};
 use crate::{Error, Settings, key_file};
 
@@ -36,9 +37,9 @@ impl Finder {
     }
 
     /// Returns the search's ticket, which only those who see its packets can know.
-    pub fn start(&mut self, quest: Quest) -> Result<u64, Error> {
+    pub fn start(&mut self, query: Query) -> Result<u64, Error> {
         let (ticket, now) = (u64::from_ne_bytes(random().map_err(refused)?), Instant::now());
-        let mut search = Search::new(quest, ticket, &self.sockets, now).map_err(refused)?;
+        let mut search = Search::new(query, ticket, &self.sockets, now).map_err(refused)?;
         search.advance(&mut self.sockets, now);
         self.searches.insert(ticket, search);
         Ok(ticket)
@@ -68,8 +69,8 @@ impl Finder {
     }
 
     /// One search, to its end.
-    pub fn run(&mut self, quest: Quest) -> Result<Found, Error> {
-        let (began, ticket) = (Instant::now(), self.start(quest)?);
+    pub fn run(&mut self, query: Query) -> Result<Found, Error> {
+        let (began, ticket) = (Instant::now(), self.start(query)?);
         loop {
             if let Some(result) = self.take(ticket) {
                 return result;

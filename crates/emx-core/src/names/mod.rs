@@ -1,16 +1,17 @@
 //! Names: listening under one, and looking one up. `docs/names.md` is the manual.
 //!
 //! A lookup only turns a name into an address, and the usual handshake follows. It has
-//! sockets of its own, so messages pay nothing for it. At the listener, the `desk` thread answers.
+//! sockets of its own, so messages pay nothing for it. At the listener, the `responder` thread answers.
 //! At the caller, a `finder` runs each `search`, for an endpoint's `calls` or for the blocking
 //! functions here.
 
 mod calls;
-mod desk;
+mod dns;
 mod finder;
 mod host;
 mod known;
-mod refusals;
+mod query;
+mod responder;
 mod search;
 mod sockets;
 mod survey;
@@ -22,13 +23,13 @@ use std::time::Duration;
 pub use emx_link::interfaces::host_name;
 pub use emx_proto::Failure;
 pub use emx_wire::Mac;
-pub use emx_wire::lookup::{Card, Rebuff, SHARED_PORT, port_of};
+pub use emx_wire::lookup::{Card, Reject, SHARED_PORT, port_of};
 
 pub(crate) use self::calls::Names;
 use self::finder::Finder;
 pub use self::host::Host;
-use self::search::Quest;
-pub use self::survey::{Sighting, survey};
+use self::query::Query;
+pub use self::survey::{Listed, survey};
 use self::way::Network;
 use crate::{Address, Error, Settings};
 
@@ -40,7 +41,7 @@ pub struct Listen {
     /// `None` takes the lowest that is free on the host.
     pub number: Option<u16>,
     /// Its service id, which callers must give too.
-    pub key: u32,
+    pub service: u32,
 }
 
 /// Why an endpoint cannot listen.
@@ -65,7 +66,7 @@ pub struct Target {
     /// Its number.
     pub number: u16,
     /// Its service id.
-    pub key: u32,
+    pub service: u32,
     /// With `None`, a host that is there and silent is asked for ever.
     pub timeout: Option<Duration>,
     /// Whether to go on until the timeout while the host or the listener is not there.
@@ -102,8 +103,8 @@ pub fn identify(settings: &Settings, host: &Host, timeout: Duration) -> Result<I
     if let Some(known) = host.as_nic().and_then(known::recall) {
         return Ok(known.identity);
     }
-    let quest = Quest { host: host.clone(), listener: None, timeout: Some(timeout), patient: true };
-    Ok(Finder::standalone(settings)?.run(quest)?.identity)
+    let query = Query { host: host.clone(), listener: None, timeout: Some(timeout), patient: true };
+    Ok(Finder::standalone(settings)?.run(query)?.identity)
 }
 
 /// The address of a listener, confined to the network that it was found on. It blocks.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use emx_link::raw::{EVERYONE, Heard, Lookups};
 use emx_link::{interfaces, local, udp, wait};
 use emx_proto::Key;
-use emx_wire::lookup::{Answer, Foreign, Lookup, PACKET_MAX, Rebuff, SHARED_PORT, Seek, port_of};
+use emx_wire::lookup::{Answer, Lookup, OtherVersion, PACKET_MAX, Reject, SHARED_PORT, Seek, port_of};
 use emx_wire::{Mac, Quote};
 
 use super::way::{Network, Way, socket_address};
@@ -17,14 +17,14 @@ use crate::Settings;
 use crate::user_key::{self, UserKey, UserKeyError};
 
 /// The most reads of one socket at a time, so that a flood on it cannot hold up the rest.
-pub(super) const BUDGET: usize = 256;
+pub(super) const READS_MAX: usize = 256;
 /// A listener holds the abstract name that ends in its number, which the kernel frees however it ends.
-pub(super) const DESK_PREFIX: &str = "emx/name/";
+pub(super) const NAME_PREFIX: &str = "emx/name/";
 const BROADCAST: [u8; 6] = [0xff; 6];
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
-pub(super) fn desk_name(number: u16) -> String {
-    format!("{DESK_PREFIX}{number}")
+pub(super) fn socket_name(number: u16) -> String {
+    format!("{NAME_PREFIX}{number}")
 }
 
 pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
@@ -39,15 +39,13 @@ pub(super) enum Question<'a> {
     Proved(&'a Seek),
     /// For a listener that admits other users. With a key file, it is proved all the same.
     Plain(&'a Seek),
-    /// See [`Foreign::probe`].
-    Version,
 }
 
-/// What a seek draws.
+/// A reply to a seek.
 pub(super) enum Reply {
-    /// From a listener that is to be believed. With its own port, where it came in a frame.
+    /// From a listener that is authenticated, or that `EMX_ALLOW` covers. With its own port, where it came in a frame.
     Answer(Answer, u32),
-    Rebuff(u16, Rebuff),
+    Reject(u16, Reject),
     /// The host's kernel says that nothing is at this port.
     Closed(u16),
     /// A listener speaks this other wire version.
@@ -58,7 +56,7 @@ pub(super) enum Reply {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unsent {
     /// Within this host: nothing has the number.
-    Vacant,
+    NoListener,
     NoRoute,
 }
 
@@ -71,14 +69,14 @@ pub(super) struct Sockets {
     udp: Option<(udp::Receiver, udp::Sender)>,
     frames: Option<Lookups>,
     /// Why one of them could not be opened.
-    pub trouble: Option<io::Error>,
+    pub open_error: Option<io::Error>,
 }
 
 impl Sockets {
     pub fn open(settings: &Settings, file_key: Option<Key>) -> io::Result<Self> {
         let network = Network::open(settings)?;
         let local = local::Socket::bind(&format!("emx/seek/{:x}", u64::from_ne_bytes(random()?)))?;
-        Ok(Self { network, file_key, user_key: OnceCell::new(), local, udp: None, frames: None, trouble: None })
+        Ok(Self { network, file_key, user_key: OnceCell::new(), local, udp: None, frames: None, open_error: None })
     }
 
     pub fn user_key(&self) -> Result<&UserKey, &UserKeyError> {
@@ -90,7 +88,7 @@ impl Sockets {
     }
 
     fn packet(&self, way: Way, ticket: u64, question: Question<'_>) -> Option<Vec<u8>> {
-        let (Question::Proved(seek) | Question::Plain(seek)) = question else { return Some(Foreign::probe(ticket)) };
+        let (Question::Proved(seek) | Question::Plain(seek)) = question;
         let has_ip =
             if let Way::Raw(interface, _) = way { self.network.topology.has_ip(interface) } else { [false; 2] };
         let seek = Lookup::Seek(Seek { has_ip, ..seek.clone() });
@@ -116,10 +114,10 @@ impl Sockets {
         let sent = match way {
             Way::Local => {
                 let packet = self.packet(way, ticket, question).ok_or(Unsent::NoRoute)?;
-                let sent = self.local.send(&desk_name(number.unwrap_or(0)), &packet);
+                let sent = self.local.send(&socket_name(number.unwrap_or(0)), &packet);
                 // A full queue is a loss like any other.
                 let vacant = sent.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
-                return if vacant { Err(Unsent::Vacant) } else { Ok(()) };
+                return if vacant { Err(Unsent::NoListener) } else { Ok(()) };
             }
             Way::Udp(ip, scope) => {
                 let to = socket_address(ip, scope, number.map_or(SHARED_PORT, port_of));
@@ -151,7 +149,7 @@ impl Sockets {
         if self.udp.is_none() && self.network.topology.links.udp {
             let open = |ip: IpAddr| udp::open_for_lookups(ip, 0, false);
             let opened = open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into()));
-            self.udp = opened.map_err(|error| self.trouble = Some(error)).ok();
+            self.udp = opened.map_err(|error| self.open_error = Some(error)).ok();
         }
         let Some(packet) = self.packet(to.into(), ticket, question) else { return false };
         let sent = self.udp.as_mut().map(|(_, sender)| sender.send(&to, from, &packet, &[], packet.len()));
@@ -160,7 +158,7 @@ impl Sockets {
 
     fn by_frame(&mut self, (interface, mac): (u32, [u8; 6]), port: u32, ticket: u64, question: Question<'_>) -> bool {
         if self.frames.is_none() && self.network.topology.links.raw {
-            self.frames = Lookups::open().map_err(|error| _ = self.trouble.get_or_insert(error)).ok();
+            self.frames = Lookups::open().map_err(|error| _ = self.open_error.get_or_insert(error)).ok();
         }
         let packet = self.packet(Way::Raw(interface, Mac(mac)), ticket, question);
         self.frames.as_ref().zip(packet).is_some_and(|(frames, it)| frames.send(interface, mac, port, &it).is_ok())
@@ -169,22 +167,22 @@ impl Sockets {
     /// What has come, each with its ticket.
     pub fn read(&mut self) -> Vec<(u64, Way, Reply)> {
         let (mut replies, mut bytes) = (Vec::new(), [0; PACKET_MAX]);
-        for _ in 0..BUDGET {
+        for _ in 0..READS_MAX {
             let Some(heard) = self.local.receive(&mut bytes) else { break };
-            replies.extend(self.understand(Way::Local, 0, heard.same_user, &bytes[..heard.len]));
+            replies.extend(self.authenticate(Way::Local, 0, heard.same_user, &bytes[..heard.len]));
         }
-        for _ in 0..BUDGET {
+        for _ in 0..READS_MAX {
             let heard = self.frames.as_ref().and_then(|frames| frames.receive(&mut bytes));
             let Some(Heard { interface, mac, port, len }) = heard else { break };
-            replies.extend(self.understand(Way::Raw(interface, Mac(mac)), port, false, &bytes[..len]));
+            replies.extend(self.authenticate(Way::Raw(interface, Mac(mac)), port, false, &bytes[..len]));
         }
         if let Some((mut socket, sender)) = self.udp.take() {
             socket.read_errors(|to, start| {
                 replies.extend(Quote::of(start).map(|quote| (quote.0, to.into(), Reply::Closed(to.port()))));
             });
-            for _ in 0..BUDGET {
+            for _ in 0..READS_MAX {
                 let Some(datagram) = socket.read() else { break };
-                replies.extend(self.understand(datagram.from.into(), 0, false, datagram.bytes));
+                replies.extend(self.authenticate(datagram.from.into(), 0, false, datagram.bytes));
             }
             self.udp = Some((socket, sender));
         }
@@ -193,9 +191,9 @@ impl Sockets {
 
     /// An answer counts if it is sealed under the seeker's key. Without a key file, so does one that the kernel says
     /// is from this user, or that comes from where `EMX_ALLOW` says.
-    fn understand(&self, way: Way, port: u32, same_user: bool, bytes: &[u8]) -> Option<(u64, Way, Reply)> {
-        if let Some(foreign) = Foreign::parse(bytes).filter(|foreign| !foreign.is_seek) {
-            return Some((foreign.ticket, way, Reply::Version(foreign.version)));
+    fn authenticate(&self, way: Way, port: u32, same_user: bool, bytes: &[u8]) -> Option<(u64, Way, Reply)> {
+        if let Some(other) = OtherVersion::parse(bytes).filter(|other| !other.is_seek) {
+            return Some((other.ticket, way, Reply::Version(other.version)));
         }
         let (ticket, packet) = Lookup::parse(bytes)?;
         let reply = match packet {
@@ -206,8 +204,8 @@ impl Sockets {
             }
             Lookup::Answer(_) if self.has_key_file() => return None,
             Lookup::Answer(answer) if same_user || self.network.trusts(way) => Reply::Answer(answer, port),
-            Lookup::Answer(answer) => Reply::Rebuff(answer.card.number, Rebuff::Stranger),
-            Lookup::Rebuff(number, why) => Reply::Rebuff(number, why),
+            Lookup::Answer(answer) => Reply::Reject(answer.card.number, Reject::Stranger),
+            Lookup::Reject(number, why) => Reply::Reject(number, why),
             _ => return None,
         };
         Some((ticket, way, reply))
@@ -222,12 +220,12 @@ impl Sockets {
 
 impl Drop for Sockets {
     fn drop(&mut self) {
-        close_aside(self.frames.take());
+        close_in_background(self.frames.take());
     }
 }
 
 /// Closing a packet socket takes the kernel tens of milliseconds, which the caller need not wait for.
-pub(super) fn close_aside(frames: Option<Lookups>) {
+pub(super) fn close_in_background(frames: Option<Lookups>) {
     if let Some(frames) = frames {
         let _ = wait::spawn("emx-raw", move || drop(frames));
     }

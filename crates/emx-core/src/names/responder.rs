@@ -11,26 +11,26 @@ use emx_link::raw::{EVERYONE, Heard, Lookups};
 use emx_link::wait::{self, Waker};
 use emx_link::{interfaces, local, udp};
 use emx_proto::{Admission, Key, Listener, Surroundings};
-use emx_wire::lookup::{Card, Foreign, LOW_NUMBERS, Lookup, PACKET_MAX, Rebuff, SHARED_PORT, port_of};
+use emx_wire::lookup::{Card, LOW_NUMBERS, Lookup, OtherVersion, PACKET_MAX, Reject, SHARED_PORT, port_of};
 use emx_wire::{Locator, Mac};
 
-use super::sockets::{BUDGET, close_aside, desk_name, random};
+use super::sockets::{READS_MAX, close_in_background, random, socket_name};
 use super::way::{Network, Way};
-use super::{Listen, ListenError, refusals};
+use super::{Listen, ListenError, query};
 use crate::output::say;
 use crate::user_key::{self, UserKeyError};
 use crate::{Address, Settings};
 
 type Udp = (udp::Receiver, udp::Sender);
 
-/// A running desk. Dropping it frees the number.
-pub(super) struct Desk {
+/// Dropping it stops the thread, and frees the number.
+pub(super) struct ResponderThread {
     pub card: Card,
     stop: Arc<Waker>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Desk {
+impl ResponderThread {
     /// `v6`: whether the endpoint takes IPv6.
     pub fn open(
         settings: &Settings,
@@ -57,21 +57,22 @@ impl Desk {
         let card = Card { nic, board, number };
         // Callers on this host need no key, so a listener does without one that cannot be had.
         let user_key = (outward && file_key.is_none()).then(user_key::load).transpose();
-        let (user_key, keyless) = user_key.map_or_else(|why| (None, Some(why)), |user| (user.map(|it| it.key), None));
+        let (user_key, key_error) = user_key.map_or_else(|why| (None, Some(why)), |user| (user.map(|it| it.key), None));
         let admission = file_key.map_or(Admission::User(user_key), Admission::KeyFile);
-        let listener = Listener { address, card, any_board: listen.board.is_none(), service: listen.key, admission };
-        let clerk = Clerk { listener, network, keyless: keyless.into(), has_told_of_version: false.into() };
+        let listener =
+            Listener { address, card, any_board: listen.board.is_none(), service: listen.service, admission };
+        let responder = Responder { listener, network, key_error: key_error.into(), has_told_of_version: false.into() };
         let (stop, udp) = (Arc::new(Waker::new()?), own.into_iter().chain(shared).collect());
         let stopped = stop.clone();
-        let thread = wait::spawn("emx-desk", move || {
-            clerk.serve(&stopped, &local, udp, frames.as_ref());
-            close_aside(frames);
+        let thread = wait::spawn("emx-names", move || {
+            responder.serve(&stopped, &local, udp, frames.as_ref());
+            close_in_background(frames);
         })?;
         Ok(Self { card, stop, thread: Some(thread) })
     }
 }
 
-impl Drop for Desk {
+impl Drop for ResponderThread {
     fn drop(&mut self) {
         self.stop.wake();
         let _ = self.thread.take().map(JoinHandle::join);
@@ -83,7 +84,7 @@ fn claim(wanted: Option<u16>, ip: Option<IpAddr>) -> Result<(u16, local::Socket,
     let mut why = String::new();
     for number in wanted.map_or(0..=LOW_NUMBERS - 1, |number| number..=number) {
         let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
-        let local = match local::Socket::bind(&desk_name(number)) {
+        let local = match local::Socket::bind(&socket_name(number)) {
             Err(error) if in_use(&error) => {
                 why = format!("another endpoint on this host listens as number {number}; `emx peers` lists them");
                 continue;
@@ -103,15 +104,15 @@ fn claim(wanted: Option<u16>, ip: Option<IpAddr>) -> Result<(u16, local::Socket,
     }))
 }
 
-struct Clerk {
+struct Responder {
     listener: Listener,
     network: Network,
-    /// Why the user's key could not be loaded, until the first caller has needed it.
-    keyless: Cell<Option<UserKeyError>>,
+    /// Why the user's key could not be loaded. It is printed when a caller first needs the key.
+    key_error: Cell<Option<UserKeyError>>,
     has_told_of_version: Cell<bool>,
 }
 
-impl Clerk {
+impl Responder {
     fn serve(mut self, stop: &Waker, local: &local::Socket, mut udp: Vec<Udp>, frames: Option<&Lookups>) {
         loop {
             let mut fds: Vec<BorrowedFd<'_>> = vec![stop.as_fd(), local.as_fd(), self.network.watch.as_fd()];
@@ -128,7 +129,7 @@ impl Clerk {
 
     fn serve_local(&self, socket: &local::Socket) {
         let mut bytes = [0; PACKET_MAX];
-        for _ in 0..BUDGET {
+        for _ in 0..READS_MAX {
             let Some(local::Heard { len, from, same_user }) = socket.receive(&mut bytes) else { return };
             if let Some(from) = from
                 && let Some(reply) = self.reply(&bytes[..len], Way::Local, None, same_user)
@@ -141,7 +142,7 @@ impl Clerk {
     fn serve_udp(&self, (socket, sender): &mut Udp) {
         socket.read_errors(|_, _| {});
         let topology = &self.network.topology;
-        for _ in 0..BUDGET {
+        for _ in 0..READS_MAX {
             let Some(udp::Datagram { from, to, bytes, .. }) = socket.read() else { return };
             if let Some(reply) = self.reply(bytes, from.into(), to, false) {
                 // NAT and strict firewalls let a reply in only from the address that was asked.
@@ -154,7 +155,7 @@ impl Clerk {
 
     fn serve_frames(&self, frames: &Lookups) {
         let mut bytes = [0; PACKET_MAX];
-        for _ in 0..BUDGET {
+        for _ in 0..READS_MAX {
             let Some(Heard { interface, mac, port, len }) = frames.receive(&mut bytes) else { return };
             // The lowest bit marks a group, which no frame comes from.
             let heeded = mac[0] & 1 == 0
@@ -172,9 +173,9 @@ impl Clerk {
     fn reply(&self, packet: &[u8], way: Way, asked: Option<IpAddr>, same_user: bool) -> Option<Vec<u8>> {
         let (network, topology) = (&self.network, &self.network.topology);
         let has_ip = if let Way::Raw(interface, _) = way { topology.has_ip(interface) } else { [false; 2] };
-        if let Some(seek) = Foreign::parse(packet).filter(|it| it.is_seek && !has_ip.contains(&true)) {
+        if let Some(seek) = OtherVersion::parse(packet).filter(|it| it.is_seek && !has_ip.contains(&true)) {
             if !self.has_told_of_version.replace(true) {
-                say(&format!("a caller ({way}) {}", refusals::other_version(seek.version)));
+                say(&format!("a caller ({way}) {}", query::other_version(seek.version)));
             }
             return Some(seek.refusal());
         }
@@ -183,7 +184,7 @@ impl Clerk {
         let around = Surroundings {
             host: &interfaces::host_name(),
             boards: &boards,
-            is_open: &|number| local::is_bound(&desk_name(number)),
+            is_open: &|number| local::is_bound(&socket_name(number)),
             allowed: !asked.is_some_and(|own| topology.is_excluded(own))
                 && (!has_key_file || network.admits_key_holders(way)),
             trusted: same_user || network.trusts(way),
@@ -192,8 +193,8 @@ impl Clerk {
             ephemeral: random().ok()?,
         };
         let reply = self.listener.reply(packet, &around)?;
-        if matches!(Lookup::parse(&reply), Some((_, Lookup::Rebuff(_, Rebuff::NoUserKey))))
-            && let Some(why) = self.keyless.take()
+        if matches!(Lookup::parse(&reply), Some((_, Lookup::Reject(_, Reject::NoUserKey))))
+            && let Some(why) = self.key_error.take()
         {
             say(&format!("a caller ({way}) cannot be shown to be this user: {why}"));
         }
