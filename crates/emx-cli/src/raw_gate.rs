@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use emx_link::raw::gate::{self, Gate};
+use emx_gate::Gate;
 use nix::unistd::Group;
 
 /// The group that the gate serves by default.
@@ -38,7 +38,7 @@ fn group_id(name: &str) -> Result<u32> {
 pub fn run(args: Args) -> Result<ExitCode> {
     // Unlike `eprintln!`, this does not end the service when its terminal has gone.
     let tell = |line: &str| _ = writeln!(std::io::stderr(), "emx: {line}");
-    let stop = gate::stop_signals().context("cannot wait for signals")?;
+    let stop = emx_gate::stop_signals().context("cannot wait for signals")?;
     let mut gate = Gate::open(group_id(&args.group)?, args.interface.clone())?;
     let present = emx_link::interfaces::list()?;
     for name in args.interface {

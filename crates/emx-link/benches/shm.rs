@@ -2,16 +2,15 @@
 //!
 //! `cargo bench -p emx-link --bench shm [-- small|bulk]` needs two idle cores.
 
-mod common;
-
 use std::hint::{black_box, spin_loop};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
-use std::{env, process, ptr};
+use std::{process, ptr};
 
-use common::{median, pin};
 use emx_link::shm::{self, Inbox, MAX_PACKET, Outbox, SendError};
 use emx_link::wait::Clock;
+use emx_testkit::bench::{self, Table, time};
+use emx_testkit::pin;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -81,9 +80,9 @@ impl Side {
                 self.receive_body(way, &mut body);
             }
         };
-        let time = median((16 * MIB / len).min(10_000), round) / 2.0;
+        let trip = time((16 * MIB / len).min(10_000), round) / 2.0;
         self.meet();
-        time
+        trip
     }
 
     /// Nanoseconds a body, when `burst` go one way between answers, through `buffers` buffers.
@@ -99,18 +98,12 @@ impl Side {
             }
             self.meet();
         };
-        median(4, round) / burst as f64
+        time(4, round) / burst as f64
     }
 
     fn meet(&mut self) {
         self.send(&[]);
         self.receive(&mut []);
-    }
-
-    fn print(&self, line: String) {
-        if self.first {
-            println!("{line}");
-        }
     }
 }
 
@@ -127,42 +120,37 @@ fn floor(first: bool, words: &[AtomicU64]) -> f64 {
         mine[at].store(count, Ordering::Release);
         while first && theirs[at].load(Ordering::Acquire) != count {}
     };
-    median(10_000, round) / 2.0
+    time(10_000, round) / 2.0
 }
 
 const FLOOR_WORDS: usize = 16 * KIB;
 
 fn small(side: &mut Side, words: &[AtomicU64]) {
     let mut clock = Clock::new();
-    let (ours, kernels) =
-        (median(100_000, || _ = black_box(clock.now())), median(100_000, || _ = black_box(Instant::now())));
-    side.print(format!("clock: {ours:.0} ns; the kernel's: {kernels:.0} ns"));
-    side.print(format!("bare cache line: {:.0} ns half round trip", floor(side.first, words)));
+    let calls = Table::new("Bare", &["ns"]);
+    calls.row("emx's clock", &[time(100_000, || _ = black_box(clock.now()))]);
+    calls.row("the kernel's clock", &[time(100_000, || _ = black_box(Instant::now()))]);
+    calls.row("a cache line, half a round trip", &[floor(side.first, words)]);
+    let packets = Table::new("A packet", &["half a round trip, ns", "million a second"]);
     for len in [20, 52, 56, 64, 128, 256, KIB, 4 * KIB] {
         let way = Way::Packets(MAX_PACKET);
-        let (trip, gap) = (side.ping_pong(way, len), side.stream(way, len, 1, 20_000));
-        side.print(format!("{len:>5} B: {trip:>4.0} ns half round trip, {:>5.1} million a second", 1e3 / gap));
+        packets.row(&format!("{len} B"), &[side.ping_pong(way, len), 1e3 / side.stream(way, len, 1, 20_000)]);
     }
 }
 
 fn bulk(side: &mut Side) {
     let ways = [4, 8, 16, 32].map(|kib| Way::Packets(kib * KIB)).into_iter().chain([Way::OneCopy]);
-    side.print(format!(
-        "{:>26}{:>9}{:>9}{:>9}{:>9}{:>9}",
-        "packets of", "4 KiB", "8 KiB", "16 KiB", "32 KiB", "one copy"
-    ));
+    let table = Table::new("A body, in packets of", &["4 KiB", "8 KiB", "16 KiB", "32 KiB", "one copy"]);
     for kib in [16, 32, 64, 128, 256, 1024, 4096] {
-        let row: String = ways.clone().map(|way| format!("{:>9.1}", side.ping_pong(way, kib * KIB) / 1e3)).collect();
-        side.print(format!("{kib:>8} KiB ping-pong, µs{row}"));
+        let row: Vec<f64> = ways.clone().map(|way| side.ping_pong(way, kib * KIB) / 1e3).collect();
+        table.row(&format!("{kib} KiB ping-pong, µs"), &row);
     }
-    let row: String = ways.map(|way| format!("{:>9.1}", MIB as f64 / side.stream(way, MIB, 8, 32))).collect();
-    side.print(format!("{:>26}{row}", "8 × 1 MiB stream, GB/s"));
+    let row: Vec<f64> = ways.map(|way| MIB as f64 / side.stream(way, MIB, 8, 32)).collect();
+    table.row("8 × 1 MiB stream, GB/s", &row);
 }
 
 fn main() {
-    if !env::args().any(|argument| argument == "--bench") {
-        return;
-    }
+    let Some(parts) = bench::words() else { return };
     let ids = [0, 1].map(|n| u64::from(process::id()) << 32 | n);
     // SAFETY: the mapping is new, zeroed and never unmapped. There is one thread, so forking is safe.
     let (words, first) = unsafe {
@@ -172,6 +160,10 @@ fn main() {
         // Neither process may spin on for ever if the other fails.
         let first = libc::fork() != 0;
         libc::alarm(60);
+        // Only the first prints.
+        if !first {
+            libc::dup2(libc::open(c"/dev/null".as_ptr(), libc::O_WRONLY), libc::STDOUT_FILENO);
+        }
         (std::slice::from_raw_parts(words.cast::<AtomicU64>(), FLOOR_WORDS), first)
     };
     pin(first.into());
@@ -186,7 +178,7 @@ fn main() {
     while side.inbox.next().is_none() {
         side.inbox.serve(&mut side.outbox);
     }
-    let asked = |part| env::args().any(|argument| argument == part);
+    let asked = |part| parts.iter().any(|word| word == part);
     if !asked("bulk") {
         small(&mut side, words);
     }

@@ -9,12 +9,12 @@ use std::ptr::{self, NonNull};
 use libc::{c_int, c_uint};
 
 /// Turns a system call's negative result into its error.
-pub(crate) fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
     if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// Adds to an error what was being done, and the limit that it may have met. It keeps its kind.
-pub(crate) fn context(doing: &'static str) -> impl Fn(io::Error) -> io::Error {
+pub fn context(doing: &'static str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{doing}: {error}{}", limit_behind(&error)))
 }
 
@@ -43,7 +43,7 @@ fn limit_behind(error: &io::Error) -> String {
 }
 
 /// Opens a socket that is non-blocking and close-on-exec.
-pub(crate) fn socket(domain: c_int, kind: c_int, protocol: c_int) -> io::Result<OwnedFd> {
+pub fn socket(domain: c_int, kind: c_int, protocol: c_int) -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers.
     let fd = check(unsafe { libc::socket(domain, kind | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC, protocol) })?;
     // SAFETY: the descriptor is new, so nothing else owns it.
@@ -67,7 +67,7 @@ pub(crate) fn memfd(name: &CStr, flags: c_uint) -> io::Result<File> {
 /// # Safety
 ///
 /// Any pointer in `value` that the kernel follows for this option must be valid.
-pub(crate) unsafe fn set_option<T>(socket: BorrowedFd<'_>, level: c_int, name: c_int, value: &T) -> io::Result<()> {
+pub unsafe fn set_option<T>(socket: BorrowedFd<'_>, level: c_int, name: c_int, value: &T) -> io::Result<()> {
     let len = size_of::<T>() as libc::socklen_t;
     // SAFETY: `value` is readable for `len` bytes, and the caller answers for what it points to.
     check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, ptr::from_ref(value).cast(), len) }).map(drop)

@@ -11,7 +11,7 @@ use crate::sys::{self, check};
 const PATH_AT: usize = mem::offset_of!(libc::sockaddr_un, sun_path);
 
 /// A socket's address.
-pub(crate) struct Name {
+pub struct Name {
     address: libc::sockaddr_un,
     len: libc::socklen_t,
 }
@@ -24,7 +24,7 @@ impl Name {
     }
 
     /// A name in the file system.
-    pub(crate) fn at(path: &Path) -> Self {
+    pub fn at(path: &Path) -> Self {
         Self::of(path.as_os_str().as_bytes().iter().copied())
     }
 
@@ -51,12 +51,13 @@ impl Name {
     }
 }
 
-pub(crate) fn unbound() -> io::Result<OwnedFd> {
+/// A socket with no name.
+pub fn unbound() -> io::Result<OwnedFd> {
     sys::socket(libc::AF_UNIX, libc::SOCK_DGRAM, 0)
 }
 
 /// A socket with this name, that learns who sends to it.
-pub(crate) fn bind(name: &Name) -> io::Result<OwnedFd> {
+pub fn bind(name: &Name) -> io::Result<OwnedFd> {
     let fd = unbound()?;
     // SAFETY: the option is an integer, and the name is readable for the length given.
     unsafe {
@@ -80,12 +81,8 @@ fn message(part: &mut libc::iovec) -> libc::msghdr {
     message
 }
 
-pub(crate) fn send(
-    socket: BorrowedFd<'_>,
-    to: Option<&Name>,
-    bytes: &[u8],
-    fd: Option<BorrowedFd<'_>>,
-) -> io::Result<()> {
+/// Sends `bytes`, and perhaps a descriptor. It never blocks.
+pub fn send(socket: BorrowedFd<'_>, to: Option<&Name>, bytes: &[u8], fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
     let mut control = [0usize; 4];
     let mut part = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
     let mut message = message(&mut part);
@@ -108,11 +105,14 @@ pub(crate) fn send(
 }
 
 /// What came with a datagram.
-pub(crate) struct Received {
+pub struct Received {
     /// Its whole length, which may be more than the buffer's.
     pub len: usize,
+    /// The socket that sent it.
     pub from: Name,
+    /// The process that sent it.
     pub sender: Option<libc::ucred>,
+    /// The descriptor that it carried.
     pub fd: Option<OwnedFd>,
     /// Whether it had a descriptor, and this process no room for one.
     pub lost_fd: bool,
@@ -122,8 +122,8 @@ pub(crate) fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<Recei
     receive_with(socket, buffer, usize::MAX)
 }
 
-/// As [`receive`], on a socket from [`bind`], with room for the credentials alone: no descriptor enters this process.
-pub(crate) fn receive_bytes(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<Received> {
+/// Takes a datagram, on a socket from [`bind`], with room for the credentials alone: no descriptor enters this process.
+pub fn receive_bytes(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> Option<Received> {
     // SAFETY: it only adds.
     receive_with(socket, buffer, unsafe { libc::CMSG_SPACE(size_of::<libc::ucred>() as u32) } as usize)
 }

@@ -1,9 +1,7 @@
 //! Interfaces, the host's identity and random bytes.
 
-mod common;
-
-use common::{in_namespace, ip};
 use emx_link::interfaces::{self, Ip};
+use emx_testkit::{in_namespace, ip};
 
 #[test]
 fn a_namespace_lists_its_own_interfaces_that_are_up() {

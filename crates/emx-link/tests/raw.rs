@@ -1,22 +1,18 @@
 //! Raw frames, each test in a network namespace of its own.
 
-mod common;
-
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use common::{become_stranger, in_namespace, ip};
 use emx_link::raw::{self, MAX_ENDPOINTS, MAX_PACKET, Receiver};
 use emx_link::{interfaces, wait};
+use emx_testkit::{LONG, become_user, eventually, in_namespace, ip};
 
 const LOOPBACK: u32 = 1;
-const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The next frame's interface, source and packet.
 fn receive(receiver: &mut Receiver) -> (u32, [u8; 6], u32, Vec<u8>) {
-    assert!(wait::sleep(&[receiver.as_fd()], Some(PATIENCE)).any(), "no frame came");
+    assert!(wait::sleep(&[receiver.as_fd()], Some(LONG)).any(), "no frame came");
     let frame = receiver.next().expect("readable with no frame");
     (frame.interface, frame.mac, frame.port, frame.bytes().to_vec())
 }
@@ -64,17 +60,9 @@ fn only_frames_addressed_to_this_host_arrive_and_tell_their_source() {
         ip("link add name a address 02:00:00:00:00:01 type veth peer name b address 02:00:00:00:00:02");
         ip("link set dev a up");
         ip("link set dev b up");
-        let start = Instant::now();
-        let [a, b] = ["a", "b"].map(|name| {
-            loop {
-                let found = interfaces::list().unwrap().into_iter().find(|found| found.name == name && found.running);
-                if let Some(found) = found {
-                    break found;
-                }
-                assert!(start.elapsed() < PATIENCE);
-                thread::sleep(Duration::from_millis(5));
-            }
-        });
+        let running = |name| interfaces::list().unwrap().into_iter().find(|found| found.name == name && found.running);
+        eventually("both ends have a carrier", || running("a").and(running("b")).is_some());
+        let [a, b] = ["a", "b"].map(|name| running(name).unwrap());
         let (mut receiver, mut sender) = raw::open(7).unwrap();
         sender.send(a.index, [2, 0, 0, 0, 0, 3], 7, b"another host's", b"").unwrap();
         sender.send(a.index, [0xff; 6], 7, b"everyone's", b"").unwrap();
@@ -103,19 +91,14 @@ fn a_host_has_only_so_many_places_and_closing_frees_one() {
         assert_eq!(raw::open(99).unwrap_err().kind(), ErrorKind::AddrInUse);
         open.pop();
         // Another test's child may hold a copy of the descriptor until it calls exec.
-        let start = Instant::now();
-        while let Err(error) = raw::open(99) {
-            assert!(start.elapsed() < PATIENCE, "{error}");
-        }
+        eventually("the place is free", || raw::open(99).is_ok());
     });
 }
 
 #[test]
 fn without_the_privilege_the_error_names_it() {
     in_namespace(|| {
-        if !become_stranger() {
-            return common::skip("changing user needs root");
-        }
+        become_user(54_321, 54_321).unwrap();
         for error in [raw::permitted().unwrap_err(), raw::open(1).unwrap_err()] {
             assert_eq!(error.kind(), ErrorKind::PermissionDenied);
             assert!(error.to_string().contains("CAP_NET_RAW"), "{error}");

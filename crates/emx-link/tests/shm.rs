@@ -1,7 +1,5 @@
 //! Shared memory, between threads and between processes that get stopped and killed.
 
-mod common;
-
 use std::collections::HashMap;
 use std::os::fd::AsFd;
 use std::process::{Child, Command, Stdio};
@@ -231,14 +229,16 @@ fn writers_may_come_and_go_without_end() {
 
 #[test]
 fn another_user_gets_no_queue_and_gives_none() {
-    let stranger = thread::spawn(|| common::become_stranger().then(End::new));
-    let Some(mut stranger) = stranger.join().unwrap() else { return common::skip("changing user needs root") };
+    let stranger = thread::spawn(|| emx_testkit::become_user(54_321, 54_321).is_ok().then(End::new));
+    let Some(mut stranger) = stranger.join().unwrap() else {
+        return emx_testkit::skip("changing user needs root").unwrap_or(());
+    };
     let mut ours = End::new();
     let (our_id, their_id) = (ours.id, stranger.id);
     let refused = AtomicBool::new(false);
     thread::scope(|scope| {
         let theirs = scope.spawn(|| {
-            assert!(common::become_stranger());
+            assert!(emx_testkit::become_user(54_321, 54_321).is_ok());
             assert_eq!(stranger.send(our_id, b""), Err(SendError::Gone));
             while !refused.load(Ordering::Relaxed) {
                 stranger.serve();
@@ -384,7 +384,7 @@ fn a_killed_reader_is_gone_and_its_offer_fails() {
     if end.outbox.fetch(peer, at, pass_at, pass, &mut into) {
         assert!(into == body);
     } else {
-        common::skip("reading another process's memory is forbidden");
+        emx_testkit::skip::<()>("reading another process's memory is forbidden");
     }
     drop(child);
     assert!(!end.outbox.fetch(peer, at, pass_at, pass, &mut into));
@@ -400,7 +400,7 @@ fn a_fetch_needs_the_whole_body_and_a_pass_that_stands() {
     if !b.outbox.fetch(a.id, at, pass_at, pass, &mut into) {
         // SAFETY: with no buffers, the call touches no memory.
         assert!(unsafe { libc::process_vm_readv(libc::getpid(), std::ptr::null(), 0, std::ptr::null(), 0, 0) } < 0);
-        return common::skip("process_vm_readv is forbidden");
+        return emx_testkit::skip("process_vm_readv is forbidden").unwrap_or(());
     }
     assert!(into == body);
     assert!(!b.outbox.fetch(a.id, at, pass_at, pass ^ 1, &mut into));

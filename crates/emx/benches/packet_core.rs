@@ -5,17 +5,16 @@
 //! it runs between two network namespaces of its own, joined by veth, and otherwise on loopback. Short runs of all
 //! the contenders take turns, and the figures are medians of the runs' means.
 
-#[path = "sealed/hosts.rs"]
-mod hosts;
-
 use std::collections::VecDeque;
 use std::hint::black_box;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use emx::{Address, Endpoint, Link, Peer};
+use emx_testkit::bench::{self, Table, median};
+use emx_testkit::{Namespace, pin};
 
 const ROUNDS: usize = 15;
 const SMALL: usize = 32;
@@ -50,6 +49,18 @@ impl End {
         }
     }
 
+    /// Only posted sends share packets.
+    fn send_run(&mut self, bytes: &[u8], run: usize) {
+        match self {
+            Self::Emx(endpoint, peer) if run > 1 => {
+                endpoint
+                    .scope(|scope| (0..run).try_for_each(|_| scope.post_send(*peer, 0, bytes).wait().0.map(drop)))
+                    .unwrap();
+            }
+            _ => (0..run).for_each(|_| self.send(bytes)),
+        }
+    }
+
     fn receive(&mut self, bytes: &mut [u8]) {
         match self {
             Self::Emx(endpoint, peer) => _ = endpoint.receive((*peer, 0), bytes).unwrap(),
@@ -64,7 +75,7 @@ impl End {
         for _ in 0..SMALL_SENDS / run {
             if leads {
                 let start = Instant::now();
-                (0..run).for_each(|_| self.send(&message));
+                self.send_run(&message, run);
                 spent += start.elapsed();
                 self.receive(&mut message);
             } else {
@@ -154,12 +165,6 @@ fn idle_speed() -> f64 {
     1.0 / median((0..31).map(once))
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 const NAMES: [&str; 3] = ["TCP", "emx", "emx, packet core"];
 
 /// For each round and contender: the costs of a lone send and of one in a burst, and the overlaps out and in.
@@ -183,37 +188,36 @@ fn run(leads: bool, mut connect: impl FnMut() -> TcpStream, interfaces: &str, co
 }
 
 fn report(rounds: &[[[f64; 6]; 3]]) {
-    println!("{:18}{:>22}{:>22}{:>28}{:>28}", "", "a lone send", "in bursts", "sending bulk", "receiving bulk");
-    let (cost, overlap) = (format!("{:>12}{:>10}", "ns", "× TCP"), format!("{:>20}{:>8}", "% left to compute", "GB/s"));
-    println!("{:18}{cost}{cost}{overlap}{overlap}", "");
+    let figure = |at: usize, column: usize| median(rounds.iter().map(|round| round[at][column]));
+    let ratio = |at: usize, column: usize| median(rounds.iter().map(|round| round[at][column] / round[0][column]));
+    let table = Table::new("The time in a send", &["alone, ns", "× TCP", "in bursts, ns", "× TCP"]);
     for (at, name) in NAMES.iter().enumerate() {
-        let figure = |column: usize| median(rounds.iter().map(|round| round[at][column]));
-        let ratio = |column: usize| median(rounds.iter().map(|round| round[at][column] / round[0][column]));
-        let costs = [0, 1].map(|column| format!("{:12.0}{:10.3}", figure(column), ratio(column)));
-        let overlaps = [2, 4].map(|column| format!("{:20.1}{:8.2}", figure(column), figure(column + 1)));
-        println!("{name:18}{}{}", costs.concat(), overlaps.concat());
+        table.row(name, &[figure(at, 0), ratio(at, 0), figure(at, 1), ratio(at, 1)]);
+    }
+    let table = Table::new("Left to compute beside bulk", &["sending, %", "GB/s", "receiving, %", "GB/s"]);
+    for (at, name) in NAMES.iter().enumerate() {
+        table.row(name, &[2, 3, 4, 5].map(|column| figure(at, column)));
     }
 }
 
 fn main() {
-    if !env::args().any(|argument| argument == "--bench") {
-        return;
-    }
-    let (cores, other_host) = (hosts::cores(), hosts::make());
+    let Some(_) = bench::words() else { return };
+    let (cores, hosts) = (emx_testkit::cores(), Namespace::pair().ok());
     assert!(cores.len() >= 2, "two cores are needed");
-    let (apart, peer_core) = (other_host.is_some(), cores.len().min(3) - 1);
+    let (apart, peer_core) = (hosts.is_some(), cores.len().min(3) - 1);
     println!("{}", if apart { "between two namespaces, veth, MTU 1500" } else { "on loopback; run as root for veth" });
     println!("application on core {}, packet core {}, peer on core {}", cores[0], cores[1], cores[peer_core]);
-    let (address, interfaces) = if apart { (hosts::FIRST, "*") } else { ("127.0.0.1", "lo") };
+    let (address, interfaces) = if apart { (Namespace::ADDRESSES[0], "*") } else { ("127.0.0.1", "lo") };
+    hosts.iter().for_each(|[first, _]| first.enter());
     let listener = TcpListener::bind((address, 0)).unwrap();
     let place = listener.local_addr().unwrap();
     let rounds = thread::scope(|threads| {
         threads.spawn(|| {
-            other_host.iter().for_each(hosts::enter);
-            hosts::pin(peer_core);
+            hosts.iter().for_each(|[_, second]| second.enter());
+            pin(peer_core);
             run(false, || TcpStream::connect(place).unwrap(), interfaces, cores[1])
         });
-        hosts::pin(0);
+        pin(0);
         run(true, || listener.accept().unwrap().0, interfaces, cores[1])
     });
     report(&rounds);

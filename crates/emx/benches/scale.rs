@@ -4,14 +4,14 @@
 
 #[path = "../tests/support/counting.rs"]
 mod counting;
-#[path = "../tests/support/namespace.rs"]
-mod namespace;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use counting::HELD;
 use emx::{Endpoint, Link, Peer, Result};
+use emx_testkit::Namespace;
+use emx_testkit::bench::{self, Table, cpu_time, median};
 
 const FEW: usize = 10;
 const MANY: usize = 100_000;
@@ -20,11 +20,11 @@ const CROWD: usize = 128;
 const ALL: &[Link] = &[Link::Shm, Link::Raw, Link::Udp];
 
 fn main() -> Result<()> {
-    let words: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let Some(words) = bench::words() else { return Ok(()) };
     let wanted = |section: &str| words.is_empty() || words.iter().any(|word| word == section);
     raise_descriptor_limit();
     let mut links = ALL.to_vec();
-    if let Err(why) = namespace::enter() {
+    if let Err(why) = Namespace::new().map(|namespace| namespace.enter()) {
         println!("Left out: raw frames, which need root here: {why}");
         links.retain(|link| *link != Link::Raw);
     }
@@ -38,38 +38,19 @@ fn open(links: &[Link]) -> Result<Endpoint> {
     Endpoint::builder().links(links.iter().copied()).interfaces("lo").open()
 }
 
-fn heading(title: &str, columns: &[&str]) {
-    println!("\n{title:44}{}", columns.iter().map(|column| format!("{column:>14}")).collect::<String>());
-}
-
-fn row(name: &str, values: &[f64]) {
-    let cell = |value: &f64| format!("{value:14.*}", if *value >= 100.0 || value.fract() == 0.0 { 0 } else { 2 });
-    println!("  {name:42}{}", values.iter().map(cell).collect::<String>());
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-/// Nanoseconds a step, in the median of several batches.
-fn time(batch: u32, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
-    let batches = (0..9).map(|_| {
-        let start = Instant::now();
-        (0..batch).try_for_each(|_| step())?;
-        Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(batch))
-    });
-    batches.collect::<Result<_>>().map(median)
+/// As [`bench::time`], for a step that must succeed.
+fn time(steps: usize, mut step: impl FnMut() -> Result<()>) -> f64 {
+    bench::time(steps, || step().unwrap())
 }
 
 fn matching(_: &[Link]) -> Result<()> {
-    heading("A message with an exact tag, ns", &["10 waiting", "100,000", "ratio"]);
+    let table = Table::new("A message with an exact tag, ns", &["10 waiting", "100,000", "ratio"]);
     for (route, to_itself) in [("shm", false), ("to itself", true)] {
         for (queue, unexpected) in [("receives", false), ("messages", true)] {
             for (order, random) in [("in order", false), ("at random", true)] {
                 let [few, many] = [FEW, MANY].map(|depth| match_cost(depth, to_itself, unexpected, random));
                 let (few, many) = (few?, many?);
-                row(&format!("{route}: {queue} taken {order}"), &[few, many, many / few]);
+                table.row(&format!("{route}: {queue} taken {order}"), &[few, many, many / few]);
             }
         }
     }
@@ -88,20 +69,20 @@ fn match_cost(depth: usize, to_itself: bool, unexpected: bool, random: bool) -> 
     if unexpected {
         (0..depth as u64).try_for_each(send)?;
         receiver.probe(depth as u64 - 1)?;
-        return time(MANY as u32, || {
+        return Ok(time(MANY, || {
             let tag = pick() as u64;
             receiver.receive(tag, &mut [0; 8])?;
             send(tag).inspect(|()| receiver.progress())
-        });
+        }));
     }
     let mut receives: Vec<_> = (0..depth as u64).map(|tag| Some(receiver.post_receive(tag, vec![0; 8]))).collect();
-    time(MANY as u32, || {
+    Ok(time(MANY, || {
         let tag = pick();
         send(tag as u64)?;
         let (result, buffer) = receives[tag].take().expect("it was replaced").wait();
         receives[tag] = Some(receiver.post_receive(tag as u64, buffer));
         result.map(drop)
-    })
+    }))
 }
 
 /// Passes a message from `a` to `b`, and gives each one's name for the other.
@@ -112,7 +93,7 @@ fn greet(a: &Endpoint, b: &Endpoint) -> Result<(Peer, Peer)> {
 }
 
 fn peers(_: &[Link]) -> Result<()> {
-    heading("One endpoint's peers", &["1 peer", "100,000 idle", "256 talked"]);
+    let table = Table::new("One endpoint's peers", &["1 peer", "100,000 idle", "256 talked"]);
     let mut idle_bytes = 0.0;
     for link in [Link::Shm, Link::Udp] {
         // The others are open from the start, so that only the hub's descriptors can change.
@@ -121,16 +102,9 @@ fn peers(_: &[Link]) -> Result<()> {
         let others = others.as_flattened();
         let base = settled_descriptors();
         let hub = open(&[link])?;
-        let measure = || {
-            let descriptors = settled_descriptors() - base;
-            time(20_000, || {
-                hub.progress();
-                Ok(())
-            })
-            .map(|poll| (descriptors, poll))
-        };
+        let measure = || (settled_descriptors() - base, bench::time(20_000, || hub.progress()));
         greet(&hub, &others[0])?;
-        let one = measure()?;
+        let one = measure();
 
         let (model, before) = (emx_wire::Address::from_bytes(&others[0].address().to_bytes()), HELD.load(Relaxed));
         let model = model.expect("it is an endpoint's address");
@@ -141,19 +115,19 @@ fn peers(_: &[Link]) -> Result<()> {
             hub.add_peer(&emx::Address::from_bytes(address.as_bytes())?)?;
         }
         idle_bytes = (HELD.load(Relaxed) - before) as f64 / MANY as f64;
-        let idle = measure()?;
+        let idle = measure();
 
         others.iter().try_for_each(|other| greet(&hub, other).map(drop))?;
-        let talked = measure()?;
-        row(&format!("{link}: descriptors"), &[one.0, idle.0, talked.0]);
-        row(&format!("{link}: an empty poll, ns"), &[one.1, idle.1, talked.1]);
+        let talked = measure();
+        table.row(&format!("{link}: descriptors"), &[one.0, idle.0, talked.0]);
+        table.row(&format!("{link}: an empty poll, ns"), &[one.1, idle.1, talked.1]);
     }
-    println!("  {:56}{idle_bytes:14.0}", "bytes allocated for each idle peer");
+    table.row("bytes allocated for each idle peer", &[f64::NAN, idle_bytes, f64::NAN]);
     Ok(())
 }
 
 fn opening(links: &[Link]) -> Result<()> {
-    heading("An endpoint with every link, ms", &["median", "longest"]);
+    let table = Table::new("An endpoint with every link, ms", &["median", "longest"]);
     let (mut opens, mut closes) = (Vec::new(), Vec::new());
     for _ in 0..15 {
         let start = Instant::now();
@@ -166,13 +140,13 @@ fn opening(links: &[Link]) -> Result<()> {
     }
     for (name, times) in [("open", opens), ("close", closes)] {
         let longest = times.iter().copied().fold(0.0, f64::max);
-        row(name, &[median(times), longest]);
+        table.row(name, &[median(times), longest]);
     }
     Ok(())
 }
 
 fn crowd(links: &[Link]) -> Result<()> {
-    heading("Endpoints on one host", &["2: µs", "128: µs", "KiB each"]);
+    let table = Table::new("Endpoints on one host", &["2: µs", "128: µs", "KiB each"]);
     for &link in links {
         let (a, b) = (open(&[link])?, open(&[link])?);
         let peers = greet(&a, &b)?;
@@ -183,7 +157,7 @@ fn crowd(links: &[Link]) -> Result<()> {
         std::thread::sleep(Duration::from_millis(500));
         others.iter().zip(others.iter().cycle().skip(1)).try_for_each(|(one, next)| greet(one, next).map(drop))?;
         let each = (resident_kib() - before) / others.len() as f64;
-        row(&format!("{link}: 8 B latency, and resident memory"), &[alone, latency(&a, &b, peers)?, each]);
+        table.row(&format!("{link}: 8 B latency, and resident memory"), &[alone, latency(&a, &b, peers)?, each]);
     }
     Ok(())
 }
@@ -199,13 +173,13 @@ fn latency(a: &Endpoint, b: &Endpoint, (to_b, to_a): (Peer, Peer)) -> Result<f64
         });
         let round_trip = time(4000, || a.send(to_b, 1, &[0; 8]).and_then(|()| a.receive(to_b, &mut [0; 8])).map(drop));
         a.send(to_b, 2, "")?;
-        Ok(round_trip? / 2e3)
+        Ok(round_trip / 2e3)
     })
 }
 
 fn blocked(links: &[Link]) -> Result<()> {
     const SPAN: Duration = Duration::from_secs(1);
-    heading("A blocked receive, % of a core", &["any source", "one source"]);
+    let table = Table::new("A blocked receive, % of a core", &["any source", "one source"]);
     let (a, b) = (open(links)?, open(links)?);
     let (peer, _) = greet(&a, &b)?;
     std::thread::sleep(Duration::from_millis(200));
@@ -216,7 +190,7 @@ fn blocked(links: &[Link]) -> Result<()> {
         );
         100.0 * (cpu_time() - before).div_duration_f64(SPAN)
     });
-    row("all threads of both endpoints", &shares);
+    table.row("all threads of both endpoints", &shares);
     Ok(())
 }
 
@@ -240,13 +214,6 @@ fn resident_kib() -> f64 {
         .nth(1)
         .and_then(|kib| kib.parse().ok())
         .unwrap_or(f64::NAN)
-}
-
-fn cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Hundreds of endpoints in one process need more than the usual 1024.

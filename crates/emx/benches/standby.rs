@@ -4,9 +4,6 @@
 //! standby thread. Short spells of 8-byte ping-pong take turns: as usual, and with both standby threads stopped by
 //! `ptrace`. A tick delays few round trips, so each spell gives its mean, and not its median.
 
-#[path = "sealed/hosts.rs"]
-mod hosts;
-
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
@@ -14,6 +11,8 @@ use std::time::{Duration, Instant};
 use std::{env, fs, ptr, thread};
 
 use emx::{Endpoint, Link, Peer, Wait};
+use emx_testkit::bench::{self, Table, percentile};
+use emx_testkit::{Namespace, pin};
 
 const PAIRS: usize = 101;
 const SPELL: Duration = Duration::from_millis(20);
@@ -72,7 +71,7 @@ fn spell(endpoint: &Endpoint, peer: Peer, span: Duration) -> f64 {
     start.elapsed().as_secs_f64() * 1e6 / f64::from(2 * trips)
 }
 
-fn lead(endpoint: &Endpoint, peer: Peer, link: Link) {
+fn lead(endpoint: &Endpoint, peer: Peer, link: Link, table: &Table) {
     spell(endpoint, peer, Duration::from_millis(200));
     assert_eq!(endpoint.link_to(peer).unwrap(), Some(link));
     let measure = || [SETTLE, SPELL].map(|span| spell(endpoint, peer, span))[1];
@@ -82,13 +81,10 @@ fn lead(endpoint: &Endpoint, peer: Peer, link: Link) {
         holder.wait().unwrap();
         [with, without, 100.0 * (with / without - 1.0)]
     };
-    let mut pairs: Vec<[f64; 3]> = (0..PAIRS).map(pair).collect();
+    let pairs: Vec<[f64; 3]> = (0..PAIRS).map(pair).collect();
     endpoint.send(peer, LAST, "").unwrap();
-    let [[_, with, _], [_, without, _], [low, cost, high]] = [0, 1, 2].map(|column| {
-        pairs.sort_by(|a, b| a[column].total_cmp(&b[column]));
-        [1, 2, 3].map(|quarter| pairs[PAIRS * quarter / 4][column])
-    });
-    println!("{link:?}: {with:.3} µs, and {without:.3} without: {cost:+.1}% (quartiles {low:+.1} and {high:+.1})");
+    let at = |(column, percent): (usize, _)| percentile(pairs.iter().map(|pair| pair[column]), percent);
+    table.row(&link.to_string(), &[(0, 50), (1, 50), (2, 50), (2, 25), (2, 75)].map(at));
 }
 
 fn echo(endpoint: &Endpoint, peer: Peer) {
@@ -102,14 +98,14 @@ fn main() {
     if env::args().nth(1).is_some_and(|word| word == "hold") {
         return hold(env::args().skip(2).map(|id| id.parse().unwrap()));
     }
-    if !env::args().any(|argument| argument == "--bench") {
-        return;
-    }
-    let other_host = &hosts::make().expect("network namespaces need root");
+    let Some(_) = bench::words() else { return };
+    let [first, second] = Namespace::pair().expect("network namespaces need root");
+    first.enter();
+    let table = Table::new("Half a round trip", &["with ticks, µs", "without, µs", "cost, %", "p25, %", "p75, %"]);
     for link in [Link::Raw, Link::Udp, Link::Shm] {
         let ((tell_first, first_hears), (tell_second, second_hears)) = (mpsc::channel(), mpsc::channel());
         let open = |nth, tell: mpsc::Sender<_>, hear: mpsc::Receiver<_>| {
-            hosts::pin(nth);
+            pin(nth);
             let endpoint = Endpoint::builder().links([Link::Udp, link]).wait(Wait::Spin).open().unwrap();
             tell.send(endpoint.address()).unwrap();
             let peer = endpoint.add_peer(&hear.recv().unwrap()).unwrap();
@@ -118,14 +114,14 @@ fn main() {
         thread::scope(|threads| {
             threads.spawn(|| {
                 if link != Link::Shm {
-                    hosts::enter(other_host);
+                    second.enter();
                 }
                 let (endpoint, peer) = open(1, tell_first, second_hears);
                 echo(&endpoint, peer);
             });
             threads.spawn(|| {
                 let (endpoint, peer) = open(0, tell_second, first_hears);
-                lead(&endpoint, peer, link);
+                lead(&endpoint, peer, link, &table);
             });
         });
     }

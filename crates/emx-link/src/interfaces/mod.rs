@@ -1,6 +1,6 @@
 //! This host as its peers see it: its interfaces and its identity. Also the kernel's random bytes.
 
-pub(crate) mod netlink;
+pub mod netlink;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -91,7 +91,8 @@ impl Watch {
         Ok(all)
     }
 
-    pub(crate) fn list_with_cells(&mut self) -> io::Result<Vec<Interface>> {
+    /// As [`Watch::list`], with those too.
+    pub fn list_with_cells(&mut self) -> io::Result<Vec<Interface>> {
         let links = self.links()?.into_iter();
         Ok(links.filter_map(|(interface, up)| (up || !interface.ips.is_empty()).then_some(interface)).collect())
     }

@@ -13,7 +13,8 @@ const DATAGRAM: usize = 32 * 1024;
 /// How often to dump a table that keeps changing, before making do with what was seen.
 const TRIES: usize = 4;
 
-pub(crate) struct Netlink {
+/// A socket for the network namespace that it was opened in.
+pub struct Netlink {
     socket: File,
     buffer: Vec<u8>,
     /// Whether a notice has come in the midst of a dump.
@@ -21,7 +22,8 @@ pub(crate) struct Netlink {
 }
 
 impl Netlink {
-    pub(crate) fn open() -> io::Result<Self> {
+    /// It needs no privilege.
+    pub fn open() -> io::Result<Self> {
         let socket = sys::socket(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE)?;
         Ok(Self { socket: socket.into(), buffer: vec![0; DATAGRAM], noticed: false })
     }
@@ -64,7 +66,7 @@ impl Netlink {
     }
 
     /// Sends `request`, which the kernel has carried out or refused by the time that the write returns.
-    pub(crate) fn change(&mut self, request: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+    pub fn change(&mut self, request: u16, flags: i32, body: &[u8]) -> io::Result<()> {
         self.socket.write_all(&message(request, libc::NLM_F_ACK | flags, body))?;
         self.read_rows(|_| {}).map(drop)
     }

@@ -23,7 +23,8 @@ pub use self::lookups::{EVERYONE, Heard, Lookups};
 pub use self::port::Port;
 pub use self::ring::{Frame, Receiver};
 pub use self::sender::Sender;
-use self::socket::{Socket, Traffic};
+use self::socket::Socket;
+pub use self::socket::Traffic;
 use crate::sys::{self, context};
 
 /// IEEE 802's first EtherType for local experiments.
@@ -31,7 +32,7 @@ pub const ETHER_TYPE: u16 = 0x88B5;
 /// Its second, for [`Lookups`]. Their sockets are thus not shown the link's frames.
 pub const LOOKUP_ETHER_TYPE: u16 = 0x88B6;
 /// The Ethernet header: destination, source and type.
-const HEADER: usize = 14;
+pub const HEADER: usize = 14;
 /// The bytes between the Ethernet header and the packet.
 pub const PORTS: usize = 8;
 /// The largest packet, which fills a standard frame.

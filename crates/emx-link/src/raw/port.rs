@@ -42,14 +42,14 @@ impl Port {
     pub(super) fn socket(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
-}
 
-/// The port that the socket with this name has claimed.
-pub(super) fn claimed_by(sender: &Name) -> Option<u32> {
-    let text = sender.text()?;
-    let number = u32::from_str_radix(text.strip_prefix(CLAIMED)?, 16).ok()?;
-    // Other spellings of the number are other names, and prove nothing.
-    (name(number).text()? == text).then_some(number)
+    /// The port that the socket with this name has claimed.
+    pub fn claimed_by(sender: &Name) -> Option<u32> {
+        let text = sender.text()?;
+        let number = u32::from_str_radix(text.strip_prefix(CLAIMED)?, 16).ok()?;
+        // Other spellings of the number are other names, and prove nothing.
+        (name(number).text()? == text).then_some(number)
+    }
 }
 
 #[cfg(test)]
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn a_port_has_one_spelling() {
-        let of = |text: &str| claimed_by(&Name::new(text.bytes()));
+        let of = |text: &str| Port::claimed_by(&Name::new(text.bytes()));
         assert_eq!(of("emx/raw/port/0000002a"), Some(42));
         for number in ["2a", "0000002A", "+000002a", "00000002a", "0000002a\0", ""] {
             assert_eq!(of(&format!("emx/raw/port/{number}")), None, "{number:?}");

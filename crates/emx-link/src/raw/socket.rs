@@ -10,12 +10,15 @@ use crate::sys::{self, check, context};
 /// What a socket is for. The value is its EtherType.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
-pub(super) enum Traffic {
+pub enum Traffic {
+    /// An endpoint's packets.
     Link = ETHER_TYPE,
+    /// Lookups by name.
     Lookups = LOOKUP_ETHER_TYPE,
 }
 
 impl Traffic {
+    /// Both.
     pub const ALL: [Self; 2] = [Self::Link, Self::Lookups];
 }
 

@@ -12,10 +12,9 @@ mod over_tcp;
 mod over_zeromq;
 mod service;
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
-
 use emx::Link;
+use emx_testkit::bench::{Table, median};
+use emx_testkit::{Background, Hosts};
 use over_tcp::Writes;
 use service::{Figures, Load};
 
@@ -60,97 +59,42 @@ fn compare(words: &[&str]) {
         stacks.retain(|&stack| stack != "zeromq");
     }
     for load in Load::ALL.into_iter().filter(|load| chosen(&loads).contains(&load.name())) {
-        let hosts = Hosts::up(if load == Load::BesideBulk { &SHAPED } else { &[] });
+        let Some(hosts) = Hosts::new(if load == Load::BesideBulk { &SHAPED } else { &[] }) else { return };
         // Batches make no difference with one small call in flight.
         let stacks = stacks.iter().filter(|&&stack| stack != "tokio-batched" || load == Load::Many);
         for policy in chosen(&POLICIES) {
             // The stacks take turns, so that a slow spell of the machine falls on all alike.
             let mut results: Vec<_> = stacks.clone().map(|&stack| (stack, Vec::new())).collect();
             for _ in 0..runs {
-                results.iter_mut().for_each(|(stack, all)| all.push(hosts.measure(stack, policy, load)));
+                results.iter_mut().for_each(|(stack, all)| all.push(measure(&hosts, stack, policy, load)));
             }
             print(load, policy, &results.into_iter().map(|(stack, all)| (stack, medians(all))).collect::<Vec<_>>());
         }
     }
 }
 
-fn medians(mut runs: Vec<Figures>) -> Figures {
-    std::array::from_fn(|column| {
-        runs.sort_by(|a, b| a[column].total_cmp(&b[column]));
-        runs[runs.len() / 2][column]
-    })
+fn medians(runs: Vec<Figures>) -> Figures {
+    std::array::from_fn(|column| median(runs.iter().map(|run| run[column])))
 }
 
-/// Beside each figure is how many times better the first row is.
+/// Beside a figure is how many times better the first row is.
 fn print(load: Load, policy: &str, rows: &[(&str, Figures)]) {
-    let title = ["One call in flight", "64 calls in flight", "One call beside bulk, on 1 Gbit/s"][load as usize];
-    println!("\n{title}; both ends {policy}");
-    let Some(&(_, first)) = rows.first() else { return };
+    let title = ["One call in flight", "64 calls in flight", "One call beside bulk, 1 Gbit/s"][load as usize];
+    let columns = ["p50, µs", "×", "p99, µs", "×", "calls/s", "×", "bulk, Mbit/s", "client CPU, %", "server CPU, %"];
+    let table = Table::new(&format!("{title}; {policy}"), &columns);
     for &(stack, [p50, p99, rate, bulk, client, server]) in rows {
-        let times = format!("p50 {p50:8.1} µs ({:5.2}×)   p99 {p99:8.1} µs ({:5.2}×)", p50 / first[0], p99 / first[1]);
-        let figures = match load {
-            Load::One => times,
-            Load::Many => format!("{rate:9.0} calls/s ({:5.2}×)", first[2] / rate),
-            Load::BesideBulk => format!("{times}   bulk {bulk:4.0} Mbit/s"),
-        };
-        println!("  {stack:14} {figures}   CPU {:3.0}% + {:3.0}%", 100.0 * client, 100.0 * server);
+        let [p50_times, p99_times, rate_times] = [p50 / rows[0].1[0], p99 / rows[0].1[1], rows[0].1[2] / rate];
+        table.row(stack, &[p50, p50_times, p99, p99_times, rate, rate_times, bulk, 100.0 * client, 100.0 * server]);
     }
 }
 
-/// Dropping it removes the hosts.
-struct Hosts(String);
-
-/// Dropping it ends the process.
-struct Process(Child);
-
-fn script() -> Command {
-    Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../bench/hosts"))
-}
-
-impl Hosts {
-    fn up(options: &[&str]) -> Self {
-        let hosts = Self(format!("emx-services-{}", std::process::id()));
-        assert!(script().args(["up", &hosts.0]).args(options).status().unwrap().success(), "the hosts come up");
-        hosts
-    }
-
-    /// Starts this program on a host and on its `nth` core, and gives the first line that it prints.
-    fn start(&self, host: &str, nth: usize, arguments: &[&str]) -> (Process, String) {
-        let mut command = script();
-        command.args(["on", &self.0, host, "taskset", "-c", &core(nth).to_string()]);
-        command.arg(std::env::current_exe().unwrap()).args(arguments).stdout(Stdio::piped());
-        let mut process = Process(command.spawn().unwrap());
-        let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
-        (process, line.unwrap_or_else(|| panic!("{arguments:?} failed")).unwrap())
-    }
-
-    fn measure(&self, stack: &str, policy: &str, load: Load) -> Figures {
-        let (_server, address) = self.start("b", 1, &["serve", stack, policy]);
-        let (_client, line) = self.start("a", 0, &["measure", stack, policy, &address, load.name()]);
-        line.split(' ').map(|figure| figure.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
-    }
-}
-
-fn core(nth: usize) -> usize {
-    // SAFETY: a CPU set is plain bits, and is valid for the size given.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        (0..libc::CPU_SETSIZE as usize)
-            .filter(|&core| libc::CPU_ISSET(core, &set))
-            .nth(nth)
-            .expect("there are two cores")
-    }
-}
-
-impl Drop for Hosts {
-    fn drop(&mut self) {
-        _ = script().args(["down", &self.0]).status();
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
+fn measure(hosts: &Hosts, stack: &str, policy: &str, load: Load) -> Figures {
+    let start = |host, nth: usize, arguments: &[&str]| {
+        let mut command = hosts.on(host);
+        command.args(["taskset", "-c", &emx_testkit::cores()[nth].to_string()]);
+        Background::start(command.arg(std::env::current_exe().unwrap()).args(arguments))
+    };
+    let (_server, address) = start("b", 1, &["serve", stack, policy]);
+    let (_client, line) = start("a", 0, &["measure", stack, policy, &address, load.name()]);
+    line.split(' ').map(|figure| figure.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
 }

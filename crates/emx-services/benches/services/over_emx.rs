@@ -22,7 +22,8 @@ pub fn serve(link: Link, spins: bool) -> ! {
         let request = message.payload();
         message.reply(service::answer(request, &mut [0; 8]));
     };
-    endpoint.register("answer", answer).unwrap();
+    // Small calls overtake bulk, as they do on the other stacks' second connection.
+    endpoint.register_unordered("answer", answer).unwrap();
     println!("{}", endpoint.address());
     loop {
         std::thread::park();

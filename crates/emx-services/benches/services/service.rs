@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use emx_testkit::bench::{cpu_time, percentile};
+
 pub const SMALL: usize = 32;
 pub const BULK: usize = 1 << 20;
 /// Two keep the link full: one crosses while the reply to the other comes back.
@@ -39,7 +41,7 @@ impl Load {
 /// A small request is echoed, bulk gets its first bytes back, and an empty one asks for the CPU time used.
 pub fn answer<'a>(request: &'a [u8], scratch: &'a mut [u8; 8]) -> &'a [u8] {
     if request.is_empty() {
-        *scratch = (cpu().as_nanos() as u64).to_le_bytes();
+        *scratch = (cpu_time().as_nanos() as u64).to_le_bytes();
         return scratch;
     }
     &request[..SMALL]
@@ -49,21 +51,13 @@ pub fn request(number: u64) -> [u8; SMALL] {
     std::array::from_fn(|at| number.to_le_bytes()[at % 8])
 }
 
-/// Of all this process's threads, in the kernel too.
-fn cpu() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` outlives the call.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
 /// A moment, with the CPU time that the client and the server had used by then.
 pub struct Mark(Instant, [Duration; 2]);
 
 impl Mark {
     pub fn new(servers_answer: &[u8]) -> Self {
         let server = Duration::from_nanos(u64::from_le_bytes(servers_answer.try_into().unwrap()));
-        Self(Instant::now(), [cpu(), server])
+        Self(Instant::now(), [cpu_time(), server])
     }
 }
 
@@ -79,10 +73,8 @@ pub struct Tally {
 pub type Figures = [f64; 6];
 
 impl Tally {
-    pub fn figures(mut self, start: &Mark, end: &Mark) -> Figures {
-        self.times.sort();
-        let at =
-            |part: usize| self.times.get(self.times.len() * part / 100).map_or(0.0, |time| time.as_secs_f64() * 1e6);
+    pub fn figures(self, start: &Mark, end: &Mark) -> Figures {
+        let at = |percent| percentile(self.times.iter().map(|time| time.as_secs_f64() * 1e6), percent);
         let seconds = (end.0 - start.0).as_secs_f64();
         let [client, server] = [0, 1].map(|side| (end.1[side] - start.1[side]).as_secs_f64() / seconds);
         let bulk = (self.bulk_calls * 8 * BULK as u64) as f64 / seconds / 1e6;

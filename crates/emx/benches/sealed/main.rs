@@ -4,7 +4,6 @@
 //! namespaces of its own, joined by veth, and otherwise on loopback. Short runs of all the contenders take turns, so
 //! that a machine whose speed drifts treats them alike, and the figures are medians.
 
-mod hosts;
 mod tls;
 
 use std::io::{Read, Write};
@@ -14,6 +13,8 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use emx::{Address, Endpoint, Link, Peer, Wait};
+use emx_testkit::bench::{self, Table, median};
+use emx_testkit::{Namespace, pin};
 
 const ROUNDS: usize = 61;
 const PINGS: usize = 500;
@@ -92,7 +93,7 @@ fn run(leads: bool, mut connect: impl FnMut() -> TcpStream, apart: bool, key: &P
     for &(name, links, key) in &kinds[..if apart { 4 } else { 2 }] {
         contenders.push((name, Contender::emx(&mut control, links, interfaces, key)));
     }
-    hosts::pin(leads.into());
+    pin(leads.into());
     let mut buffers = vec![vec![u8::from(leads); MESSAGE]; IN_FLIGHT];
     let mut figures: Figures = contenders.iter().map(|(name, _)| (*name, Default::default())).collect();
     for (_, contender) in &mut contenders {
@@ -118,38 +119,30 @@ fn run(leads: bool, mut connect: impl FnMut() -> TcpStream, apart: bool, key: &P
     figures
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 fn report(figures: &Figures) {
-    println!("{:14}{:>10}{:>14}{:>14}{:>10}", "", "8 B, µs", "key adds, µs", "1 MiB, GB/s", "× TLS");
+    let table = Table::new("With and without a key", &["8 B, µs", "key adds, µs", "1 MiB, GB/s", "× TLS"]);
     for (at, (name, [latencies, bandwidths])) in figures.iter().enumerate() {
         let added = || median(latencies.iter().zip(&figures[at - 1].1[0]).map(|(with, without)| with - without));
-        let added = if name.ends_with("key") { format!("{:.2}", added()) } else { String::new() };
+        let added = if name.ends_with("key") { added() } else { f64::NAN };
         let ratio = median(bandwidths.iter().zip(&figures[0].1[1]).map(|(own, tls)| own / tls));
-        let (latency, bandwidth) = (median(latencies.clone()), median(bandwidths.clone()));
-        println!("{name:14}{latency:10.2}{added:>14}{bandwidth:14.2}{ratio:10.2}");
+        table.row(name, &[median(latencies.clone()), added, median(bandwidths.clone()), ratio]);
     }
 }
 
 fn main() {
-    if !env::args().any(|argument| argument == "--bench") {
-        return;
-    }
+    let Some(_) = bench::words() else { return };
     assert!(env::var_os("EMX_KEY_FILE").is_none(), "unset EMX_KEY_FILE, or the plain runs would use it");
     let key = &Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("bench-key-{}", std::process::id()));
     emx_core::key_file::create(key).unwrap();
-    let (tls, other_host) = (&tls::Identity::new(), hosts::make());
-    let apart = other_host.is_some();
+    let (tls, hosts) = (&tls::Identity::new(), Namespace::pair().ok());
+    let apart = hosts.is_some();
+    hosts.iter().for_each(|[first, _]| first.enter());
     println!("{}", if apart { "between two namespaces, veth, MTU 1500" } else { "on loopback; run as root for veth" });
-    let listener = TcpListener::bind((if apart { hosts::FIRST } else { "127.0.0.1" }, 0)).unwrap();
+    let listener = TcpListener::bind((if apart { Namespace::ADDRESSES[0] } else { "127.0.0.1" }, 0)).unwrap();
     let place = listener.local_addr().unwrap();
     let figures = thread::scope(|threads| {
         threads.spawn(|| {
-            other_host.iter().for_each(hosts::enter);
+            hosts.iter().for_each(|[_, second]| second.enter());
             run(false, || TcpStream::connect(place).unwrap(), apart, key, tls)
         });
         run(true, || listener.accept().unwrap().0, apart, key, tls)

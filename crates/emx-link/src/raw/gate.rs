@@ -1,59 +1,70 @@
-//! Raw frames without privileges, from a service of root's.
-//!
-//! Nothing set on a packet socket keeps its holder from sending any frame by any interface of its
-//! network namespace. So the gate makes each socket in a *cell*: a namespace of its own, whose one
-//! way out is a veth pair. On the host's end a program in the kernel, the *guard*, lets through only
-//! emx's frames, and writes their source itself. On the host's interfaces another moves each of emx's
-//! frames into the cell of its port. No frame passes through the gate's process.
-//!
-//! A cell has one interface for all of the host's. So inside it, the field of a frame that would
-//! hold the cell's own port holds the index of the host's interface, in the host's byte order.
-//!
-//! `docs/security.md` says what this rests on.
-
-mod bpf;
-mod cell;
-mod door;
-mod programs;
-mod server;
-mod setup;
+//! Asking `emx raw-gate` for a packet socket, and what it and its clients agree on. The crate emx-gate is the service.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{fs, io, thread};
 
-pub(super) use self::cell::exists as has_cell;
-use self::door::{ASK_AGAIN, Cookie};
-pub use self::server::{Gate, MAX_SOCKETS, MAX_SOCKETS_EACH, stop_signals};
 use super::{Port, Traffic};
 use crate::sys::context;
-use crate::{unix, wait};
+use crate::unix::{self, Name};
+use crate::wait;
 
+/// Only root can make a name here.
+pub const RUN: &str = "/run/emx";
+/// The gate's socket, in its [`folder`]. A request is an EtherType and a [`Cookie`], from the socket of a port. The
+/// answer is a packet socket, or why not, or [`ASK_AGAIN`] and the right cookie. Any change to that, or to the frames in
+/// a cell, needs another name.
+pub const SOCKET: &str = "gate2";
+/// The first byte of an answer that holds a cookie.
+pub const ASK_AGAIN: u8 = 0;
 /// How the names of the cells' ends on the host start.
-pub(crate) const OUTER_PREFIX: &str = "emxraw";
+pub const OUTER_PREFIX: &str = "emxraw";
 /// The index of a cell's interface. It is beyond those that the kernel may put in a new namespace.
-pub(super) const INNER_INTERFACE: u32 = 1000;
+pub const INNER_INTERFACE: u32 = 1000;
 /// A cell takes the gate a few milliseconds, and all of a host's ranks may ask at once.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// Shows that a request comes from the holder of a port. A socket in another network namespace can have the port's name
+/// and reach the gate's path, but cannot read what the gate sends to that name.
+pub type Cookie = [u8; 8];
+
+/// Each network namespace has its own gate, and they may share `/run`.
+pub fn folder() -> io::Result<PathBuf> {
+    Ok(Path::new(RUN).join(format!("net-{}", fs::metadata("/proc/thread-self/ns/net")?.ino())))
+}
+
+fn address() -> io::Result<Name> {
+    Ok(Name::at(&folder()?.join(SOCKET)))
+}
+
+/// The name of both ends of the veth pair of the cell for `port`.
+pub fn cell_name(port: u32) -> String {
+    format!("{OUTER_PREFIX}{port:08x}")
+}
+
+/// Unlike `if_nametoindex`, this never has the kernel look for a module of the cell's name.
+pub(super) fn has_cell(port: u32) -> bool {
+    Path::new("/proc/sys/net/ipv4/conf").join(cell_name(port)).exists()
+}
+
 /// Succeeds if a gate runs and this thread may ask it. It fails with `PermissionDenied` outside the gate's group.
 pub(super) fn probe() -> io::Result<()> {
-    let name = door::name(&door::folder()?);
-    unix::connect(unix::unbound()?.as_fd(), &name)
+    unix::connect(unix::unbound()?.as_fd(), &address()?)
 }
 
 /// The group of a gate that this thread may not ask, if there is such a gate.
 pub fn missing_group() -> Option<u32> {
     probe().err().filter(|error| error.kind() == io::ErrorKind::PermissionDenied)?;
-    Some(door::folder().and_then(std::fs::metadata).ok()?.gid())
+    Some(folder().and_then(fs::metadata).ok()?.gid())
 }
 
 /// Gets a socket in a new cell.
 pub(super) fn ask(port: &Port, traffic: Traffic) -> io::Result<OwnedFd> {
     let failed = context("cannot get a packet socket from `emx raw-gate`");
     let (deadline, mut asked, mut why) = (Instant::now() + PATIENCE, false, [0; 512]);
-    let (name, mut cookie) = (door::name(&door::folder().map_err(&failed)?), Cookie::default());
+    let (name, mut cookie) = (address().map_err(&failed)?, Cookie::default());
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         if !asked {
             let request = [&(traffic as u16).to_be_bytes()[..], &cookie].concat();

@@ -3,11 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use super::MAX_SOCKETS;
-use super::bpf::Register::{R0, R1, R2, R3, R4, R5, R6 as FRAME, R7, R8, Stack};
-use super::bpf::Test::{Above, Differs, Equal, SharesBits};
-use super::bpf::{Field, Helper, Map, Program};
-use crate::raw::{EVERYONE, HEADER, PORTS, Traffic};
+use emx_link::raw::{EVERYONE, HEADER, PORTS, Traffic};
+
+use crate::MAX_SOCKETS;
+use crate::bpf::Register::{R0, R1, R2, R3, R4, R5, R6 as FRAME, R7, R8, Stack};
+use crate::bpf::Test::{Above, Differs, Equal, SharesBits};
+use crate::bpf::{Field, Helper, Map, Program};
 
 /// More than a host that is full of containers has.
 const MAX_INTERFACES: usize = 4096;
@@ -146,7 +147,7 @@ impl Tables {
 }
 
 /// For what the host sends into a cell as into any other interface. Only lookups have cause to.
-pub fn screen() -> io::Result<OwnedFd> {
+pub fn egress_filter() -> io::Result<OwnedFd> {
     let mut program = Program::default();
     program.set(FRAME, R1);
     program.load(R1, PROTOCOL);

@@ -3,52 +3,43 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::{io, thread};
 
-use super::setup::{Hook, Setup};
-use super::{INNER_INTERFACE, OUTER_PREFIX};
-use crate::sys::{self, check, context};
+use emx_link::raw::gate::{INNER_INTERFACE, cell_name};
+use emx_link::sys::{self, check, context};
 
-fn name(port: u32) -> String {
-    format!("{OUTER_PREFIX}{port:08x}")
-}
+use crate::setup::{Hook, Setup};
 
 /// The index of the host's end of the cell for `port`, while there is one.
 pub fn outer_end(port: u32) -> Option<u32> {
-    let name = CString::new(name(port)).ok()?;
+    let name = CString::new(cell_name(port)).ok()?;
     // SAFETY: the name is a C string.
     Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
 }
 
-/// Whether there is a cell for `port`. Unlike [`outer_end`], this never has the kernel look for a module of that name.
-pub fn exists(port: u32) -> bool {
-    Path::new("/proc/sys/net/ipv4/conf").join(name(port)).exists()
-}
-
 /// Returns the socket, and the index of the host's end.
-pub fn build(host: &mut Setup, port: u32, guard: BorrowedFd<'_>, screen: BorrowedFd<'_>) -> io::Result<(OwnedFd, u32)> {
+pub fn build(host: &mut Setup, port: u32, guard: BorrowedFd<'_>, egress: BorrowedFd<'_>) -> io::Result<(OwnedFd, u32)> {
     let outside = File::open("/proc/thread-self/ns/net").map_err(context("cannot open /proc/thread-self/ns/net"))?;
     let socket = thread::scope(|scope| {
-        let inside = thread::Builder::new().spawn_scoped(scope, || furnish(port, outside.as_fd()))?;
+        let inside = thread::Builder::new().spawn_scoped(scope, || set_up_inside(port, outside.as_fd()))?;
         inside.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
     })?;
     let outer = outer_end(port).ok_or_else(|| io::Error::other("a new veth pair has vanished"))?;
     // Raised last, it has a carrier from the start, and so can send at once.
     host.attach(outer, Hook::AllArriving, guard)
-        .and_then(|()| host.attach(outer, Hook::AllLeaving, screen))
+        .and_then(|()| host.attach(outer, Hook::AllLeaving, egress))
         .and_then(|()| host.raise(outer))
         .map_err(context("cannot put tc filters on a veth pair"))?;
     Ok((socket, outer))
 }
 
 /// Moves the calling thread to a new namespace for good, and sets that up.
-fn furnish(port: u32, outside: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+fn set_up_inside(port: u32, outside: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and affects only this thread.
     check(unsafe { libc::unshare(libc::CLONE_NEWNET) }).map_err(context("cannot make a network namespace"))?;
     let mut inside = Setup::open()?;
     inside
-        .add_pair(INNER_INTERFACE, &name(port), outside)
+        .add_pair(INNER_INTERFACE, &cell_name(port), outside)
         .and_then(|()| inside.raise(INNER_INTERFACE))
         .map_err(context("cannot make a veth pair"))?;
     // Never SOCK_RAW. With that, a virtio header can have a checksum written over what the guard has seen.

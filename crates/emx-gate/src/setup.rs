@@ -3,8 +3,8 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use crate::interfaces::netlink::Netlink;
-use crate::raw::Traffic;
+use emx_link::interfaces::netlink::Netlink;
+use emx_link::raw::Traffic;
 
 const VETH_INFO_PEER: u16 = 1;
 const IFLA_INET6_ADDR_GEN_MODE: u16 = 8;

@@ -3,39 +3,21 @@
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
-use crate::raw::{EVERYONE, Traffic, port};
-use crate::sys::{self, context};
-use crate::unix::{self, Name};
+use emx_link::raw::gate::{ASK_AGAIN, Cookie, RUN, SOCKET, folder};
+use emx_link::raw::{EVERYONE, Port, Traffic};
+use emx_link::sys::{self, context};
+use emx_link::unix::{self, Name};
 
-/// Only root can make a name here.
-const RUN: &str = "/run/emx";
-/// A request is an EtherType and a [`Cookie`], from the socket of a port. The answer is a packet socket, or why not,
-/// or [`ASK_AGAIN`] and the right cookie. Any change to that, or to the frames in a cell, needs another name.
-const SOCKET: &str = "gate2";
-pub const ASK_AGAIN: u8 = 0;
 /// `SO_PASSRIGHTS`, of Linux 6.16.
 const PASS_RIGHTS: libc::c_int = if cfg!(target_arch = "sparc64") { 0x5c } else { 83 };
 /// How long taking a request may sleep before it is interrupted.
 const RECEIVE_MAX: Duration = Duration::from_millis(5);
-
-/// Shows that a request comes from the holder of a port. A socket in another network namespace can have the port's name
-/// and reach the gate's path, but cannot read what the gate sends to that name.
-pub type Cookie = [u8; 8];
-
-/// Each network namespace has its own gate, and they may share `/run`.
-pub fn folder() -> io::Result<PathBuf> {
-    Ok(Path::new(RUN).join(format!("net-{}", fs::metadata("/proc/thread-self/ns/net")?.ino())))
-}
-
-pub fn name(folder: &Path) -> Name {
-    Name::at(&folder.join(SOCKET))
-}
 
 pub struct Request {
     pub traffic: Traffic,
@@ -51,7 +33,7 @@ impl Request {
     }
 }
 
-pub struct Door {
+pub struct RequestSocket {
     socket: OwnedFd,
     folder: PathBuf,
     /// The folder, locked. The group may search it and not open it, so no user can take the lock.
@@ -59,7 +41,7 @@ pub struct Door {
     cookies: RandomState,
 }
 
-impl Door {
+impl RequestSocket {
     /// Only root and the members of `group` can send to it.
     pub fn open(group: u32) -> io::Result<Self> {
         let folder = folder().map_err(context("cannot look at /proc/thread-self/ns/net"))?;
@@ -77,7 +59,7 @@ impl Door {
         set_mode(&folder, 0o700)?;
         let path = folder.join(SOCKET);
         let _ = fs::remove_file(&path);
-        let socket = unix::bind(&name(&folder)).map_err(failed)?;
+        let socket = unix::bind(&Name::at(&path)).map_err(failed)?;
         // SAFETY: the option is an integer. On a kernel that lacks it, `take` sees to descriptors.
         let _ = unsafe { sys::set_option(socket.as_fd(), libc::SOL_SOCKET, PASS_RIGHTS, &0) };
         for (path, mode) in [(&path, 0o660), (&folder, 0o710)] {
@@ -94,7 +76,7 @@ impl Door {
         let (ether_type, given) = bytes.split_first_chunk().filter(|_| received.len == bytes.len())?;
         let request = Request {
             traffic: Traffic::ALL.into_iter().find(|&each| *ether_type == (each as u16).to_be_bytes())?,
-            port: port::claimed_by(&received.from).filter(|&port| port != EVERYONE)?,
+            port: Port::claimed_by(&received.from).filter(|&port| port != EVERYONE)?,
             sender: received.sender?,
             from: received.from,
         };
@@ -107,13 +89,13 @@ impl Door {
     }
 }
 
-impl AsFd for Door {
+impl AsFd for RequestSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-impl Drop for Door {
+impl Drop for RequestSocket {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.folder);
     }

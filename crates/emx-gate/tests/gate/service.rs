@@ -5,9 +5,9 @@ use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
+use emx_gate::{Gate, MAX_SOCKETS_EACH};
 use emx_link::interfaces;
-use emx_link::raw::gate::{self, Gate, MAX_SOCKETS_EACH};
-use emx_link::raw::{self, Access, EVERYONE, Heard, Lookups, MAX_PACKET, Port, Receiver};
+use emx_link::raw::{self, Access, EVERYONE, Heard, Lookups, MAX_PACKET, Port, Receiver, gate};
 
 use crate::hosts::*;
 
@@ -140,7 +140,7 @@ fn bad_requests_get_nothing_and_stop_nothing() {
     ];
     let ask = |(from, request)| {
         let socket = UnixDatagram::bind_addr(&name(from)).unwrap();
-        socket.send_to(request, a.door()).unwrap();
+        socket.send_to(request, a.gate_socket()).unwrap();
         socket
     };
     let askers = a.run(BOB, || requests.map(ask));
@@ -152,7 +152,7 @@ fn bad_requests_get_nothing_and_stop_nothing() {
 #[test]
 fn a_user_outside_the_group_cannot_reach_the_gate_or_take_its_place() {
     let Some([a, _b]) = two_hosts() else { return };
-    let folder = a.door().replace("/gate2", "");
+    let folder = a.gate_socket().replace("/gate2", "");
     assert_eq!(a.run(BOB, || std::fs::create_dir(&folder)).unwrap_err().kind(), ErrorKind::PermissionDenied);
     let _gate = a.gate(&[]);
     let error = a.run(EVE, || raw::open(1)).unwrap_err().to_string();
@@ -169,7 +169,7 @@ fn a_ports_name_in_another_namespace_gets_no_cell() {
     let port = a.run(ALICE, || Port::claim(1).unwrap());
     let claim = SocketAddr::from_abstract_name("emx/raw/port/00000001").unwrap();
     let namesake = b.run(BOB, || UnixDatagram::bind_addr(&claim).unwrap());
-    b.run(BOB, || namesake.send_to(b"\x88\xb5a cookie", a.door()).unwrap());
+    b.run(BOB, || namesake.send_to(b"\x88\xb5a cookie", a.gate_socket()).unwrap());
     let _later = a.run(BOB, || raw::open(2).unwrap());
     assert!(a.cells().len() == 1 && is_quiet(&namesake));
     a.run(ALICE, || port.open(false)).unwrap();

@@ -5,14 +5,16 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 use std::{io, mem, ptr};
 
-use super::door::{Door, Request};
-use super::programs::{self, Outlet, Tables};
-use super::setup::{Hook, Setup};
-use super::{OUTER_PREFIX, cell};
-use crate::interfaces::{Interface, Watch};
-use crate::raw::{EVERYONE, HEADER, MAX_PACKET, PORTS, Traffic};
-use crate::sys::{check, context};
-use crate::wait;
+use emx_link::interfaces::{Interface, Watch};
+use emx_link::raw::gate::OUTER_PREFIX;
+use emx_link::raw::{EVERYONE, HEADER, MAX_PACKET, PORTS, Traffic};
+use emx_link::sys::{check, context};
+use emx_link::wait;
+
+use crate::cell;
+use crate::programs::{self, Outlet, Tables};
+use crate::requests::{Request, RequestSocket};
+use crate::setup::{Hook, Setup};
 
 /// The most sockets that the gate has out at once. Each costs a namespace and an interface.
 pub const MAX_SOCKETS: usize = 128;
@@ -33,14 +35,14 @@ pub struct Gate {
     watch: Watch,
     tables: Tables,
     steering: OwnedFd,
-    screen: OwnedFd,
+    egress: OwnedFd,
     /// The names of the interfaces to serve, or none for all.
     only: Vec<String>,
     /// `None` for one that may have only some of its filters.
     served: BTreeMap<u32, Option<Outlet>>,
     /// A cell's place here is its key among the listeners.
     cells: [Option<Cell>; MAX_SOCKETS],
-    door: Door,
+    requests: RequestSocket,
 }
 
 impl Gate {
@@ -51,16 +53,16 @@ impl Gate {
         if unsafe { libc::getuid() } != 0 {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the gate must be run by root"));
         }
-        let door = Door::open(group)?;
+        let requests = RequestSocket::open(group)?;
         let no_bpf = context("cannot load an eBPF program, which needs Linux 5.10 and CAP_SYS_ADMIN");
         let tables = Tables::new().map_err(&no_bpf)?;
-        let (steering, screen) = (tables.steering().map_err(&no_bpf)?, programs::screen().map_err(&no_bpf)?);
+        let (steering, egress) = (tables.steering().map_err(&no_bpf)?, programs::egress_filter().map_err(&no_bpf)?);
         let (setup, watch, cells) = (Setup::open()?, Watch::open()?, [const { None }; MAX_SOCKETS]);
-        let mut gate = Self { door, setup, watch, tables, steering, screen, only, served: BTreeMap::new(), cells };
+        let mut gate = Self { requests, setup, watch, tables, steering, egress, only, served: BTreeMap::new(), cells };
         gate.sweep()?;
         // What this kernel lacks should show now, and not in somebody's job.
         let guard = gate.tables.guard(Traffic::Link, EVERYONE).map_err(no_bpf)?;
-        let (_socket, outer) = cell::build(&mut gate.setup, EVERYONE, guard.as_fd(), gate.screen.as_fd())?;
+        let (_socket, outer) = cell::build(&mut gate.setup, EVERYONE, guard.as_fd(), gate.egress.as_fd())?;
         gate.setup.remove(outer);
         gate.follow_interfaces()?;
         Ok(gate)
@@ -69,7 +71,7 @@ impl Gate {
     /// Serves until `stop` is readable. `tell` hears of each refusal and each passing failure.
     pub fn serve(&mut self, stop: BorrowedFd<'_>, mut tell: impl FnMut(&str)) {
         let mut failure: Option<String> = None;
-        while !wait::sleep(&[stop, self.door.as_fd(), self.watch.as_fd()], failure.as_ref().map(|_| RETRY)).has(0) {
+        while !wait::sleep(&[stop, self.requests.as_fd(), self.watch.as_fd()], failure.as_ref().map(|_| RETRY)).has(0) {
             let mut retry = failure.is_some();
             // Listing may itself take notices, so that no descriptor shows them.
             while self.watch.changed() | mem::take(&mut retry) {
@@ -79,7 +81,7 @@ impl Gate {
                     tell(new);
                 }
             }
-            let Some(request @ Request { traffic, port, sender, .. }) = &self.door.take() else { continue };
+            let Some(request @ Request { traffic, port, sender, .. }) = &self.requests.take() else { continue };
             match self.grant(*traffic, *port, sender.uid) {
                 // An answer that cannot be sent closes its cell.
                 Ok(socket) => request.answer(&[], Some(socket.as_fd())),
@@ -101,7 +103,7 @@ impl Gate {
             return Err(io::Error::other("the port has a socket already"));
         }
         let guard = self.tables.guard(traffic, port).map_err(context("cannot load an eBPF program"))?;
-        let (socket, outer) = cell::build(&mut self.setup, port, guard.as_fd(), self.screen.as_fd())?;
+        let (socket, outer) = cell::build(&mut self.setup, port, guard.as_fd(), self.egress.as_fd())?;
         self.cells[place] = Some(Cell { port, user, outer });
         self.tables.cells.insert(port.to_be_bytes(), &outer)?;
         if traffic == Traffic::Lookups {

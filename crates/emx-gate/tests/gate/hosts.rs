@@ -1,19 +1,17 @@
 //! Two hosts back to back, each a network namespace with no name, and sockets to watch them with.
 
-use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-use std::{io, mem, process, ptr};
+use std::time::Duration;
+use std::{fs, io, mem, process, ptr};
 
-use emx_link::raw::gate::Gate;
+use emx_gate::Gate;
+pub use emx_link::sys::check;
 use emx_link::{interfaces, wait};
+pub use emx_testkit::eventually;
+use emx_testkit::{LONG, Namespace, become_user, skip};
 
-use crate::common::{ip, skip};
-
-pub const PATIENCE: Duration = Duration::from_secs(20);
 pub const ROOT: u32 = 0;
 pub const ALICE: u32 = 54321;
 pub const BOB: u32 = 54322;
@@ -23,7 +21,7 @@ pub const EVE: u32 = 54323;
 pub const BROADCAST: [u8; 6] = [0xff; 6];
 
 pub struct Host {
-    namespace: File,
+    namespace: Arc<Namespace>,
     /// The index and the address of its `eth0`.
     pub eth: u32,
     pub mac: [u8; 6],
@@ -32,27 +30,17 @@ pub struct Host {
 /// `None` where the test must be skipped.
 pub fn two_hosts() -> Option<[Host; 2]> {
     let make = |number: u8| {
-        let enter = || {
-            // SAFETY: the calls take no pointers, and affect only this thread.
-            (unsafe { libc::getuid() == 0 && libc::unshare(libc::CLONE_NEWNET) == 0 }).then(|| {
-                // So that nothing is sent but what a test sends.
-                let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
-                ip("link set lo up");
-                File::open("/proc/thread-self/ns/net").unwrap()
-            })
-        };
-        let namespace = thread::spawn(enter).join().unwrap()?;
+        let namespace = Arc::new(Namespace::or_skip()?);
+        // So that nothing is sent but what a test sends.
+        let _ = namespace.run(|| fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"));
         Some(Host { namespace, eth: 10 + u32::from(number), mac: [2, 0, 0, 0, 0, number] })
     };
-    let Some((a, b)) = make(1).zip(make(2)).filter(|(a, _)| a.run(ROOT, || Gate::open(GROUP, Vec::new()).is_ok()))
-    else {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI may skip nothing");
-        skip("the gate needs root, and Linux 5.10 with eBPF");
-        return None;
-    };
-    let there = format!("/proc/{}/fd/{}", process::id(), b.namespace.as_raw_fd());
+    let (a, b) = (make(1)?, make(2)?);
+    if let Err(why) = a.namespace.run(|| Gate::open(GROUP, Vec::new())) {
+        return skip(&format!("the gate needs root, and Linux 5.10 with eBPF: {why}"));
+    }
     let end = |host: &Host| format!("name eth0 index {} address 02:00:00:00:00:0{}", host.eth, host.mac[5]);
-    a.ip(&format!("link add {} type veth peer {} netns {there}", end(&a), end(&b)));
+    a.ip(&format!("link add {} type veth peer {} netns {}", end(&a), end(&b), b.namespace.path()));
     let hosts = [a, b];
     hosts.iter().for_each(|host| host.ip("link set eth0 up"));
     let is_running = || interfaces::list().unwrap().iter().any(|each| each.name == "eth0" && each.running);
@@ -63,16 +51,15 @@ pub fn two_hosts() -> Option<[Host; 2]> {
 impl Host {
     /// Runs `body` on this host as `user`, on a thread of its own.
     pub fn run<T: Send>(&self, user: u32, body: impl FnOnce() -> T + Send) -> T {
-        let run = || {
-            enter(&self.namespace, user);
+        self.namespace.run(|| {
+            become_user(user, if user == EVE { user } else { GROUP }).unwrap();
             body()
-        };
-        thread::scope(|scope| scope.spawn(run).join().unwrap())
+        })
     }
 
     /// Where its gate's socket is.
-    pub fn door(&self) -> String {
-        format!("/run/emx/net-{}/gate2", self.namespace.metadata().unwrap().ino())
+    pub fn gate_socket(&self) -> String {
+        format!("/run/emx/net-{}/gate2", self.namespace.inode())
     }
 
     pub fn tc(&self, arguments: &str) -> String {
@@ -82,15 +69,15 @@ impl Host {
     }
 
     pub fn ip(&self, arguments: &str) {
-        self.run(ROOT, || ip(arguments));
+        self.namespace.ip(arguments);
     }
 
     pub fn gate(&self, only: &[&str]) -> Running {
         let mut gate = self.run(ROOT, || Gate::open(GROUP, only.iter().map(|&name| name.into()).collect()).unwrap());
-        let (stop, namespace) = (Arc::new(wait::Waker::new().unwrap()), self.namespace.try_clone().unwrap());
+        let (stop, namespace) = (Arc::new(wait::Waker::new().unwrap()), self.namespace.clone());
         let stopped = stop.clone();
         let serve = move || {
-            enter(&namespace, ROOT);
+            namespace.enter();
             gate.serve(stopped.as_fd(), |_| {});
             gate
         };
@@ -117,17 +104,6 @@ impl Host {
     }
 }
 
-fn enter(namespace: &File, user: u32) {
-    let groups = [if user == EVE { user } else { GROUP }];
-    // SAFETY: the list has the length given. The C library's functions would change every thread.
-    unsafe {
-        check(libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET)).unwrap();
-        check(libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr())).unwrap();
-        check(libc::syscall(libc::SYS_setresgid, user, user, user)).unwrap();
-        check(libc::syscall(libc::SYS_setresuid, user, user, user)).unwrap();
-    }
-}
-
 /// A gate at work. Dropping this stops it.
 pub struct Running {
     stop: Arc<wait::Waker>,
@@ -147,19 +123,6 @@ impl Drop for Running {
         self.stop.wake();
         self.thread.take().map(JoinHandle::join);
     }
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "never true: {what}");
-        thread::sleep(Duration::from_millis(5));
-    }
-}
-
-pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
-    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 fn address(protocol: u16, interface: u32, mac: [u8; 6]) -> libc::sockaddr_ll {
@@ -197,7 +160,7 @@ pub fn is_quiet(socket: impl AsFd) -> bool {
 
 #[track_caller]
 pub fn await_input(socket: BorrowedFd<'_>) {
-    assert!(wait::sleep(&[socket], Some(PATIENCE)).any(), "no frame came");
+    assert!(wait::sleep(&[socket], Some(LONG)).any(), "no frame came");
 }
 
 #[track_caller]
