@@ -1,27 +1,25 @@
 //! `emx doctor`: finds what would stop or slow emx, and prints the commands that would mend it.
 //!
-//! It changes nothing: it reads, and runs only programs that list.
+//! It changes nothing.
 
 mod card;
 mod firewall;
 mod kernel;
-mod nftables;
 mod remote;
 mod software;
 
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use emx_core::Settings;
 use serde::Serialize;
 
 use crate::{info, show};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Run it as the user who runs the jobs, with their EMX_* settings. Only root can read the firewall's rules.
-It changes nothing. For HOST, first run `emx ping --listen` there.
+Run it as the user who runs the jobs, with their EMX_* settings. It changes nothing.
+With HOST it also tries the way there, through any firewall: first run `emx ping --listen` on HOST.
 
 Exit status: 0 if emx can work, even if it could be faster; 1 if there is a problem; 2 for bad arguments.")]
 pub struct Args {
@@ -81,9 +79,8 @@ pub fn run(Args { remote, json }: Args) -> Result<ExitCode> {
     checks.extend([software::endpoint(&settings), kernel::privileges(), kernel::batches(&host)]);
     checks.extend([kernel::buffers(root), kernel::neighbours(root, &kernel::subnets(&host))]);
     checks.extend(card::all(root, &host));
-    checks.push(firewall::check(&settings, &host));
     checks.extend(software::mpis());
-    checks.extend(remote::check(&remote, &settings));
+    checks.extend(remote::check(&remote, &settings, &host));
     let diagnosis = Diagnosis { ok: checks.iter().all(|each| each.status != Status::Problem), checks };
     show::report(&diagnosis, json, text)?;
     Ok(if diagnosis.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -106,23 +103,10 @@ fn read(root: &Path, path: &str) -> Option<String> {
     std::fs::read_to_string(root.join(path)).ok().map(|text| text.trim().into())
 }
 
-/// What an administrator's program prints, if it is there and succeeds.
-fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
-    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
-    let output = Command::new(program).args(arguments).env("PATH", path).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-/// As one word for a shell. An interface's or a chain's name may hold almost anything.
+/// As one word for a shell. An interface's name may hold almost anything.
 fn quoted(word: &str) -> String {
     // Only a NUL cannot be quoted, and no name has one.
     shlex::try_quote(word).unwrap_or_default().into()
-}
-
-/// The UDP ports that jobs are held to, or else a range to suggest: one that lies above those that Linux gives
-/// out, and above the numbers under which programs usually listen.
-fn ports(settings: &Settings) -> (u16, u16) {
-    settings.ports.clone().unwrap_or(61000..=61255).into_inner()
 }
 
 #[cfg(test)]

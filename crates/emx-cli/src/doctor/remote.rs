@@ -7,11 +7,12 @@ use emx::{Endpoint, ErrorKind, Peer};
 use emx_core::Settings;
 use emx_core::names::port_of;
 
-use super::{Check, Finding, Status, ports};
+use super::{Check, Finding, Status, firewall};
+use crate::info::Host;
 use crate::stat::{self, Path};
-use crate::{ping, show};
+use crate::{arguments, ping, show};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Raw frames take tens of milliseconds to come up, at each end in turn.
 const SETTLING: Duration = Duration::from_millis(600);
 /// Enough bulk for a path to find its packet size, unless the time is up first.
@@ -26,41 +27,33 @@ pub struct Args {
     /// The listener's number
     #[arg(short, long, value_name = "NUMBER", default_value_t = ping::NUMBER, requires = "host")]
     endpoint: u16,
-    /// The listener's 32-bit key, in decimal or with 0x
-    #[arg(short, long, default_value = "0", value_parser = ping::key, requires = "host")]
-    key: u32,
+    /// The listener's service id, in decimal or with 0x
+    #[arg(short = 'k', long, alias = "key", value_name = "ID", default_value = "0")]
+    #[arg(value_parser = arguments::service_id, requires = "host")]
+    service_id: u32,
 }
 
-pub fn check(args: &Args, settings: &Settings) -> Vec<Finding> {
-    let Some(host) = &args.host else { return Vec::new() };
-    let mut findings = Vec::new();
-    if let Err(error) = call(host, args, settings, &mut findings) {
+pub fn check(args: &Args, settings: &Settings, own: &Host) -> Vec<Finding> {
+    let Args { host: Some(host), endpoint, service_id } = args else { return vec![firewall::untried()] };
+    let (mut findings, suspected) = (Vec::new(), || firewall::suspected(host, port_of(*endpoint), settings, own));
+    if let Err(error) = call(host, args, &mut findings, suspected) {
         let finding = Check("host").finds(Status::Problem, format!("{error:#}"));
-        let Args { endpoint, key, .. } = *args;
-        let listen = format!("emx ping --listen --endpoint {endpoint} --key {key}    # on {host}");
-        findings.push(match error.downcast_ref().map(emx::Error::kind) {
-            Some(ErrorKind::HostNotFound | ErrorKind::NoSuchEndpoint | ErrorKind::WrongKey) => finding.mend(listen),
-            Some(ErrorKind::TimedOut | ErrorKind::Unreachable) => {
-                let finding = finding.mend(listen).mend(firewall(host, settings));
-                finding.mend(format!(
-                    "EMX_PORTS={} sudo -E emx doctor    # on {host}, for the lookup's port",
-                    port_of(endpoint)
-                ))
+        let listen = format!("emx ping --listen --endpoint {endpoint} --service-id {service_id}    # on {host}");
+        findings.extend(match error.downcast_ref().map(emx::Error::kind) {
+            Some(ErrorKind::HostNotFound | ErrorKind::WrongKey) => vec![finding.mend(listen)],
+            // A firewall that rejects looks like a port with no listener.
+            Some(ErrorKind::NoSuchEndpoint | ErrorKind::TimedOut | ErrorKind::Unreachable) => {
+                vec![finding.mend(listen), suspected()]
             }
-            _ => finding,
+            _ => vec![finding],
         });
     }
     findings
 }
 
-fn firewall(host: &str, settings: &Settings) -> String {
-    let (first, last) = ports(settings);
-    format!("EMX_PORTS={first}-{last} sudo -E emx doctor    # here and on {host}, for the firewalls")
-}
-
-fn call(host: &str, args: &Args, settings: &Settings, findings: &mut Vec<Finding>) -> Result<()> {
-    let endpoint = Endpoint::builder().peer_timeout(Some(PATIENCE)).open()?;
-    let peer = endpoint.connect(host, args.endpoint, args.key)?;
+fn call(host: &str, args: &Args, findings: &mut Vec<Finding>, suspected: impl Fn() -> Finding) -> Result<()> {
+    let endpoint = Endpoint::builder().peer_timeout(Some(TIMEOUT)).open()?;
+    let peer = endpoint.connect(host, args.endpoint, args.service_id)?;
     let (start, mut least) = (Instant::now(), Duration::MAX);
     while start.elapsed() < SETTLING {
         least = least.min(round_trip(&endpoint, peer)?);
@@ -69,7 +62,7 @@ fn call(host: &str, args: &Args, settings: &Settings, findings: &mut Vec<Finding
     let (link, least) = (show::list(endpoint.link_to(peer)?), show::nanoseconds(least.as_nanos() as u64));
     findings.push(Check("host").finds(Status::Ok, format!("{host} answers by {link}, in {least} at best")));
     let before = stat::own_paths()?;
-    findings.extend(links(host, &before, settings));
+    findings.extend(links(host, &before, suspected));
 
     // Any other listener's program would find these messages among its own.
     if ping::window_of(&endpoint, peer, Duration::from_secs(1)).is_err() {
@@ -78,7 +71,7 @@ fn call(host: &str, args: &Args, settings: &Settings, findings: &mut Vec<Finding
     }
     let (message, start, mut sent) = (vec![0; ping::SINK_SIZE], Instant::now(), 0);
     while sent < BULK_MESSAGES && start.elapsed() < BULK_TIME {
-        let sending = endpoint.within(4 * PATIENCE).send_sync(peer, ping::SINK_TAG, &message[..]);
+        let sending = endpoint.within(4 * TIMEOUT).send_sync(peer, ping::SINK_TAG, &message[..]);
         sending.context("small packets pass, but a large message does not")?;
         sent += 1;
     }
@@ -106,7 +99,7 @@ fn round_trip(endpoint: &Endpoint, peer: Peer) -> Result<Duration> {
 }
 
 /// Of each link on which the two ends have tried to meet.
-fn links(host: &str, paths: &[Path], settings: &Settings) -> Vec<Finding> {
+fn links(host: &str, paths: &[Path], suspected: impl Fn() -> Finding) -> Vec<Finding> {
     let (check, is_up) = (Check("paths"), |path: &&Path| path.state == "up");
     let mut findings = vec![check.finds(Status::Ok, show::list(paths.iter().filter(is_up).map(|path| &path.route)))];
     let is_dead = |link: &str| {
@@ -118,7 +111,9 @@ fn links(host: &str, paths: &[Path], settings: &Settings) -> Vec<Finding> {
             Status::Problem,
             format!("UDP does not reach {host}: bulk is slow, and a job without raw frames fails"),
         );
-        findings.push(finding.mend(firewall(host, settings)));
+        findings.extend([finding, suspected()]);
+    } else if paths.iter().filter(is_up).any(|path| path.link == "udp") {
+        findings.push(firewall::passed(host));
     }
     if is_dead("raw") {
         let text = format!(

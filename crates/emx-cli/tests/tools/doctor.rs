@@ -1,9 +1,6 @@
 //! `emx doctor`.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
-use emx_mpi_tests::Hosts;
+use emx_testkit::{Background, Hosts};
 use serde_json::{Value, json};
 
 use crate::{AS_NOBODY, EMX, emx, find, here, json, on};
@@ -43,25 +40,14 @@ fn an_mpi_that_cannot_load_a_provider_is_named() {
 #[test]
 fn it_changes_nothing_and_its_commands_mend_what_it_finds() {
     let Some(hosts) = Hosts::new(&["--mtu", "1000", "--no-offloads"]) else { return };
-    hosts.on_both(
-        "nft 'add table inet guard; add chain inet guard input { type filter hook input priority 0; policy drop; };
-        add rule inet guard input ct state established,related accept; add rule inet guard input iif lo accept;
-        add rule inet guard input tcp dport 22 accept'",
-    );
-    let state =
-        || hosts.on_both("nft list ruleset; ip -4 address; ethtool -k eth0; grep -rs . /proc/sys/net/ipv4/conf");
-    let (before, faults) = (state(), ["mtu", "offloads", "firewall"]);
+    let state = || hosts.on_both("ip -4 address; ethtool -k eth0; grep -rs . /proc/sys/net/ipv4/conf");
+    let (before, faults) = (state(), ["mtu", "offloads"]);
     let diagnosis = json(&mut on(&hosts, "a"), "doctor", 1);
-    assert_eq!(
-        faults.map(|name| check(&diagnosis, name)["status"].as_str().unwrap()),
-        ["problem", "advice", "problem"]
-    );
+    assert_eq!(faults.map(|name| check(&diagnosis, name)["status"].as_str().unwrap()), ["problem", "advice"]);
+    assert_eq!(check(&diagnosis, "firewall")["status"], "unknown");
     assert_eq!(state(), before);
-    let rule = "nft insert rule inet guard input ip saddr 198.18.0.0/24 udp dport 61000-61255 accept\nexport EMX_PORTS";
-    assert!(mend(&diagnosis, "firewall").starts_with(rule), "{diagnosis}");
     let unprivileged = json(on(&hosts, "a").args(AS_NOBODY), "doctor", 1);
     assert_eq!(check(&unprivileged, "privileges")["status"], "advice");
-    assert_ne!(check(&unprivileged, "firewall")["status"], "ok");
 
     let script = faults.map(|name| mend(&diagnosis, name)).concat() + "exec \"$0\" \"$@\"";
     let mended = json(on(&hosts, "a").args(["sh", "-ec", &script]), "doctor", 0);
@@ -74,10 +60,12 @@ fn the_way_to_a_host_is_tried_and_its_fault_is_named() {
     let doctor = |status| json(&mut on(&hosts, "a"), "doctor 198.18.0.2", status);
     assert!(mend(&doctor(1), "host").starts_with("emx ping --listen"));
 
-    let mut listener = on(&hosts, "b").args([EMX, "ping", "--listen"]).stdout(Stdio::piped()).spawn().unwrap();
-    BufReader::new(listener.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let _listener = Background::start(on(&hosts, "b").args([EMX, "ping", "--listen"]));
     let healthy = doctor(0);
-    assert!(["host", "paths", "bulk"].iter().all(|name| check(&healthy, name)["status"] == "ok"), "{healthy}");
+    assert!(
+        ["host", "paths", "firewall", "bulk"].iter().all(|name| check(&healthy, name)["status"] == "ok"),
+        "{healthy}"
+    );
 
     hosts.on_both(
         "nft 'add table netdev way; add chain netdev way in { type filter hook ingress device eth0 priority 0; };
@@ -86,6 +74,20 @@ fn the_way_to_a_host_is_tried_and_its_fault_is_named() {
     let narrow = doctor(0);
     assert!(check(&narrow, "path-mtu")["text"].as_str().unwrap().contains("8972 bytes vanish"), "{narrow}");
     assert!(narrow.to_string().contains("raw frames do not reach"), "{narrow}");
-    drop(hosts);
-    listener.wait().unwrap();
+}
+
+#[test]
+fn a_firewall_on_the_way_gets_a_rule_for_one_subnet_that_mends_it() {
+    let Some(hosts) = Hosts::new(&["--rails", "2"]) else { return };
+    let on_b = |script: &str| assert!(on(&hosts, "b").args(["sh", "-ec", script]).status().unwrap().success());
+    on_b("nft 'table inet filter { chain input { type filter hook input priority 0; meta l4proto udp reject; }; }'");
+    let _listener = Background::start(on(&hosts, "b").args(["EMX_PORTS=61000-61255", EMX, "ping", "--listen"]));
+    let cure = mend(&json(&mut on(&hosts, "a"), "doctor host-b", 1), "firewall");
+    let rule = "nft insert rule inet filter input ip saddr 198.18.0.0/24 udp dport '{17763,61000-61255}' accept";
+    assert!(
+        cure.contains(rule) && cure.contains("export EMX_PORTS=61000-61255") && !cure.contains("198.18.1."),
+        "{cure}"
+    );
+    on_b(rule);
+    assert_eq!(check(&json(&mut on(&hosts, "a"), "doctor host-b", 0), "firewall")["status"], "ok");
 }
