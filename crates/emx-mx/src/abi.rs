@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::time::Duration;
 
-use crate::codes::{Code, Ending};
+use crate::codes::{Code, StatusCode};
 use crate::fault::{ErrorHandler, Result, ensure, fault};
 use crate::peers::Addr;
 
@@ -28,7 +28,7 @@ pub struct Segment {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Status {
-    pub code: Ending,
+    pub code: StatusCode,
     pub source: Addr,
     pub match_info: u64,
     pub msg_length: u32,

@@ -31,8 +31,8 @@ pub fn host_with(nic: u64) -> Result<Host> {
 
 fn identify(host: &Host, missing: Code) -> Result<Identity> {
     let settings = settings()?;
-    let patience = settings.peer_timeout.map_or(LOOKUP_MAX, |timeout| timeout.min(LOOKUP_MAX));
-    names::identify(&settings, host, patience).map_err(|error| match error {
+    let timeout = settings.peer_timeout.map_or(LOOKUP_MAX, |timeout| timeout.min(LOOKUP_MAX));
+    names::identify(&settings, host, timeout).map_err(|error| match error {
         Error::Connect(Failure::Denied, _) => fault(Code::NO_PERM, error),
         _ => fault(missing, error),
     })

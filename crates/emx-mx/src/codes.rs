@@ -73,7 +73,7 @@ codes! {
     }
 
     /// `mx_status_code_t`.
-    Ending {
+    StatusCode {
         0 SUCCESS c"success",
         1 PENDING c"the request is pending",
         2 BUFFERED c"the message is buffered",
@@ -100,6 +100,6 @@ extern "C" fn mx_strerror(code: Code) -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_strstatus(ending: Ending) -> *const c_char {
-    ending.text().as_ptr()
+extern "C" fn mx_strstatus(status_code: StatusCode) -> *const c_char {
+    status_code.text().as_ptr()
 }

@@ -1,12 +1,12 @@
 //! The calls that look for completed requests and for messages, and that give up requests.
 
 use crate::abi::{Place, Status, Timeout, length};
-use crate::codes::{Code, Ending};
-use crate::completion::harvest;
+use crate::codes::{Code, StatusCode};
+use crate::completion::reap;
 use crate::endpoint::{Endpoint, Guard, Handle, selector};
 use crate::fault::{Fault, Result, ensure, fault};
 use crate::peers::addr_of;
-use crate::requests::{self, Audience, Kind};
+use crate::requests::{self, Collector, Kind};
 use crate::unexpected;
 
 type Request = Place<requests::Handle>;
@@ -61,7 +61,7 @@ fn give<T: Copy>(found: Option<T>, out: Place<T>, result: Place<u32>) {
 fn hand_over(ep: &Endpoint, found: Option<Collected>, out: Place<Status>, result: Place<u32>) {
     let judged = found.map(|(status, fault)| match fault {
         Some(fault) if fault.report("an MX request failed", ep.on_error) == Code::SUCCESS => {
-            Status { code: Ending::SUCCESS, ..status }
+            Status { code: StatusCode::SUCCESS, ..status }
         }
         _ => status,
     });
@@ -167,14 +167,14 @@ extern "C" fn mx_cancel(ep: Handle, handle: Request, result: Place<u32>) -> Code
             Kind::Send => return Err(fault(Code::BAD_REQUEST, "a send cannot be cancelled")),
             _ if request.done => false,
             Kind::Receive(Some(id)) => guard.cancel_receive(id),
-            Kind::Receive(None) => guard.state().screen.drop_held(slot),
+            Kind::Receive(None) => guard.state().unexpected.drop_held(slot),
             Kind::Connect(_) => guard.cancel_connect(context),
         };
         if cancelled {
             guard.state().requests.remove(slot);
             handle.set(requests::Handle::NULL);
         }
-        harvest(&mut guard);
+        reap(&mut guard);
         result.set(cancelled.into());
         Ok(())
     })
@@ -188,7 +188,7 @@ extern "C" fn mx_forget(ep: Handle, handle: Request) -> Code {
         let slot = requests.find(handle.handle())?;
         match requests[slot].done {
             true => requests.discard(slot),
-            false => requests[slot].audience = Audience::Nobody,
+            false => requests[slot].collector = Collector::Nobody,
         }
         handle.set(requests::Handle::NULL);
         Ok(())

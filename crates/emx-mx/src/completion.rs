@@ -4,7 +4,7 @@ use emx_core::names::Failure;
 use emx_core::{Completion, Error, Outcome};
 
 use crate::abi::length;
-use crate::codes::{Code, Ending};
+use crate::codes::{Code, StatusCode};
 use crate::connect::end_timeout;
 use crate::endpoint::Guard;
 use crate::fault::fault;
@@ -12,13 +12,13 @@ use crate::peers::addr_of;
 use crate::requests::{Kind, Request};
 
 #[inline(always)]
-pub fn harvest(guard: &mut Guard) {
+pub fn reap(guard: &mut Guard) {
     while let Some(completion) = guard.next_completion() {
-        book(guard, completion);
+        complete(guard, completion);
     }
 }
 
-fn book(guard: &mut Guard, Completion { context, buffer, outcome }: Completion) {
+fn complete(guard: &mut Guard, Completion { context, buffer, outcome }: Completion) {
     let Some(slot) = guard.state().requests.owner(context) else { return };
     match outcome {
         Outcome::Received(envelope) => {
@@ -50,7 +50,7 @@ fn book(guard: &mut Guard, Completion { context, buffer, outcome }: Completion) 
 #[cold]
 fn truncate(request: &mut Request, taken: u64) {
     let status = &mut request.status;
-    (status.code, status.xfer_length) = (Ending::TRUNCATED, length(taken));
+    (status.code, status.xfer_length) = (StatusCode::TRUNCATED, length(taken));
     let (len, bits) = (status.msg_length, status.match_info);
     let reason = format_args!("a message of {len} bytes, with the match bits {bits:#x}, was truncated to {taken}");
     request.fault = Some(fault(Code::FAILURE, reason));
@@ -58,25 +58,25 @@ fn truncate(request: &mut Request, taken: u64) {
 
 #[cold]
 pub fn fail(request: &mut Request, error: &Error) {
-    let (ending, code) = match error {
-        Error::Connect(Failure::WrongKey, _) => (Ending::BAD_KEY, Code::BAD_CONNECTION_KEY),
-        Error::Connect(Failure::HostNotFound, _) => (Ending::ENDPOINT_UNKNOWN, Code::NIC_NOT_FOUND),
-        Error::Connect(Failure::TimedOut, _) => (Ending::ENDPOINT_UNREACHABLE, Code::TIMEOUT),
+    let (status_code, code) = match error {
+        Error::Connect(Failure::WrongKey, _) => (StatusCode::BAD_KEY, Code::BAD_CONNECTION_KEY),
+        Error::Connect(Failure::HostNotFound, _) => (StatusCode::ENDPOINT_UNKNOWN, Code::NIC_NOT_FOUND),
+        Error::Connect(Failure::TimedOut, _) => (StatusCode::ENDPOINT_UNREACHABLE, Code::TIMEOUT),
         Error::Connect(Failure::NoSuchEndpoint, _) | Error::PeerClosed(_) => {
-            (Ending::ENDPOINT_CLOSED, Code::CONNECTION_FAILED)
+            (StatusCode::ENDPOINT_CLOSED, Code::CONNECTION_FAILED)
         }
-        Error::Connect(Failure::Denied, _) | Error::Incompatible(_) => (Ending::REJECTED, Code::CONNECTION_FAILED),
-        Error::Unreachable(_) => (Ending::ENDPOINT_UNREACHABLE, Code::CONNECTION_FAILED),
+        Error::Connect(Failure::Denied, _) | Error::Incompatible(_) => (StatusCode::REJECTED, Code::CONNECTION_FAILED),
+        Error::Unreachable(_) => (StatusCode::ENDPOINT_UNREACHABLE, Code::CONNECTION_FAILED),
         // Nothing else cancels a send.
         Error::Cancelled if matches!(request.kind, Kind::Send) => {
             let reason = "the peer was disconnected before it took the message";
-            return end(request, Ending::ENDPOINT_UNREACHABLE, Code::CONNECTION_FAILED, &reason);
+            return end(request, StatusCode::ENDPOINT_UNREACHABLE, Code::CONNECTION_FAILED, &reason);
         }
-        _ => (Ending::ABORTED, Code::FAILURE),
+        _ => (StatusCode::ABORTED, Code::FAILURE),
     };
-    end(request, ending, code, error);
+    end(request, status_code, code, error);
 }
 
-pub fn end(request: &mut Request, ending: Ending, code: Code, reason: &dyn std::fmt::Display) {
-    (request.status.code, request.status.xfer_length, request.fault) = (ending, 0, Some(fault(code, reason)));
+pub fn end(request: &mut Request, status_code: StatusCode, code: Code, reason: &dyn std::fmt::Display) {
+    (request.status.code, request.status.xfer_length, request.fault) = (status_code, 0, Some(fault(code, reason)));
 }

@@ -7,12 +7,12 @@ use emx_core::names::Target;
 
 use crate::abi::{Opaque, Place, Status, Timeout};
 use crate::boards::host_with;
-use crate::codes::{Code, Ending};
-use crate::completion::{end, harvest};
+use crate::codes::{Code, StatusCode};
+use crate::completion::{end, reap};
 use crate::endpoint::{Guard, Handle, checked_number};
 use crate::fault::{Result, fault};
 use crate::peers::Addr;
-use crate::requests::{self, Audience, Kind, Slot};
+use crate::requests::{self, Collector, Kind, Slot};
 
 fn target(nic: u64, number: u32, service: u32, timeout: Option<Duration>) -> Result<Box<Target>> {
     Ok(Box::new(Target { host: host_with(nic)?, number: checked_number(number)?, service, timeout, patient: false }))
@@ -32,8 +32,8 @@ extern "C" fn mx_connect(ep: Handle, nic: u64, number: u32, key: u32, timeout: T
         let addr = addr.required()?;
         let mut guard = ep.core.lock();
         let state = guard.state();
-        let target = target(nic, number, key, timeout.get().or(state.patience))?;
-        let slot = state.requests.add(Kind::Connect(target), Status::default(), Audience::Maker);
+        let target = target(nic, number, key, timeout.get().or(state.connect_timeout))?;
+        let slot = state.requests.add(Kind::Connect(target), Status::default(), Collector::Caller);
         start(&mut guard, slot);
         drop(guard);
         let ended = ep.wait_until(None, |guard, woken| {
@@ -67,12 +67,12 @@ extern "C" fn mx_iconnect(
         let mut guard = ep.core.lock();
         let state = guard.state();
         let beyond = checked_number(number).is_err();
-        let target = target(nic, if beyond { 0 } else { number }, key, state.patience)?;
+        let target = target(nic, if beyond { 0 } else { number }, key, state.connect_timeout)?;
         let slot = state.requests.post(Kind::Connect(target), Status { match_info, context, ..Status::default() }, out);
         if beyond {
             // In MX it is the peer that says so, and therefore the request that fails.
             let reason = format_args!("{number} is no endpoint number: they end at 65535");
-            end(&mut state.requests[slot], Ending::BAD_ENDPOINT, Code::BAD_ENDPOINT_ID, &reason);
+            end(&mut state.requests[slot], StatusCode::BAD_ENDPOINT, Code::BAD_ENDPOINT_ID, &reason);
             state.requests.complete(slot);
             guard.wake();
         } else {
@@ -88,7 +88,7 @@ extern "C" fn mx_disconnect(ep: Handle, addr: Addr) -> Code {
         let mut guard = ep.core.lock();
         let peer = guard.state().peers.check(addr)?;
         guard.abandon(peer);
-        harvest(&mut guard);
+        reap(&mut guard);
         Ok(())
     })
 }
@@ -98,7 +98,7 @@ extern "C" fn mx_set_request_timeout(ep: Handle, request: requests::Handle, time
     ep.call("mx_set_request_timeout", |ep| {
         let (mut guard, timeout) = (ep.core.lock(), timeout.get());
         if request.is_null() {
-            guard.state().patience = timeout;
+            guard.state().connect_timeout = timeout;
             guard.set_peer_timeout(timeout);
             return Ok(());
         }

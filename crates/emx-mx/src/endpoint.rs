@@ -9,11 +9,11 @@ use emx_core::{OpenError, Selector};
 
 use crate::abi::{ANY, Array, Param, Place, RawParam, Timeout};
 use crate::codes::Code;
-use crate::completion::harvest;
+use crate::completion::reap;
 use crate::fault::{ErrorHandler, Fault, Result, call, ensure, fault, lock, tell};
 use crate::peers::{self, Addr, Peers};
 use crate::requests::Requests;
-use crate::unexpected::Screen;
+use crate::unexpected::Unexpected;
 use crate::{boards, library};
 
 /// How many endpoint numbers a host has.
@@ -31,9 +31,9 @@ pub type Guard<'a> = emx_core::Guard<'a, State>;
 pub struct State {
     pub requests: Requests,
     pub peers: Peers,
-    pub screen: Screen,
+    pub unexpected: Unexpected,
     /// How long a connect goes on trying, unless it is told otherwise.
-    pub patience: Option<Duration>,
+    pub connect_timeout: Option<Duration>,
     /// Counts the calls of `mx_wakeup`.
     wakeups: u64,
     closed: bool,
@@ -44,13 +44,13 @@ impl State {
     /// that has none to run is spared the system call.
     #[inline(always)]
     fn handlers_go_first(&self) -> bool {
-        self.screen.is_ready() || !self.requests.unreported.is_empty()
+        self.unexpected.is_ready() || !self.requests.unreported.is_empty()
     }
 }
 
 #[inline(always)]
 fn is_handler_due(guard: &mut Guard) -> bool {
-    Screen::is_due(guard) || !guard.state().requests.unreported.is_empty()
+    Unexpected::is_due(guard) || !guard.state().requests.unreported.is_empty()
 }
 
 pub struct Endpoint {
@@ -112,14 +112,14 @@ impl Endpoint {
     #[inline(always)]
     pub fn poll<T>(&self, mut look: impl FnMut(&mut Guard) -> Result<Option<T>>) -> Result<Option<T>> {
         let mut guard = self.core.lock();
-        harvest(&mut guard);
+        reap(&mut guard);
         if !guard.state().handlers_go_first()
             && let Some(found) = look(&mut guard)?
         {
             return Ok(Some(found));
         }
         guard.progress();
-        harvest(&mut guard);
+        reap(&mut guard);
         if is_handler_due(&mut guard) {
             guard = self.run_handlers(guard);
         }
@@ -130,7 +130,7 @@ impl Endpoint {
     #[inline(never)]
     fn run_handlers<'a>(&'a self, guard: Guard<'a>) -> Guard<'a> {
         let mut guard = self.show_unexpected(guard);
-        harvest(&mut guard);
+        reap(&mut guard);
         self.report_forgotten(guard)
     }
 
@@ -174,7 +174,7 @@ impl Endpoint {
                 if guard.state().closed {
                     return Some(Some(Ok(None)));
                 }
-                harvest(guard);
+                reap(guard);
                 let (first, now) = (wakeups.is_none(), guard.state().wakeups);
                 let woken = *wakeups.get_or_insert(now) != now;
                 if first && guard.state().handlers_go_first() {
@@ -214,14 +214,17 @@ impl Endpoint {
         }
         let board = (board != ANY).then(|| boards::board(board).map(|_| board as u8)).transpose()?;
         let number = (number != ANY).then(|| checked_number(number)).transpose()?;
-        let state = State { patience: settings.peer_timeout, ..State::default() };
-        let core = emx_core::Endpoint::open(&settings, state).map_err(unopened)?;
+        let state = State { connect_timeout: settings.peer_timeout, ..State::default() };
+        let core = emx_core::Endpoint::open(&settings, state).map_err(open_fault)?;
         let mut guard = core.lock();
         guard.report_cuts();
-        let card = guard.listen(&Listen { board, number, service: key }).map_err(unheard)?;
+        guard.forget_passing_peers();
+        let card = guard.listen(&Listen { board, number, service: key }).map_err(listen_fault)?;
         let itself = guard.add_peer(core.address()).map_err(|error| fault(Code::NO_RESOURCES, error))?;
         let addr = peers::addr_of(&mut guard, itself);
         drop(guard);
+        // A status needs its source's name, so completions must be taken before that peer can be forgotten.
+        core.attend_with(reap);
         core.deliver_at_exit();
         Ok(Self { core, card, addr, on_error, context_id })
     }
@@ -230,7 +233,7 @@ impl Endpoint {
         let mut guard = self.core.lock();
         guard.state().closed = true;
         guard.wake();
-        harvest(&mut guard);
+        reap(&mut guard);
         drop(self.report_forgotten(guard));
         // In MX a completed send proves no delivery, and a close cannot fail.
         if let Err(error) = self.core.close() {
@@ -248,11 +251,11 @@ fn code_of(error: &std::io::Error) -> Code {
     if error.kind() == ErrorKind::PermissionDenied { Code::NO_PERM } else { Code::NO_RESOURCES }
 }
 
-fn unopened(error: OpenError) -> Box<Fault> {
+fn open_fault(error: OpenError) -> Box<Fault> {
     fault(if let OpenError::System { cause, .. } = &error { code_of(cause) } else { Code::FAILURE }, error)
 }
 
-fn unheard(error: ListenError) -> Box<Fault> {
+fn listen_fault(error: ListenError) -> Box<Fault> {
     let code = match &error {
         ListenError::Busy(..) => Code::BUSY,
         ListenError::NoBoard(..) => Code::BOARD_UNKNOWN,
@@ -291,7 +294,7 @@ extern "C" fn mx_close_endpoint(handle: Handle) -> Code {
     let ep = all().into_iter().find(is_it);
     call("mx_close_endpoint", ep.as_ref().and_then(|ep| ep.on_error), || {
         let ep = ep.ok_or_else(|| fault(Code::BAD_ENDPOINT, "the endpoint is not open"))?;
-        let in_handler = ep.core.lock().state().screen.runs_here();
+        let in_handler = ep.core.lock().state().unexpected.runs_here();
         ensure(!in_handler, Code::CLOSE_IN_HANDLER, "close the endpoint after its handler has returned")?;
         ep.suspend_handler();
         lock(&OPEN).retain(|ep| !is_it(ep));

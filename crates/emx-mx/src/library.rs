@@ -1,4 +1,4 @@
-//! Starting and ending the library.
+//! Starting and status_code the library.
 
 use std::ffi::c_int;
 use std::sync::Mutex;

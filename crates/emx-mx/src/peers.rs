@@ -1,23 +1,30 @@
 //! Addresses: what C holds of a peer.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use emx_core::PeerId;
+use rustc_hash::FxHashMap;
 
 use crate::abi::{ANY, Opaque, Place};
 use crate::codes::Code;
 use crate::endpoint::{Guard, Handle};
 use crate::fault::{Result, call, ensure, fault};
 
-/// What the calls that take no endpoint must know. It outlasts a peer that is opened anew under the
-/// same name, since programs find their own record of that peer by the context.
+/// A smaller table is not worth sweeping.
+const SWEEP_MIN: usize = 64;
+
+/// What the calls that take no endpoint must know. C keeps pointers to it, so it lasts as long as the endpoint.
+///
+/// A peer that is opened anew under the same name gets the same one, since programs find their own record of that peer
+/// by the context. A peer that does not listen has no name, and its record is used again once it has been forgotten.
 struct Name {
     nic: u64,
     number: u32,
     context: AtomicUsize,
+    /// For a peer with no name, its [`Addr::session`].
+    holder: AtomicU64,
 }
 
 /// `mx_endpoint_addr_t`.
@@ -26,14 +33,14 @@ struct Name {
 pub struct Addr {
     /// Where the [`Name`] is, or 0.
     name: u64,
-    /// The session, and below it the peer's id.
-    party: u64,
+    /// The low half of the peer's endpoint id, and below it the `PeerId`.
+    session: u64,
 }
 
 impl Addr {
     #[inline]
     pub fn peer(self) -> PeerId {
-        PeerId(self.party as u32)
+        PeerId(self.session as u32)
     }
 
     fn name(&self) -> Result<&Name> {
@@ -41,44 +48,81 @@ impl Addr {
         let name = unsafe { (self.name as *const Name).as_ref() };
         name.ok_or_else(|| fault(Code::BAD_ADDR_LIST, "the address has never been set"))
     }
+
+    /// `None` once the record has gone to another peer.
+    fn context(&self) -> Result<Option<&AtomicUsize>> {
+        let name = self.name()?;
+        Ok((name.number != ANY || name.holder.load(Acquire) == self.session).then_some(&name.context))
+    }
 }
 
 #[derive(Default)]
 pub struct Peers {
-    by_id: Vec<Addr>,
-    names: HashMap<(u64, u64), Arc<Name>>,
+    by_id: FxHashMap<PeerId, (Addr, Arc<Name>)>,
+    /// At this size, the peers that the engine has forgotten leave `by_id`.
+    sweep_at: usize,
+    /// By NIC id and number.
+    names: FxHashMap<(u64, u32), Arc<Name>>,
+    /// The records of forgotten peers that had no name.
+    spare: Vec<Arc<Name>>,
 }
 
 impl Peers {
-    /// The peer that an address from C stands for.
+    /// The peer that an address from C stands for. The engine refuses a send to one that it has forgotten.
     #[inline(always)]
     pub fn check(&self, addr: Addr) -> Result<PeerId> {
-        let known = addr.name != 0 && self.by_id.get(addr.peer().0 as usize) == Some(&addr);
+        let known = self.by_id.get(&addr.peer()).map_or_else(|| self.has_record(addr), |(own, _)| *own == addr);
         ensure(known, Code::BAD_ADDR_LIST, "the address did not come from this endpoint").map(|()| addr.peer())
+    }
+
+    #[cold]
+    fn has_record(&self, addr: Addr) -> bool {
+        let mut records = self.names.values().chain(&self.spare).chain(self.by_id.values().map(|(_, name)| name));
+        records.any(|name| Arc::as_ptr(name) as u64 == addr.name)
     }
 }
 
 #[inline(always)]
 pub fn addr_of(guard: &mut Guard, peer: PeerId) -> Addr {
-    match guard.state().peers.by_id.get(peer.0 as usize) {
-        Some(&addr) if addr.name != 0 => addr,
-        _ => meet(guard, peer),
+    match guard.state().peers.by_id.get(&peer) {
+        Some(&(addr, _)) => addr,
+        None => add(guard, peer),
     }
 }
 
-/// A peer that does not use MX may have no name.
 #[cold]
-fn meet(guard: &mut Guard, peer: PeerId) -> Addr {
-    let id = guard.peer_address(peer).map_or(0, |address| address.id().0);
-    let card = guard.peer_card(peer);
-    let (nic, number) = card.map_or((0, ANY), |card| (card.nic.to_bits(), card.number.into()));
-    let Peers { by_id, names } = &mut guard.state().peers;
-    let key = (nic, if card.is_some() { number.into() } else { id });
-    let name = names.entry(key).or_insert_with(|| Arc::new(Name { nic, number, context: AtomicUsize::new(0) }));
-    let addr = Addr { name: Arc::as_ptr(name) as u64, party: id << 32 | u64::from(peer.0) };
-    by_id.resize(by_id.len().max(peer.0 as usize + 1), Addr::default());
-    by_id[peer.0 as usize] = addr;
+fn add(guard: &mut Guard, peer: PeerId) -> Addr {
+    sweep(guard);
+    let session = guard.peer_address(peer).map_or(0, |address| address.id().0) << 32 | u64::from(peer.0);
+    let key = guard.peer_card(peer).map(|card| (card.nic.to_bits(), card.number.into()));
+    let new = |(nic, number)| Arc::new(Name { nic, number, context: 0.into(), holder: 0.into() });
+    let Peers { by_id, names, spare, .. } = &mut guard.state().peers;
+    let name = match key {
+        Some(key) => names.entry(key).or_insert_with(|| new(key)).clone(),
+        None => {
+            let name = spare.pop().unwrap_or_else(|| new((0, ANY)));
+            name.holder.store(session, Release);
+            name.context.store(0, Release);
+            name
+        }
+    };
+    let addr = Addr { name: Arc::as_ptr(&name) as u64, session };
+    by_id.insert(peer, (addr, name));
     addr
+}
+
+fn sweep(guard: &mut Guard) {
+    let peers = &mut guard.state().peers;
+    if peers.by_id.len() < peers.sweep_at {
+        return;
+    }
+    let mut by_id = std::mem::take(&mut peers.by_id);
+    let gone: Vec<_> = by_id.extract_if(|&peer, _| guard.peer_address(peer).is_none()).collect();
+    let peers = &mut guard.state().peers;
+    peers.spare.extend(gone.into_iter().map(|(_, (_, name))| name).filter(|name| name.number == ANY));
+    peers.sweep_at = SWEEP_MIN.max(2 * by_id.len());
+    by_id.shrink_to(peers.sweep_at);
+    peers.by_id = by_id;
 }
 
 #[unsafe(no_mangle)]
@@ -106,19 +150,22 @@ extern "C" fn mx_decompose_endpoint_addr2(
     session: Place<u32>,
 ) -> Code {
     call("mx_decompose_endpoint_addr2", None, || {
-        decompose(addr, nic, number).map(|()| session.set((addr.party >> 32) as u32))
+        decompose(addr, nic, number).map(|()| session.set((addr.session >> 32) as u32))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn mx_set_endpoint_addr_context(addr: Addr, context: Opaque) -> Code {
-    call("mx_set_endpoint_addr_context", None, || addr.name().map(|name| name.context.store(context.0, Release)))
+    call("mx_set_endpoint_addr_context", None, || {
+        addr.context()?.inspect(|own| own.store(context.0, Release));
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn mx_get_endpoint_addr_context(addr: Addr, context: Place<Opaque>) -> Code {
     call("mx_get_endpoint_addr_context", None, || {
-        context.required()?.set(Opaque(addr.name()?.context.load(Acquire)));
+        context.required()?.set(Opaque(addr.context()?.map_or(0, |own| own.load(Acquire))));
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use emx_core::{Buffer, EAGER_MAX, Label, Memory, Posted, SendMode};
 
 use crate::abi::{Array, MAX_SEGMENTS, Opaque, Place, Segment, Status};
 use crate::codes::Code;
-use crate::completion::{fail, harvest};
+use crate::completion::{fail, reap};
 use crate::endpoint::{Endpoint, Handle, selector};
 use crate::fault::{Result, ensure, fault};
 use crate::peers::Addr;
@@ -66,7 +66,7 @@ fn send(ep: &Endpoint, mut memory: Memory, synchronous: bool, mut status: Status
     let context = state.requests.context(slot);
     let posted = guard.send(peer, Label { tag: status.match_info, ..Label::default() }, memory, mode, context);
     // What the engine has completed is older, and a caller that only sends must not pile it up.
-    harvest(&mut guard);
+    reap(&mut guard);
     match posted {
         Ok(Posted::Pending) => return Ok(()),
         Ok(Posted::Done) => {}

@@ -23,7 +23,7 @@ pub const NOBODY: Context = Context(0, 0);
 const UNREPORTED_MAX: usize = 1024;
 
 /// What a handle points to. It lasts as long as the endpoint, so a stale handle is harmless.
-struct Ticket {
+struct Anchor {
     slot: Slot,
     /// `mx_context` has no endpoint, and so no lock.
     context: AtomicUsize,
@@ -32,7 +32,7 @@ struct Ticket {
 /// `mx_request_t`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Handle(*const Ticket);
+pub struct Handle(*const Anchor);
 
 impl Handle {
     pub const NULL: Self = Self(std::ptr::null());
@@ -42,7 +42,7 @@ impl Handle {
     }
 
     #[inline(always)]
-    fn ticket(&self) -> Result<&Ticket> {
+    fn anchor(&self) -> Result<&Anchor> {
         // SAFETY: the caller passed NULL, or a request of an endpoint that is open.
         unsafe { self.0.as_ref() }.ok_or_else(|| fault(Code::BAD_REQUEST, "the request is NULL"))
     }
@@ -55,20 +55,22 @@ pub enum Kind {
     Connect(Box<Target>),
 }
 
-/// Who learns of a request's end.
+/// Who takes a request's status.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
+pub enum Collector {
+    /// It was forgotten, or posted without a handle.
     Nobody,
     /// The blocking call that made it.
-    Maker,
-    Anybody,
+    Caller,
+    /// By a test or a wait.
+    Program,
 }
 
 pub struct Request {
     pub kind: Kind,
     /// Filled in as it becomes known.
     pub status: Status,
-    pub audience: Audience,
+    pub collector: Collector,
     pub done: bool,
     /// Why it failed, for the error handler.
     pub fault: Option<Box<Fault>>,
@@ -79,7 +81,7 @@ pub struct Request {
     /// Its neighbours among the completed.
     older: Option<Slot>,
     newer: Option<Slot>,
-    ticket: Arc<Ticket>,
+    anchor: Arc<Anchor>,
 }
 
 #[derive(Default)]
@@ -100,18 +102,18 @@ impl Requests {
     /// thread may then collect the request, and free the memory that `out` is in.
     #[inline(always)]
     pub fn post(&mut self, kind: Kind, status: Status, out: Place<Handle>) -> Slot {
-        let slot = self.add(kind, status, if out.is_null() { Audience::Nobody } else { Audience::Anybody });
+        let slot = self.add(kind, status, if out.is_null() { Collector::Nobody } else { Collector::Program });
         out.set(self.handle(slot));
         slot
     }
 
     #[inline(always)]
-    pub fn add(&mut self, kind: Kind, status: Status, audience: Audience) -> Slot {
+    pub fn add(&mut self, kind: Kind, status: Status, collector: Collector) -> Slot {
         let slot = self.free.pop().unwrap_or_else(|| self.grow());
         self.renew(slot);
         let request = &mut self[slot];
-        (request.kind, request.status, request.audience, request.done) = (kind, status, audience, false);
-        request.ticket.context.store(status.context.0, Relaxed);
+        (request.kind, request.status, request.collector, request.done) = (kind, status, collector, false);
+        request.anchor.context.store(status.context.0, Relaxed);
         slot
     }
 
@@ -121,14 +123,14 @@ impl Requests {
         self.table.push(Request {
             kind: Kind::Send,
             status: Status::default(),
-            audience: Audience::Nobody,
+            collector: Collector::Nobody,
             done: false,
             fault: None,
             copy: None,
             serial: 0,
             older: None,
             newer: None,
-            ticket: Arc::new(Ticket { slot, context: AtomicUsize::new(0) }),
+            anchor: Arc::new(Anchor { slot, context: AtomicUsize::new(0) }),
         });
         slot
     }
@@ -142,7 +144,7 @@ impl Requests {
 
     #[inline(always)]
     pub fn handle(&self, slot: Slot) -> Handle {
-        Handle(Arc::as_ptr(&self[slot].ticket))
+        Handle(Arc::as_ptr(&self[slot].anchor))
     }
 
     /// The engine's name for the request.
@@ -154,9 +156,9 @@ impl Requests {
     /// The request that a handle from C stands for.
     #[inline(always)]
     pub fn find(&self, handle: Handle) -> Result<Slot> {
-        let slot = handle.ticket()?.slot;
+        let slot = handle.anchor()?.slot;
         match self.table.get(slot.0 as usize) {
-            Some(request) if Arc::as_ptr(&request.ticket) == handle.0 && request.audience == Audience::Anybody => {
+            Some(request) if Arc::as_ptr(&request.anchor) == handle.0 && request.collector == Collector::Program => {
                 Ok(slot)
             }
             _ => Err(fault(Code::BAD_REQUEST, "the request has been collected, or is another endpoint's")),
@@ -173,10 +175,10 @@ impl Requests {
     pub fn complete(&mut self, slot: Slot) {
         let request = &mut self[slot];
         (request.done, request.copy) = (true, None);
-        match self[slot].audience {
-            Audience::Nobody => self.discard(slot),
-            Audience::Maker => {}
-            Audience::Anybody => {
+        match self[slot].collector {
+            Collector::Nobody => self.discard(slot),
+            Collector::Caller => {}
+            Collector::Program => {
                 let older = self.newest.replace(slot);
                 (self[slot].older, self[slot].newer) = (older, None);
                 *older.map_or(&mut self.oldest, |older| &mut self.table[older.0 as usize].newer) = Some(slot);
@@ -202,14 +204,14 @@ impl Requests {
     /// Frees the slot. The engine must be done with the request's memory.
     #[inline(always)]
     pub fn remove(&mut self, slot: Slot) -> (Status, Option<Box<Fault>>) {
-        let Request { older, newer, done, audience, .. } = self[slot];
-        if done && audience == Audience::Anybody {
+        let Request { older, newer, done, collector, .. } = self[slot];
+        if done && collector == Collector::Program {
             *older.map_or(&mut self.oldest, |older| &mut self.table[older.0 as usize].newer) = newer;
             *newer.map_or(&mut self.newest, |newer| &mut self.table[newer.0 as usize].older) = older;
         }
         self.free.push(slot);
         let request = &mut self[slot];
-        (request.serial, request.audience) = (0, Audience::Nobody);
+        (request.serial, request.collector) = (0, Collector::Nobody);
         (request.status, request.fault.take())
     }
 }
@@ -240,7 +242,7 @@ impl Place<Handle> {
 #[unsafe(no_mangle)]
 extern "C" fn mx_context(request: Place<Handle>, context: Place<Opaque>) -> Code {
     call("mx_context", None, || {
-        context.required()?.set(Opaque(request.handle().ticket()?.context.load(Relaxed)));
+        context.required()?.set(Opaque(request.handle().anchor()?.context.load(Relaxed)));
         Ok(())
     })
 }

@@ -11,7 +11,7 @@ use emx_core::{Cursor, Envelope, Memory, Selector};
 
 use crate::abi::{Opaque, length};
 use crate::codes::Code;
-use crate::completion::harvest;
+use crate::completion::reap;
 use crate::endpoint::{Endpoint, Guard, Handle};
 use crate::fault::{Result, ensure};
 use crate::peers::{Addr, addr_of};
@@ -26,14 +26,14 @@ const RECV_FINISHED: u32 = 1;
 const SHOWN_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Copy)]
-enum Viewer {
+enum Hook {
     Handler(Handler, Opaque),
     Callback(Callback, Opaque),
 }
 
 #[derive(Default)]
-pub struct Screen {
-    viewer: Option<Viewer>,
+pub struct Unexpected {
+    hook: Option<Hook>,
     suspended: bool,
     /// The thread that is in the handler.
     running: Option<usize>,
@@ -51,19 +51,19 @@ fn this_thread() -> usize {
     MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
-impl Screen {
+impl Unexpected {
     /// Whether there may be a message to show, and the handler may be called now.
     #[inline(always)]
     pub fn is_due(guard: &mut Guard) -> bool {
-        let screen = &guard.state().screen;
-        let (ready, caught_up) = (screen.is_ready(), screen.caught_up);
+        let unexpected = &guard.state().unexpected;
+        let (ready, caught_up) = (unexpected.is_ready(), unexpected.caught_up);
         ready && caught_up != Some(guard.events())
     }
 
     /// Whether there is a handler, and it may be called now.
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        self.viewer.is_some() && !self.suspended && self.running.is_none()
+        self.hook.is_some() && !self.suspended && self.running.is_none()
     }
 
     pub fn runs_here(&self) -> bool {
@@ -76,7 +76,7 @@ impl Screen {
     }
 }
 
-impl Viewer {
+impl Hook {
     /// Returns whether the message is to be discarded.
     fn show(self, envelope: &Envelope, source: Addr, data: *mut c_void) -> bool {
         let (bits, len) = (envelope.label.tag, length(envelope.len));
@@ -98,33 +98,33 @@ impl Endpoint {
     #[inline(never)]
     pub fn show_unexpected<'a>(&'a self, mut guard: Guard<'a>) -> Guard<'a> {
         for _ in 0..SHOWN_AT_ONCE {
-            let (due, events) = (Screen::is_due(&mut guard), guard.events());
-            let screen = &mut guard.state().screen;
-            let Some(viewer) = screen.viewer.filter(|_| due) else { break };
-            let (mut cursor, mut data) = (screen.cursor, std::mem::take(&mut screen.data));
+            let (due, events) = (Unexpected::is_due(&mut guard), guard.events());
+            let unexpected = &mut guard.state().unexpected;
+            let Some(hook) = unexpected.hook.filter(|_| due) else { break };
+            let (mut cursor, mut data) = (unexpected.cursor, std::mem::take(&mut unexpected.data));
             let Some((envelope, whole)) = guard.show_next(&mut cursor, &mut data) else {
-                let screen = &mut guard.state().screen;
-                (screen.caught_up, screen.data) = (Some(events), data);
+                let unexpected = &mut guard.state().unexpected;
+                (unexpected.caught_up, unexpected.data) = (Some(events), data);
                 break;
             };
             let source = addr_of(&mut guard, envelope.source);
-            guard.state().screen.running = Some(this_thread());
+            guard.state().unexpected.running = Some(this_thread());
             drop(guard);
 
             let start = if whole { data.as_mut_ptr().cast() } else { std::ptr::null_mut() };
-            let discard = viewer.show(&envelope, source, start);
+            let discard = hook.show(&envelope, source, start);
 
             guard = self.core.lock();
             if let Some(claim) = guard.pass_shown(&mut cursor, discard) {
                 guard.receive_claimed(claim, no_memory(), NOBODY);
             }
-            let screen = &mut guard.state().screen;
-            (screen.running, screen.cursor, screen.data) = (None, cursor, data);
-            let mut held = std::mem::take(&mut screen.held);
+            let unexpected = &mut guard.state().unexpected;
+            (unexpected.running, unexpected.cursor, unexpected.data) = (None, cursor, data);
+            let mut held = std::mem::take(&mut unexpected.held);
             for (slot, selector, memory) in held.drain(..) {
                 receive(&mut guard, slot, selector, memory);
             }
-            guard.state().screen.held = held;
+            guard.state().unexpected.held = held;
             // Another thread may be waiting to probe this message, or for the handler to return.
             guard.wake();
         }
@@ -133,19 +133,19 @@ impl Endpoint {
 
     /// After this, the handler is neither started, nor running on another thread.
     pub fn suspend_handler(&self) {
-        self.change_screen(|screen| screen.suspended = true);
+        self.change_handler(|unexpected| unexpected.suspended = true);
     }
 
     /// Waits, after the change, for a handler that another thread has started before it.
-    fn change_screen(&self, change: impl FnOnce(&mut Screen)) {
+    fn change_handler(&self, change: impl FnOnce(&mut Unexpected)) {
         let mut guard = self.core.lock();
-        let screen = &mut guard.state().screen;
-        change(screen);
-        let (running, cursor) = (screen.running.is_some() && !screen.runs_here(), screen.cursor);
+        let unexpected = &mut guard.state().unexpected;
+        change(unexpected);
+        let (running, cursor) = (unexpected.running.is_some() && !unexpected.runs_here(), unexpected.cursor);
         guard.wake();
         drop(guard);
         if running {
-            self.core.wait(None, |guard| (guard.state().screen.cursor != cursor).then_some(()));
+            self.core.wait(None, |guard| (guard.state().unexpected.cursor != cursor).then_some(()));
         }
     }
 }
@@ -153,51 +153,49 @@ impl Endpoint {
 /// Gives the engine a receive, now or once the handler has returned.
 #[inline(always)]
 pub fn receive(guard: &mut Guard, slot: Slot, selector: Selector, memory: Memory) {
-    if guard.state().screen.running.is_some() && probe(guard, &selector).is_none() {
-        return guard.state().screen.held.push((slot, selector, memory));
+    if guard.state().unexpected.running.is_some() && probe(guard, &selector).is_none() {
+        return guard.state().unexpected.held.push((slot, selector, memory));
     }
     let context = guard.state().requests.context(slot);
     let id = guard.receive(selector, memory, context);
     guard.state().requests[slot].kind = Kind::Receive(id);
-    harvest(guard);
+    reap(guard);
 }
 
 /// The oldest message selected, unless the handler has yet to see it.
 #[inline]
 pub fn probe(guard: &mut Guard, selector: &Selector) -> Option<Envelope> {
-    let screen = &guard.state().screen;
-    let (screened, cursor) = (screen.viewer.is_some() || screen.running.is_some(), screen.cursor);
+    let unexpected = &guard.state().unexpected;
+    let (has_handler, cursor) = (unexpected.hook.is_some() || unexpected.running.is_some(), unexpected.cursor);
     let envelope = guard.probe(selector)?;
-    if screened { guard.probe_passed(selector, cursor) } else { Some(envelope) }
+    if has_handler { guard.probe_passed(selector, cursor) } else { Some(envelope) }
 }
 
 /// A handler that waited for a receive which waits for the handler would never return.
 #[inline]
 pub fn check_not_held(guard: &mut Guard, request: requests::Handle) -> Result {
     let state = guard.state();
-    if !state.screen.runs_here() {
+    if !state.unexpected.runs_here() {
         return Ok(());
     }
     let slot = state.requests.find(request)?;
-    let held = state.screen.held.iter().any(|&(other, ..)| other == slot);
+    let held = state.unexpected.held.iter().any(|&(other, ..)| other == slot);
     ensure(!held, Code::BUSY, "this receive cannot match until the handler for unexpected messages returns")
 }
 
-fn register(ep: &Endpoint, viewer: Option<Viewer>) -> Result {
-    ep.change_screen(|screen| screen.viewer = viewer);
+fn register(ep: &Endpoint, hook: Option<Hook>) -> Result {
+    ep.change_handler(|unexpected| unexpected.hook = hook);
     Ok(())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn mx_register_unexp_handler(ep: Handle, handler: Option<Handler>, context: Opaque) -> Code {
-    ep.call("mx_register_unexp_handler", |ep| register(ep, handler.map(|handler| Viewer::Handler(handler, context))))
+    ep.call("mx_register_unexp_handler", |ep| register(ep, handler.map(|handler| Hook::Handler(handler, context))))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn mx_register_unexp_callback(ep: Handle, callback: Option<Callback>, context: Opaque) -> Code {
-    ep.call("mx_register_unexp_callback", |ep| {
-        register(ep, callback.map(|callback| Viewer::Callback(callback, context)))
-    })
+    ep.call("mx_register_unexp_callback", |ep| register(ep, callback.map(|callback| Hook::Callback(callback, context))))
 }
 
 #[unsafe(no_mangle)]
@@ -212,7 +210,7 @@ extern "C" fn mx_disable_progression(ep: Handle) -> Code {
 extern "C" fn mx_reenable_progression(ep: Handle) -> Code {
     ep.call("mx_reenable_progression", |ep| {
         let mut guard = ep.core.lock();
-        guard.state().screen.suspended = false;
+        guard.state().unexpected.suspended = false;
         guard.wake();
         Ok(())
     })

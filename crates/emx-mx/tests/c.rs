@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use emx_mpi_tests::{Hosts, Ran, bounded, built, compile, repository, skip};
+use emx_mpi_tests::{built, compile};
+use emx_testkit::{AS_NOBODY, Hosts, Ran, bounded, last_core, repository, skip};
 
 const CASE_FILES: [&str; 5] = ["library.c", "messages.c", "peers.c", "requests.c", "unexpected.c"];
 
@@ -84,6 +85,12 @@ fn the_cases_pass_over_shared_memory() {
 #[test]
 fn the_cases_pass_over_udp() {
     all_pass(&mut on_loopback(cases(), "udp"));
+}
+
+#[test]
+fn the_cases_pass_with_a_packet_core() {
+    let _alone = emx_testkit::alone();
+    all_pass(on_loopback(cases(), "shm,udp").env("EMX_PROGRESS", last_core()));
 }
 
 #[test]
@@ -172,4 +179,20 @@ fn a_static_program_finds_its_peer_by_name_with_and_without_ip() {
             assert_eq!(server.join().expect("the server succeeds"), "called by host-b:0\n");
         });
     }
+}
+
+#[test]
+fn an_endpoint_admits_only_its_own_user() {
+    let program = static_echo();
+    let Some(hosts) = Hosts::new(&[]) else { return };
+    let call = |command: &mut Command| Ran::new(command.arg(&program).args(["call", "host-a:0"]));
+    std::thread::scope(|scope| {
+        let server = scope.spawn(|| output(hosts.on("a").arg(&program).arg("serve")));
+        // A host's name is awaited until the timeout, since a listener of the caller's own user may yet start.
+        let elsewhere = || call(hosts.on("b").env("HOME", hosts.home("other")).env("EMX_PEER_TIMEOUT", "0.5"));
+        emx_testkit::eventually("another key is refused", || elsewhere().stderr.contains("copy ~/.emx/user-key"));
+        call(hosts.on("a").args(AS_NOBODY)).check_told(&["is another user's"]);
+        assert_eq!(call(&mut hosts.on("b")).stdout, "echoed by host-a:0\n");
+        assert_eq!(server.join().expect("the server succeeds"), "called by host-b:0\n");
+    });
 }

@@ -71,6 +71,40 @@ CASE(a_peer_opened_anew_has_its_old_context_and_a_new_session) {
   OK(mx_close_endpoint(c.ep));
 }
 
+/* Whether the endpoint no longer knows the peer, which has closed. */
+static int is_forgotten(mx_endpoint_addr_t addr) {
+  finish(a, start_send(a, addr, NULL, 0, 0), MX_STATUS_ENDPOINT_CLOSED);
+  return strstr(told_text, "forgotten") != NULL;
+}
+
+CASE(a_peer_that_has_gone_is_forgotten_and_its_last_message_keeps_its_source) {
+  uint64_t nic;
+  uint32_t number;
+  side c = open_rare();
+  mx_request_t receive = start_receive(a, NULL, 0, 9, ALL);
+  finish(c, start_send(c, connect_to(c, a), NULL, 0, 9), MX_STATUS_SUCCESS);
+  OK(mx_close_endpoint(c.ep));
+  /* A peer is forgotten a second after its end. Until then, the program must make no call. */
+  usleep(1300000);
+  mx_endpoint_addr_t source = finish(a, receive, MX_STATUS_SUCCESS).source;
+  OK(mx_decompose_endpoint_addr(source, &nic, &number));
+  CHECK(nic == c.nic && number == c.number);
+  for (int waited = 0; !is_forgotten(source); waited += SHORT_MS) {
+    CHECK(waited < LONG_MS);
+    usleep(1000 * SHORT_MS);
+  }
+  /* Enough others for the library to drop its own entry too. */
+  for (int i = 0; i < 64; i++) {
+    side other = open_side(MX_ANY_ENDPOINT, NULL, 0);
+    connect_to(a, other);
+    OK(mx_close_endpoint(other.ep));
+  }
+  CHECK(is_forgotten(source));
+  OK(mx_disconnect(a.ep, source));
+  OK(mx_decompose_endpoint_addr(source, &nic, &number));
+  CHECK(number == c.number);
+}
+
 CASE(a_disconnect_fails_pending_sends_and_allows_a_new_start) {
   unsigned char *large = pattern(LARGE, 0);
   mx_request_t send = start_send(a, a.other, large, LARGE, 1), receive = start_receive(a, NULL, 0, 0, 0);
