@@ -12,3 +12,9 @@ pub fn seconds(least: f64) -> impl Fn(&str) -> Result<Duration, String> + Clone 
         span.ok_or_else(|| format!("it must be a number of seconds from {least} to {SECONDS_MAX}"))
     }
 }
+
+/// Reads a listener's service id, in decimal or with `0x`.
+pub fn service_id(text: &str) -> Result<u32, &'static str> {
+    let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
+    hex.map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16)).or(Err("it must be a number of 32 bits"))
+}

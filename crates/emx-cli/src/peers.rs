@@ -8,7 +8,7 @@ use emx_core::Settings;
 use emx_core::names::{self, Host, Listed, Reject};
 use serde::Serialize;
 
-use crate::{ping, show};
+use crate::{arguments, show};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -20,7 +20,7 @@ pub struct Args {
     /// Ask only this host: a name, an IP address or a NIC id
     host: Option<Host>,
     /// How long to wait for replies [default: 0.3, or 3 to find HOST]
-    #[arg(long, value_name = "SECONDS", value_parser = ping::seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = arguments::seconds(0.0))]
     timeout: Option<Duration>,
     /// Print JSON
     #[arg(long)]

@@ -1,7 +1,7 @@
 //! `emx ping`: connects to a listener by name, and times round trips to it.
 //!
 //! A ping is a get. Any endpoint answers one, if only to refuse it, and its program sees nothing.
-//! `--listen` also has a window, and tells each caller its key, so that pings can have a size.
+//! `--listen` also has a window, and tells each caller the window's key, so that pings can have a size.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use emx::{Endpoint, ErrorKind, Name, Peer};
 use emx_core::names::Mac;
 use serde::Serialize;
 
+use crate::arguments::{seconds, service_id};
 use crate::show;
 
 /// Above the numbers that MX programs use, and among those that `emx peers HOST` tries.
@@ -28,47 +29,37 @@ Examples:
   emx ping --listen                        on node7
   emx ping node7                           on another host, which needs no IP address if both have raw frames
   emx ping node7 --size 16M                checks bulk too
-  emx ping node7:0 --endpoint 0 --key 42   any other listener; its program gets no message
+  emx ping node7:0 --endpoint 0 -k 42      any other listener; its program gets no message
 
 The exit status is 0 if every ping was answered, and 1 if not.")]
 pub struct Args {
     /// A name or an IP address, with or without :BOARD, or a NIC id
     #[arg(required_unless_present = "listen")]
     host: Option<String>,
-    /// Listen for pings until interrupted
+    /// Listen for this user's pings until interrupted
     #[arg(long, conflicts_with_all = ["host", "count", "interval", "size", "timeout"])]
     listen: bool,
     /// The listener's number
     #[arg(short, long, value_name = "NUMBER", default_value_t = NUMBER)]
     endpoint: u16,
-    /// The listener's 32-bit key, in decimal or with 0x
-    #[arg(short, long, default_value = "0", value_parser = key)]
-    key: u32,
+    /// The listener's service id, in decimal or with 0x
+    #[arg(short = 'k', long, alias = "key", value_name = "ID", default_value = "0", value_parser = service_id)]
+    service_id: u32,
     /// How many pings
     #[arg(short, long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     count: u32,
     /// The pause between pings
-    #[arg(short, long, value_name = "SECONDS", default_value = "0.2", value_parser = seconds)]
+    #[arg(short, long, value_name = "SECONDS", default_value = "0.2", value_parser = seconds(0.0))]
     interval: Duration,
     /// The bytes in each reply, up to 16M; needs `emx ping --listen` at the other end
     #[arg(short, long, value_name = "BYTES", default_value = "0", value_parser = size)]
     size: usize,
     /// How long to wait for the connection, and for each reply
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds(0.0))]
     timeout: Duration,
     /// Print JSON
     #[arg(long)]
     json: bool,
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.0..=86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("it must be a number of seconds, up to a day's")
-}
-
-pub fn key(text: &str) -> Result<u32, &'static str> {
-    let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
-    hex.map_or_else(|| text.parse(), |hex| u32::from_str_radix(hex, 16)).or(Err("it must be a number of 32 bits"))
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
@@ -121,7 +112,7 @@ fn pattern(len: usize) -> Vec<u8> {
 }
 
 fn listen(args: &Args) -> Result<ExitCode> {
-    let endpoint = Endpoint::builder().listen(args.endpoint, args.key).open()?;
+    let endpoint = Endpoint::builder().listen(args.endpoint, args.service_id).open()?;
     let window = endpoint.open_read_only_window(pattern(SIZE_MAX))?;
     let name = endpoint.name().context("the endpoint has no name")?;
     show::report(&Listener::from(&name), args.json, |it| format!("listening as {name} (NIC id {})\n", it.nic_id))?;
@@ -129,7 +120,7 @@ fn listen(args: &Args) -> Result<ExitCode> {
         scope.spawn(|| sink(&endpoint));
         loop {
             match endpoint.accept() {
-                // A caller that has left already needs no key.
+                // A caller that has left already does not need the window's key.
                 Ok(caller) => drop(endpoint.post_send(caller, TAG, window.key().to_le_bytes().to_vec())),
                 Err(error) => {
                     // That ends the sink.
@@ -151,7 +142,7 @@ fn ping(host: &str, args: &Args, report: &mut Report) -> Result<()> {
     let endpoint = Endpoint::builder().peer_timeout(Some(args.timeout)).open()?;
     let say = |line: String| if args.json { Ok(true) } else { show::print(line + "\n") };
     let began = Instant::now();
-    let peer = endpoint.connect(host, args.endpoint, args.key)?;
+    let peer = endpoint.connect(host, args.endpoint, args.service_id)?;
     let (took, name) = (began.elapsed().as_nanos() as u64, endpoint.peer_name(peer)?.context("the peer has no name")?);
     let listener = Listener::from(&name);
     say(format!("connected to {name} (NIC id {}) in {}", listener.nic_id, show::nanoseconds(took)))?;

@@ -40,16 +40,20 @@ fn escaped_json(json: &str) -> String {
     json.chars().map(|c| if is_unprintable(c) { escape(c) } else { String::from(c) }).collect()
 }
 
-/// The rows in aligned columns, each line after `indent`.
-pub fn columns<const N: usize>(indent: &str, head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<[String; N]> = [head.map(String::from)].into_iter().chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; N] = std::array::from_fn(width);
-    let line = |row: &[String; N]| {
-        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        format!("{indent}{}\n", cells.join("  ").trim_end())
+/// The rows in aligned columns, each line after `indent`. Columns from `right` on are set to the right.
+pub fn table(indent: &str, right: usize, rows: &[impl AsRef<[String]>]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row.as_ref()[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows.first().map_or(0, |row| row.as_ref().len())).map(width).collect();
+    let pad = |(column, cell): (usize, &String)| {
+        if column < right { format!("{cell:0$}", widths[column]) } else { format!("{cell:>0$}", widths[column]) }
     };
-    rows.iter().map(line).collect()
+    let lines = rows.iter().map(|row| row.as_ref().iter().enumerate().map(pad).collect::<Vec<_>>().join("  "));
+    lines.map(|line| format!("{indent}{}\n", line.trim_end())).collect()
+}
+
+/// A [`table`] of text under a head.
+pub fn columns<const N: usize>(indent: &str, head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    table(indent, N, &[head.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())
 }
 
 /// To about three digits, in the first of `units` that allows it. Each is `step` times the last.

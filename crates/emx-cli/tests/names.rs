@@ -1,8 +1,8 @@
-//! `emx ping` and `emx peers`, within this host.
+//! `emx ping` and `emx peers`.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
+use emx_testkit::{AS_NOBODY, Background, Hosts, Ran};
 use serde_json::{Value, json};
 
 fn emx(line: &str) -> Command {
@@ -23,29 +23,20 @@ fn run_json(line: &str) -> (i32, Value) {
     (status, serde_json::from_str(&stdout).unwrap())
 }
 
-struct Listener(Child);
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}
-
 #[test]
 fn a_listener_is_listed_and_answers_until_it_ends() {
     let number = 62_000 + std::process::id() % 3000;
     let mut command = emx(&format!("ping --listen -e {number} -k 0x2a --json"));
-    let mut listener = Listener(command.stdout(Stdio::piped()).spawn().unwrap());
-    let line = BufReader::new(listener.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (listener, line) = Background::start(&mut command);
     let name: Value = serde_json::from_str(&line).unwrap();
     assert_eq!(name["endpoint"], number);
 
     let ping = format!("ping 127.0.0.1:0 -e {number} -i 0 -c 3");
-    let (status, report) = run_json(&format!("{ping} -k 42 --size 1M"));
+    let (status, report) = run_json(&format!("{ping} --key 42 --size 1M"));
     assert_eq!((status, &report["listener"], report["replies"].as_array().unwrap().len()), (0, &name, 3));
-    assert!(run(&format!("{ping} -k 42")).1.contains("3 round trips"));
+    assert!(run(&format!("{ping} --service-id 42")).1.contains("3 round trips"));
     let (status, report) = run_json(&ping);
-    assert!(status == 1 && report["error"].as_str().unwrap().contains("key"), "{report}");
+    assert!(status == 1 && report["error"].as_str().unwrap().contains("service id"), "{report}");
 
     for peers in ["peers", "peers 127.0.0.1"] {
         let (status, report) = run_json(&format!("{peers} --timeout 1"));
@@ -63,6 +54,22 @@ fn any_listener_answers_a_ping_and_its_program_gets_no_message() {
     let ping = format!("ping localhost -e {} -k 1 -i 0", server.name().unwrap().number());
     assert_eq!(run(&ping).0, 0);
     assert_eq!(server.try_probe(emx::Selector::any()).unwrap(), None);
+}
+
+#[test]
+fn a_listener_answers_only_its_own_user() {
+    let Some(hosts) = Hosts::new(&[]) else { return };
+    let program = env!("CARGO_BIN_EXE_emx");
+    let _listener = Background::start(hosts.on("b").args([program, "ping", "--listen"]));
+    let ran = |command: &mut Command, line: &str| Ran::new(command.arg(program).args(line.split(' ')));
+    for host in ["a", "b"] {
+        let ran = ran(&mut hosts.on(host), "ping host-b -c 1 --size 1M");
+        ran.check(ran.succeeded, "its user is answered");
+    }
+    ran(hosts.on("b").args(AS_NOBODY), "ping host-b").check_told(&["is another user's"]);
+    ran(hosts.on("a").env("HOME", hosts.home("other")), "ping host-b").check_told(&["copy ~/.emx/user-key"]);
+    let listed = ran(hosts.on("a").env("HOME", hosts.home("other")), "peers --timeout 1");
+    listed.check(listed.stdout.contains("another user") && !listed.stdout.contains("host-b"), "it tells no name");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, ChildStderr, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use emx_mpi_tests::Hosts;
+use emx_testkit::{AS_NOBODY, Hosts, Namespace};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -137,16 +137,13 @@ fn it_works_on_one_core() {
 
 #[test]
 fn raw_frames_are_measured_where_they_are_permitted() {
-    let namespace = ["unshare", "--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
-    if !wrapped(&namespace, "--help").output().is_ok_and(|output| output.status.success()) {
-        // Not `eprintln!`, which cargo would hide.
-        return writeln!(std::io::stderr(), "SKIPPED emx perf on raw frames: it needs root, unshare and ip").unwrap();
-    }
-    let permitted = report(wrapped(&namespace, QUICK).env("EMX_LINKS", "raw"));
+    let Some(namespace) = Namespace::or_skip() else { return };
+    namespace.enter();
+    let permitted = report(perf(QUICK).env("EMX_LINKS", "raw"));
     assert_eq!(each(&permitted["series"], "name"), "raw tcp");
     assert_eq!(each(&permitted["floors"], "link"), "raw");
 
-    let unprivileged = [&namespace[..], &["setpriv", "--bounding-set", "-net_raw"]].concat();
+    let unprivileged = ["setpriv", "--bounding-set", "-net_raw"];
     let refused = report(wrapped(&unprivileged, QUICK).env("EMX_LINKS", ""));
     assert_eq!(each(&refused["series"], "name"), "shm udp tcp");
     assert_eq!(each(&refused["left_out"], "why"), "it needs CAP_NET_RAW or emx raw-gate");
@@ -230,8 +227,7 @@ fn a_listener_admits_only_its_user_by_uid_or_by_key() {
     let mut listener = Running::start(&mut on("b", Some(&key), "", "--listen"));
     listener.line_with("listening on");
 
-    let nobody = "setpriv --reuid 65534 --inh-caps +dac_read_search --ambient-caps +dac_read_search";
-    let error = failure(&mut on("b", None, nobody, "127.0.0.1"));
+    let error = failure(&mut on("b", None, &AS_NOBODY.join(" "), "127.0.0.1"));
     assert!(error.contains("uid 65534") && error.contains("same user"), "{error}");
     listener.line_with("same user");
     let error = failure(&mut on("a", None, "", "host-b"));

@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use emx::{Endpoint, ErrorKind, Peer};
+use hyper::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
@@ -24,11 +25,12 @@ use tokio::net::{TcpListener, TcpStream};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const KEY: u32 = 80;
+const SERVICE: u32 = 80;
 const LIMIT: Duration = Duration::from_secs(5);
+const NO_BACK_END: &str = "No back end answers.\n";
 
 fn back_end(builder: emx::Builder, number: Option<u16>) -> Result<(Endpoint, u16)> {
-    let endpoint = builder.listen(number, KEY).open()?;
+    let endpoint = builder.listen(number, SERVICE).open()?;
     let name = endpoint.name().ok_or("it listens")?;
     let number = name.number();
     endpoint.register("page", move |message| {
@@ -52,8 +54,7 @@ struct FrontEnd {
 }
 
 impl FrontEnd {
-    async fn ask(&self, back_end: &BackEnd, path: &str) -> Result<String> {
-        let Some(peer) = *back_end.peer.lock().unwrap() else { return Err("it is not connected".into()) };
+    async fn ask(&self, back_end: &BackEnd, peer: Peer, path: &str) -> Result<String> {
         let page = self.endpoint.post_call(peer, "page", path, LIMIT).await;
         if page.as_ref().is_err_and(|error| error.kind() != ErrorKind::HandlerFailed) {
             back_end.peer.lock().unwrap().take_if(|lost| *lost == peer);
@@ -63,27 +64,32 @@ impl FrontEnd {
 
     /// The back ends take turns, and one that fails is passed over.
     async fn page(&self, path: &str) -> Response<String> {
-        let (first, count, mut failures) = (self.turn.fetch_add(1, Relaxed), self.back_ends.len(), String::new());
+        let (first, count) = (self.turn.fetch_add(1, Relaxed), self.back_ends.len());
         for back_end in self.back_ends.iter().cycle().skip(first % count).take(count) {
-            match self.ask(back_end, path).await {
-                Ok(page) => return Response::new(page),
-                Err(error) => failures += &format!("{}/{}: {error}\n", back_end.host, back_end.number),
+            let Some(peer) = *back_end.peer.lock().unwrap() else { continue };
+            match self.ask(back_end, peer, path).await {
+                Ok(page) => return plain_text(StatusCode::OK, page),
+                // An error names hosts and addresses, so it is for the log and not for the visitor.
+                Err(error) => eprintln!("back end {}/{}: {error}", back_end.host, back_end.number),
             }
         }
-        let mut response = Response::new(failures);
-        *response.status_mut() = StatusCode::BAD_GATEWAY;
-        response
+        plain_text(StatusCode::BAD_GATEWAY, NO_BACK_END.into())
     }
 
     /// A back end that was restarted is found again under its name.
     async fn connect(&self) {
         for BackEnd { host, number, peer } in &self.back_ends {
             if peer.lock().unwrap().is_none() {
-                let connected = tokio::time::timeout(LIMIT, self.endpoint.connect_async(host, *number, KEY)).await;
+                let connected = tokio::time::timeout(LIMIT, self.endpoint.connect_async(host, *number, SERVICE)).await;
                 *peer.lock().unwrap() = connected.ok().and_then(|result| result.ok());
             }
         }
     }
+}
+
+/// A page repeats the visitor's path, which a browser must not take for HTML.
+fn plain_text(status: StatusCode, text: String) -> Response<String> {
+    Response::builder().status(status).header(CONTENT_TYPE, "text/plain; charset=utf-8").body(text).unwrap()
 }
 
 async fn front_end(endpoint: Endpoint, listener: TcpListener, back_ends: Vec<(String, u16)>) -> Result<()> {
@@ -138,7 +144,11 @@ async fn check() -> Result<()> {
     drop(first);
     assert_eq!(share_of(two).await?, 100);
     drop(second);
-    assert!(get(address, "/").await?.contains(" 502 Bad Gateway"));
+    let response = get(address, "/").await?;
+    assert!(
+        response.contains(" 502 Bad Gateway") && response.ends_with(&format!("\r\n\r\n{NO_BACK_END}")),
+        "{response}"
+    );
 
     let _restarted = back_end(here(), Some(one))?;
     let recovery = async {

@@ -7,7 +7,7 @@
 //! block_store write HOST SHELF BLOCK         copy standard input to blocks, padded with zeros, and flush
 //! ```
 //!
-//! A shelf is a number that tells a host's servers apart.
+//! A shelf is a number that tells a host's servers apart. A server admits only its own user's clients.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -23,7 +23,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 const BLOCK: u64 = 4096;
 const BLOCKS_A_CALL: u64 = 64;
 const CALLS_IN_FLIGHT: usize = 8;
-const KEY: u32 = 0x88a2;
+const SERVICE: u32 = 0x88a2;
 const LIMIT: Duration = Duration::from_secs(60);
 
 /// Every request but a flush begins with a block's number.
@@ -126,10 +126,10 @@ fn pipeline<'a>(
 fn check() -> Result<()> {
     let client = Endpoint::builder().interfaces("lo").open()?;
     let start = |file| -> Result<(Endpoint, Disk<'_>)> {
-        let server = Endpoint::builder().interfaces("lo").listen(None, KEY).open()?;
+        let server = Endpoint::builder().interfaces("lo").listen(None, SERVICE).open()?;
         serve(&server, file)?;
         let shelf = server.name().ok_or("it listens")?.number();
-        Ok((server, Disk(&client, client.connect("localhost", shelf, KEY)?)))
+        Ok((server, Disk(&client, client.connect("localhost", shelf, SERVICE)?)))
     };
     let path = std::env::temp_dir().join(format!("block_store.{}", std::process::id()));
     let file = File::create_new(&path)?;
@@ -159,7 +159,7 @@ fn main() -> Result<()> {
         [] => check(),
         ["serve", path, shelf] => {
             let file = File::options().read(true).write(true).open(path)?;
-            let endpoint = Endpoint::builder().listen(shelf.parse::<u16>()?, KEY).open()?;
+            let endpoint = Endpoint::builder().listen(shelf.parse::<u16>()?, SERVICE).open()?;
             serve(&endpoint, file)?;
             loop {
                 std::thread::park();
@@ -167,12 +167,12 @@ fn main() -> Result<()> {
         }
         ["read", host, shelf, first, count] => {
             let endpoint = Endpoint::open()?;
-            let disk = Disk(&endpoint, endpoint.connect(host, shelf.parse()?, KEY)?);
+            let disk = Disk(&endpoint, endpoint.connect(host, shelf.parse()?, SERVICE)?);
             disk.read(first.parse()?, count.parse()?, io::stdout().lock())
         }
         ["write", host, shelf, first] => {
             let endpoint = Endpoint::open()?;
-            let disk = Disk(&endpoint, endpoint.connect(host, shelf.parse()?, KEY)?);
+            let disk = Disk(&endpoint, endpoint.connect(host, shelf.parse()?, SERVICE)?);
             disk.write(first.parse()?, io::stdin().lock())?;
             Ok(disk.flush()?)
         }

@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The elements that each process holds.
 const SHARE: usize = 10_000;
-const KEY: u32 = 0xa77a;
+const SERVICE: u32 = 0xa77a;
 /// A process's entry in the roll: its window's key and its address.
 const ENTRY: usize = 8 + Address::LEN;
 const ROLL: u64 = 1;
@@ -128,7 +128,7 @@ fn lead(endpoint: &Endpoint, count: usize) -> Result<()> {
 fn join(builder: &Builder, host: &str, number: u16) -> Result<()> {
     let endpoint = builder.open()?;
     let window = endpoint.open_window(vec![0; SHARE * 8])?;
-    let leader = endpoint.connect(host, number, KEY)?;
+    let leader = endpoint.connect(host, number, SERVICE)?;
     endpoint.send(leader, ROLL, entry(&endpoint, &window))?;
     let mut roll = vec![0; endpoint.probe((leader, ROLL))?.len()];
     endpoint.receive((leader, ROLL), &mut roll)?;
@@ -136,7 +136,7 @@ fn join(builder: &Builder, host: &str, number: u16) -> Result<()> {
 }
 
 fn check() -> Result<()> {
-    let endpoint = Endpoint::builder().interfaces("lo").listen(None, KEY).open()?;
+    let endpoint = Endpoint::builder().interfaces("lo").listen(None, SERVICE).open()?;
     let mut other = Command::new(std::env::current_exe()?);
     other.args(["join", "localhost", &endpoint.name().ok_or("it listens")?.number().to_string()]);
     let others = [other.env("EMX_INTERFACES", "lo").spawn()?, other.spawn()?];
@@ -152,7 +152,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => check(),
         ["lead", number, count] => {
-            lead(&Endpoint::builder().listen(number.parse::<u16>()?, KEY).open()?, count.parse()?)
+            lead(&Endpoint::builder().listen(number.parse::<u16>()?, SERVICE).open()?, count.parse()?)
         }
         ["join", host, number] => join(&Endpoint::builder(), host, number.parse()?),
         _ => Err("use: global_array [lead NUMBER COUNT | join HOST NUMBER]".into()),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use emx_core::{OpenError, Settings};
 
 use crate::message::Serial;
-use crate::operation::Table;
+use crate::table::Table;
 use crate::{Endpoint, Error, ErrorKind, Result};
 
 /// A kind of transport.

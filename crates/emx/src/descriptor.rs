@@ -53,7 +53,7 @@ impl Descriptor<'_> {
         let mut guard = self.endpoint.core.lock();
         guard.disarm();
         guard.spin(&mut emx_core::Spin::default());
-        let now = Some((operation::settle(&mut guard).changes, guard.events()));
+        let now = Some((operation::reap(&mut guard).changes, guard.events()));
         std::mem::replace(&mut self.seen, now) != now || !guard.arm()
     }
 }

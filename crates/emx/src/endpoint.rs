@@ -8,7 +8,8 @@ use emx_core::SendMode;
 
 use crate::error::warn;
 use crate::message::Serial;
-use crate::operation::{self, Table, Work};
+use crate::operation::{self, Work};
+use crate::table::Table;
 use crate::{
     Address, Builder, Counters, Envelope, Error, Link, Peer, ReceiveBuffer, Request, Result, Selector, SendBuffer,
     Within,
@@ -82,7 +83,7 @@ impl Endpoint {
     /// that were reported sent are delivered, and an error means that some were not.
     pub fn remove_peer(&self, peer: Peer) -> Result<()> {
         let result = self.core.remove_peer(peer.id_at(self.serial)?).map_err(Error::core);
-        operation::settle(&mut self.core.lock());
+        operation::reap(&mut self.core.lock());
         result
     }
 
@@ -197,7 +198,7 @@ impl Endpoint {
     pub fn progress(&self) {
         let mut guard = self.core.lock();
         guard.progress();
-        operation::settle(&mut guard);
+        operation::reap(&mut guard);
     }
 
     /// The link that a small message to `peer` would take now.
@@ -236,7 +237,7 @@ impl Endpoint {
         // In a forked child, the sends are the parent's.
         let left = if self.core.is_forked() { 0 } else { self.finish_dropped() };
         let result = self.core.close().map_err(Error::core);
-        operation::settle(&mut self.core.lock());
+        operation::reap(&mut self.core.lock());
         self.join_handlers();
         result.map(|()| self.report_dropped(left))
     }

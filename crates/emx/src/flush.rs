@@ -53,10 +53,10 @@ impl Endpoint {
         let state = |guard: &mut Guard<'_>| {
             let counters = guard.counters();
             let sent = counters.udp_bytes_sent + counters.raw_bytes_sent + counters.shm_bytes_sent;
-            (operation::settle(guard).unfinished.awaited, sent)
+            (operation::reap(guard).unfinished.awaited, sent)
         };
         let mut guard = self.core.lock();
-        operation::settle(&mut guard).await_sends(false);
+        operation::reap(&mut guard).await_sends(false);
         let mut before = state(&mut guard);
         if before.0 > 0 {
             // The others end now, and not only once the engine closes.
@@ -88,7 +88,7 @@ impl Endpoint {
 }
 
 fn none_awaited(guard: &mut Guard<'_>) -> Option<()> {
-    (operation::settle(guard).unfinished.awaited == 0).then_some(())
+    (operation::reap(guard).unfinished.awaited == 0).then_some(())
 }
 
 impl Within<'_> {
@@ -96,7 +96,7 @@ impl Within<'_> {
     pub fn flush(&self) -> Result<()> {
         let core = &self.endpoint.core;
         let mut guard = core.lock();
-        let table = operation::settle(&mut guard);
+        let table = operation::reap(&mut guard);
         if !table.closed {
             table.await_sends(true);
         }
@@ -104,7 +104,7 @@ impl Within<'_> {
         self.wait(none_awaited).ok_or_else(Error::timed_out)?;
         let mut marks = core.lock().undelivered();
         let delivered = self.wait(|guard| {
-            operation::settle(guard);
+            operation::reap(guard);
             while let Some(&(peer, mark)) = marks.last() {
                 guard.is_delivered(peer, mark).then(|| marks.pop())?;
             }
@@ -112,7 +112,7 @@ impl Within<'_> {
         });
         delivered.ok_or_else(Error::timed_out)?;
         let mut guard = core.lock();
-        if operation::settle(&mut guard).closed {
+        if operation::reap(&mut guard).closed {
             return Err(Error::core(emx_core::Error::Closed));
         }
         guard.state().unfinished.report()?;
@@ -124,7 +124,7 @@ impl Within<'_> {
     #[cold]
     pub(crate) fn await_link(&self, peer: PeerId, mark: u64) {
         self.wait(|guard| {
-            operation::settle(guard);
+            operation::reap(guard);
             guard.is_on_link(peer, mark).then_some(())
         });
     }

@@ -92,6 +92,7 @@
 
 mod active;
 mod address;
+mod blocking;
 mod buffer;
 mod builder;
 mod counters;
@@ -107,12 +108,13 @@ mod remote;
 mod request;
 mod returned;
 mod scope;
+mod table;
 mod tasks;
 mod window;
-mod within;
 
 pub use active::{Call, Message, Responder};
 pub use address::Address;
+pub use blocking::Within;
 pub use buffer::{ReceiveBuffer, SendBuffer};
 pub use builder::{Builder, Link, LogLevel, Wait};
 pub use counters::Counters;
@@ -126,7 +128,6 @@ pub use remote::{Atomic, Number, Remote};
 pub use request::Request;
 pub use scope::Scope;
 pub use window::Window;
-pub use within::Within;
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/compile_fail.md")]

@@ -181,7 +181,7 @@ impl Within<'_> {
 fn next_caller() -> impl FnMut(&mut Guard<'_>) -> Option<Result<Peer>> {
     let mut seen = None;
     move |guard| {
-        let state = Some((operation::settle(guard).closed, guard.events()));
+        let state = Some((operation::reap(guard).closed, guard.events()));
         (std::mem::replace(&mut seen, state) != state).then(|| take_caller(guard))?
     }
 }

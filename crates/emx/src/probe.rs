@@ -85,7 +85,7 @@ impl<'a> Within<'a> {
 type Look<T> = fn(&mut Guard<'_>, &emx_core::Selector) -> Option<T>;
 
 fn find<T>(guard: &mut Guard<'_>, selector: &emx_core::Selector, look: Look<T>) -> Option<Result<T>> {
-    if operation::settle(guard).closed {
+    if operation::reap(guard).closed {
         return Some(Err(Error::core(emx_core::Error::Closed)));
     }
     // What a peer sent before it was lost comes before the news of its loss.

@@ -8,7 +8,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::buffer::{Lend, Pieces};
-use crate::operation::{self, Key, ScopeKey, Table, Work};
+use crate::operation::{self, Work};
+use crate::table::{Key, ScopeKey, Table};
 use crate::tasks::{self, TaskKey};
 use crate::{Endpoint, Envelope, Result};
 
@@ -86,7 +87,7 @@ impl<'a, B: Lend> Request<'a, B> {
                 guard.state().note_send(key);
             }
             // Frees the buffers of dropped requests, also for a caller that never waits.
-            operation::settle(&mut guard);
+            operation::reap(&mut guard);
             key
         });
         Self { parts: Some((Ticket { endpoint, key, task: None }, stub)), buffer: PhantomData }
@@ -110,9 +111,9 @@ impl<'a, B: Lend> Request<'a, B> {
     /// endpoint's work if not.
     pub fn is_done(&self) -> bool {
         let mut guard = self.endpoint().core.lock();
-        operation::settle(&mut guard).report_done(self.key()) || {
+        operation::reap(&mut guard).report_done(self.key()) || {
             guard.progress();
-            operation::settle(&mut guard).report_done(self.key())
+            operation::reap(&mut guard).report_done(self.key())
         }
     }
 
@@ -120,7 +121,7 @@ impl<'a, B: Lend> Request<'a, B> {
     pub fn is_done_within(&self, limit: Duration) -> bool {
         self.endpoint()
             .within(limit)
-            .wait(|guard| operation::settle(guard).report_done(self.key()).then_some(()))
+            .wait(|guard| operation::reap(guard).report_done(self.key()).then_some(()))
             .is_some()
     }
 

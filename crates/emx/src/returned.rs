@@ -9,7 +9,8 @@ use std::collections::VecDeque;
 use emx_core::{Envelope, Error, Memory, Outcome, Selector};
 use slab::Slab;
 
-use crate::operation::{self, Guard, Key, State};
+use crate::operation::{self, Guard};
+use crate::table::{Key, State};
 use crate::{ErrorKind, buffer, tasks};
 
 /// Names a returned message until a receive has it.
@@ -216,7 +217,7 @@ fn release(guard: &mut Guard<'_>, key: Key, held: Option<Envelope>) {
 
 /// Offers what was returned to the receives that are posted, and ends those that have their message.
 #[cold]
-pub fn settle(guard: &mut Guard<'_>) {
+pub fn redeliver(guard: &mut Guard<'_>) {
     while guard.state().returned.has_work() {
         if guard.state().returned.undealt {
             let table = guard.state();
@@ -225,7 +226,7 @@ pub fn settle(guard: &mut Guard<'_>) {
             receives.into_iter().for_each(|key| offer(guard, key));
             guard.state().returned.undealt = false;
             guard.state().changes += 1;
-            tasks::wake_curious(guard, true);
+            tasks::wake_watchers(guard, true);
         }
         while let Some(key) = guard.state().returned.due.pop() {
             deliver(guard, key);

@@ -6,7 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use emx_core::SendMode;
 
 use crate::buffer::Lend;
-use crate::operation::{self, ScopeKey, Work};
+use crate::operation::{self, Work};
+use crate::table::ScopeKey;
 use crate::{Claim, Endpoint, Peer, ReceiveBuffer, Request, Result, Selector, SendBuffer};
 
 /// Starts operations that end before [`Endpoint::scope`] returns, and so may borrow their buffers.
@@ -59,11 +60,11 @@ impl Endpoint {
     fn end_scope(&self, scope: ScopeKey, body_failed: bool) -> Result<()> {
         let mut cancelled = false;
         self.until(|guard| {
-            if !cancelled && (body_failed || operation::settle(guard).scope_failed(scope)) {
+            if !cancelled && (body_failed || operation::reap(guard).scope_failed(scope)) {
                 cancelled = true;
                 guard.state().members(scope).into_iter().for_each(|key| operation::cancel(guard, key));
             }
-            operation::settle(guard).take_scope(scope)
+            operation::reap(guard).take_scope(scope)
         })
     }
 }

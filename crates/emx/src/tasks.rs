@@ -12,10 +12,11 @@ use emx_core::Spin;
 use slab::Slab;
 
 use crate::Endpoint;
-use crate::operation::{self, Guard, Table};
+use crate::operation::{self, Guard};
+use crate::table::Table;
 
 /// With so many futures waiting, a packet seldom comes alone, and those that are woken together send together.
-const CROWD: usize = 8;
+const BATCH_FROM: usize = 8;
 
 /// Names a future from its first wait until it is retired. Waking one that is stale does no harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +30,7 @@ pub struct Tasks {
     poller: Option<TaskKey>,
     spin: Spin,
     /// Those that wait for something other than an operation, and so look again at every event.
-    curious: Vec<TaskKey>,
+    watchers: Vec<TaskKey>,
     /// The count of events that all of those have seen.
     seen: u64,
     /// While a [`Descriptor`](crate::Descriptor) exists, its owner sleeps on the links in the standby thread's place.
@@ -38,8 +39,8 @@ pub struct Tasks {
 
 impl Tasks {
     #[inline]
-    pub fn any_curious(&self) -> bool {
-        !self.curious.is_empty()
+    pub fn any_watcher(&self) -> bool {
+        !self.watchers.is_empty()
     }
 
     /// Lets the next future that is polled be the poller.
@@ -69,11 +70,11 @@ pub fn wake(guard: &mut Guard<'_>, task: TaskKey) {
     }
 }
 
-/// Wakes the curious if anything has happened, or if `regardless`.
-pub fn wake_curious(guard: &mut Guard<'_>, regardless: bool) {
+/// Wakes the futures that look at every event, if anything has happened, or if `regardless`.
+pub fn wake_watchers(guard: &mut Guard<'_>, regardless: bool) {
     let events = guard.events();
     if std::mem::replace(&mut guard.state().tasks.seen, events) != events || regardless {
-        while let Some(task) = guard.state().tasks.curious.pop() {
+        while let Some(task) = guard.state().tasks.watchers.pop() {
             wake(guard, task);
         }
     }
@@ -116,7 +117,7 @@ impl Endpoint {
         let mut old_waker;
         let mut guard = self.core.lock();
         old_waker = task.and_then(|task| guard.state().tasks.take_waker(task));
-        operation::settle(&mut guard);
+        operation::reap(&mut guard);
         let (mut value, mut spins) = (look(&mut guard), true);
         // The first poll does no round, so that what other tasks are about to send can share a packet.
         if value.is_none()
@@ -127,10 +128,10 @@ impl Endpoint {
             let mut spin = std::mem::take(&mut tasks.spin);
             let events = guard.events();
             spins = guard.spin(&mut spin);
-            if guard.events() != events && guard.state().tasks.places.len() >= CROWD {
+            if guard.events() != events && guard.state().tasks.places.len() >= BATCH_FROM {
                 guard.gather();
             }
-            operation::settle(&mut guard).tasks.spin = spin;
+            operation::reap(&mut guard).tasks.spin = spin;
             value = look(&mut guard);
         }
         if let Some(value) = value {
@@ -171,15 +172,15 @@ impl Endpoint {
             fn drop(&mut self) {
                 if self.1.is_some() {
                     let mut guard = self.0.core.lock();
-                    guard.state().tasks.curious.retain(|&task| Some(task) != self.1);
+                    guard.state().tasks.watchers.retain(|&task| Some(task) != self.1);
                     retire(&mut guard, self.1);
                 }
             }
         }
         let mut task = Retiring(self, None);
         let enlist = |table: &mut Table, task| {
-            if !table.tasks.curious.contains(&task) {
-                table.tasks.curious.push(task);
+            if !table.tasks.watchers.contains(&task) {
+                table.tasks.watchers.push(task);
             }
         };
         poll_fn(|context| self.poll(&mut task.1, context, &mut look, enlist)).await

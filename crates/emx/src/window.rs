@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use emx_core::{Context, Memory, Rights};
 
-use crate::operation::{settle, without_unwinding};
+use crate::operation::{reap, without_unwinding};
 use crate::{Endpoint, Error, Remote, Result};
 
 /// Bytes that peers put to, get from and apply atomics to, through a [`Remote`], while this end does anything else.
@@ -87,7 +87,7 @@ impl<'a> Window<'a> {
         let mut seen = None;
         without_unwinding(|| {
             self.endpoint.until(|guard| {
-                settle(guard);
+                reap(guard);
                 let changed = seen.replace(guard.events()) != Some(guard.events());
                 (changed && guard.close_window(self.key)).then_some(())
             });

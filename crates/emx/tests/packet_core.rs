@@ -1,13 +1,13 @@
-//! What only a dedicated packet core can get wrong. CI also runs all of `api` with one.
+//! What only a dedicated packet core can get wrong. `api` also runs with one.
 
 mod support;
 
-use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{env, fs, thread};
 
 use emx::{Builder, ErrorKind, Link, Selector, Wait};
+use emx_testkit::{cores, last_core, skip};
 use support::*;
 
 on_each_link!(
@@ -20,17 +20,8 @@ on_each_link!(
 /// Several times what the queues hold.
 const MANY: u64 = 5000;
 
-fn cores() -> Vec<usize> {
-    // SAFETY: a CPU set is plain bits, and is valid for the size given.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sched_getaffinity(libc::getpid(), size_of_val(&set), &mut set);
-        (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
-    }
-}
-
 fn dedicated(link: Link) -> Builder {
-    builder(link).packet_core(cores().pop())
+    builder(link).packet_core(cores().last().copied())
 }
 
 /// Two endpoints whose small sends are done at once.
@@ -81,8 +72,7 @@ fn a_full_peer_holds_up_no_other_and_a_close_delivers_to_it(link: Link) {
     assert_eq!(receive.wait().1, b"other");
 
     thread::scope(|threads| {
-        threads.spawn(|| a.close().unwrap());
-        thread::sleep(SHORT);
+        spawn_blocked(threads, || a.close().unwrap());
         for tag in 0..sent {
             let (result, buffer) = full.post_receive(full.peer, vec![0; 4096]).wait();
             assert!(result.unwrap().tag() == tag && buffer == bytes(tag, 4096), "{tag} of {sent}");
@@ -156,7 +146,7 @@ fn a_probe_finds_a_last_message_before_the_close_that_follows_it() {
 #[test]
 fn searches_see_new_messages_only_after_progress() {
     let core = {
-        let progress = format!("core:{}", cores().pop().unwrap());
+        let progress = last_core();
         let variables = [("EMX_LINKS", "shm".into()), ("EMX_INTERFACES", "lo".into()), ("EMX_PROGRESS", progress)];
         let lookup = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into());
         emx_core::Endpoint::open(&emx_core::Settings::from_lookup(lookup).unwrap(), ()).unwrap()
@@ -239,7 +229,7 @@ fn the_endpoints_of_a_core_share_one_pinned_thread_which_ends_with_the_last() {
     for _ in 0..2 {
         let (a, b) = warm_pair(&dedicated(Link::Shm));
         a.close().unwrap();
-        assert_eq!(packet_cores(), [cores().pop().unwrap().to_string()]);
+        assert_eq!(packet_cores(), [cores().last().unwrap().to_string()]);
         drop(b);
         eventually("the thread has ended", || packet_cores().is_empty());
     }
@@ -260,12 +250,7 @@ const TRACED_PASSES: usize = 20;
 /// Passes messages of all kinds between two marks that a trace shows.
 fn traced_traffic(builder: Builder) {
     let (a, b) = warm_pair(&builder.wait(Wait::Spin));
-    // SAFETY: a CPU set is plain bits, and is valid for the size given.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::CPU_SET(cores()[0], &mut set);
-        libc::sched_setaffinity(0, size_of_val(&set), &set);
-    }
+    emx_testkit::pin(0);
     let len = |at| if at == 0 { LARGE } else { len_of(at) };
     let mut buffers: Vec<_> = (0..100).map(|at| (bytes(at, len(at)), vec![0; len(at)])).collect();
     let mut pass = || {
@@ -315,11 +300,9 @@ fn the_application_makes_no_system_call_for_a_message() {
     if cores().len() < 2
         || !Command::new("strace").args(["-e", "none", "true"]).output().is_ok_and(|ran| ran.status.success())
     {
-        assert!(env::var("CI").as_deref() != Ok("true"), "CI may skip nothing");
-        _ = writeln!(std::io::stderr(), "SKIPPED the count of system calls, which needs strace and two cores");
-        return;
+        return skip("counting system calls needs strace and two cores").unwrap_or(());
     }
     assert!(trace("caller").len() > 50 * TRACED_PASSES, "the trace shows nothing");
-    let calls = trace(&format!("core:{}", cores().pop().unwrap()));
+    let calls = trace(&last_core());
     assert_eq!(calls, [""; 0]);
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::admission::{self, Role};
-use super::cpu::Place;
+use super::cpu::Placement;
 use super::report::Link;
 use super::trial::Trial;
 use super::waiting::Wait;
@@ -20,17 +20,17 @@ use crate::show;
 /// Every release starts with this word and its version, so any two can tell that they differ.
 const GREETING: &str = "emx-perf ";
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 2)");
-/// Starts a connection on which TCP is measured. The rest of its line is the run's ticket.
+/// Starts a connection on which TCP is measured. The rest of its line is the run's token.
 pub const DATA: &str = "emx-data ";
 const MAX_LINE: u64 = 16 << 10;
 /// How long a listener lets a connection take to greet, and a leader gives a listener to start.
-pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const GREETING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the leader tells the follower. The answer is a `Result<T, String>`, with the `T` named here.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// The follower's [`Place`].
-    Start { leader: Place, timeout: Duration },
+    /// The follower's [`Placement`].
+    Start { leader: Placement, timeout: Duration },
     /// The endpoint's address, and then `()` once the leader's greeting has come within `limit`.
     OpenEmx { id: usize, link: Option<Link>, wait: Wait, limit: Duration },
     /// `()`, once the follower has accepted the leader's second connection.
@@ -52,7 +52,7 @@ pub struct Control {
     pub local: SocketAddr,
     pub remote: SocketAddr,
     /// What the leader's other connections show to be let in.
-    pub ticket: String,
+    pub token: String,
 }
 
 impl Control {
@@ -69,14 +69,14 @@ impl Control {
         control.check_greeting(&greeting.with_context(|| format!("{remote} is not `emx perf --listen`"))?)?;
         admission::check(&mut control, Role::Leader, key_file)
             .with_context(|| format!("cannot measure with {remote}"))?;
-        control.ticket = control.answer()??;
+        control.token = control.answer()??;
         Ok(control)
     }
 
     pub fn new(stream: TcpStream, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
         let (local, remote) = (plain(stream.local_addr()?), plain(stream.peer_addr()?));
-        let control = Self { stream: BufReader::new(stream), local, remote, ticket: String::new() };
+        let control = Self { stream: BufReader::new(stream), local, remote, token: String::new() };
         control.set_timeout(timeout)?;
         Ok(control)
     }
@@ -181,7 +181,7 @@ fn connect(addresses: &[SocketAddr], timeout: Duration) -> io::Result<TcpStream>
                 Err(failure) => error = failure,
             }
         }
-        if error.kind() != io::ErrorKind::ConnectionRefused || start.elapsed() > timeout.min(PATIENCE) {
+        if error.kind() != io::ErrorKind::ConnectionRefused || start.elapsed() > timeout.min(GREETING_TIMEOUT) {
             return Err(error);
         }
         std::thread::sleep(Duration::from_millis(50));

@@ -8,17 +8,17 @@ use serde::{Deserialize, Serialize};
 
 /// Where an end runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Place {
+pub struct Placement {
     /// The same for containers and namespaces on one machine.
     boot: Option<String>,
     /// `None` where pinning is refused.
     pub cpu: Option<usize>,
 }
 
-impl Place {
+impl Placement {
     /// Pins this thread, and the threads that it starts later, to one of the CPUs that it may use: if possible,
     /// one on another core than `other`'s.
-    pub fn take(other: Option<&Place>) -> Self {
+    pub fn take(other: Option<&Placement>) -> Self {
         let mut place = Self { boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok(), cpu: None };
         let taken = other.filter(|other| other.boot == place.boot).and_then(|other| other.cpu);
         let allowed = sched_getaffinity(None).unwrap_or_default();
@@ -29,7 +29,7 @@ impl Place {
         place
     }
 
-    pub fn shares_cpu_with(&self, other: &Place) -> bool {
+    pub fn shares_cpu_with(&self, other: &Placement) -> bool {
         self.boot == other.boot && self.cpu == other.cpu
     }
 }

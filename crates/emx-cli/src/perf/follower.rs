@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::acceptor::Acceptor;
 use super::channel::{Channel, Emx, Tcp, open_endpoint};
 use super::control::{Control, Order};
-use super::cpu::{self, Place};
-use super::door::Door;
+use super::cpu::{self, Placement};
 use super::floor::Bare;
 use super::report::Link;
-use super::trial::{Room, Trial, Usage};
+use super::trial::{Buffers, Trial, Usage};
 use super::waiting::{Wait, Waiting};
 
 /// More than any run opens.
@@ -24,29 +24,29 @@ struct Follower {
     control: Control,
     waiting: Waiting,
     channels: HashMap<usize, Box<dyn Channel>>,
-    room: Room,
+    room: Buffers,
 }
 
 /// Serves one run.
-pub fn serve(mut control: Control, door: &Door) -> Result<()> {
+pub fn serve(mut control: Control, acceptor: &Acceptor) -> Result<()> {
     let Order::Start { leader, timeout } = control.receive()? else { bail!("the other end did not start a run") };
     let timeout = timeout.min(Duration::from_secs(86400));
-    let place = Place::take(Some(&leader));
+    let place = Placement::take(Some(&leader));
     control.set_timeout(timeout + GRACE)?;
     control.reply(Ok(&place))?;
     let waiting = Waiting { wait: Wait::Spin, shared_core: place.shares_cpu_with(&leader), timeout };
-    let mut follower = Follower { control, waiting, channels: HashMap::new(), room: Room::default() };
-    follower.obey(door).inspect_err(|error| _ = follower.control.reply::<()>(Err(error)))
+    let mut follower = Follower { control, waiting, channels: HashMap::new(), room: Buffers::default() };
+    follower.obey(acceptor).inspect_err(|error| _ = follower.control.reply::<()>(Err(error)))
 }
 
 impl Follower {
-    fn obey(&mut self, door: &Door) -> Result<()> {
+    fn obey(&mut self, acceptor: &Acceptor) -> Result<()> {
         loop {
             ensure!(self.channels.len() <= MAX_CHANNELS, "the other end opened too many channels");
             match self.control.receive()? {
                 Order::Start { .. } => bail!("the other end started a second run"),
                 Order::OpenEmx { id, link, wait, limit } => self.open_emx(id, link, wait, limit)?,
-                Order::OpenTcp { id, wait } => self.open_tcp(id, wait, door)?,
+                Order::OpenTcp { id, wait } => self.open_tcp(id, wait, acceptor)?,
                 Order::Run { id, trial } => self.run(id, &trial)?,
                 Order::Close { id } => {
                     self.channels.remove(&id);
@@ -77,8 +77,8 @@ impl Follower {
         }
     }
 
-    fn open_tcp(&mut self, id: usize, wait: Wait, door: &Door) -> Result<()> {
-        let stream = door.data(self.waiting.timeout)?;
+    fn open_tcp(&mut self, id: usize, wait: Wait, acceptor: &Acceptor) -> Result<()> {
+        let stream = acceptor.data(self.waiting.timeout)?;
         self.channels.insert(id, Box::new(Tcp::new(stream, Waiting { wait, ..self.waiting })?));
         self.control.reply(Ok(()))
     }

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::Args;
 use super::channel::{Channel, Emx, Tcp, open_endpoint};
 use super::control::{Control, DATA, Order};
-use super::cpu::{self, Place};
+use super::cpu::{self, Placement};
 use super::floor::{self, Bare};
 use super::follower::GRACE;
 use super::payload::Payload;
 use super::report::Link;
-use super::trial::{Kind, Room, Times, Trial, Usage};
+use super::trial::{Buffers, Kind, Times, Trial, Usage};
 use super::waiting::{Wait, Waiting};
 
 /// How long raw frames or shared memory are given to reach the other end, when they are the only link.
@@ -39,19 +39,19 @@ pub struct Outcome {
 pub struct Leader {
     control: Control,
     pub waiting: Waiting,
-    other: Place,
+    other: Placement,
     /// Each with the one link that it may use, if it is held to one.
     channels: HashMap<usize, (Box<dyn Channel>, Option<Link>)>,
     opened: usize,
-    room: Room,
+    room: Buffers,
     /// The last trial's, when verifying.
     seed: Option<u64>,
 }
 
 impl Leader {
     pub fn start(mut control: Control, args: &Args) -> Result<Self> {
-        let (place, timeout) = (Place::take(None), args.timeout);
-        let other: Place = control.ask(&Order::Start { leader: place.clone(), timeout })??;
+        let (place, timeout) = (Placement::take(None), args.timeout);
+        let other: Placement = control.ask(&Order::Start { leader: place.clone(), timeout })??;
         control.set_timeout(timeout + GRACE)?;
         let waiting = Waiting { wait: args.wait, shared_core: place.shares_cpu_with(&other), timeout };
         Ok(Self {
@@ -60,7 +60,7 @@ impl Leader {
             other,
             channels: HashMap::new(),
             opened: 0,
-            room: Room::default(),
+            room: Buffers::default(),
             seed: args.verify.then_some(0),
         })
     }
@@ -100,7 +100,7 @@ impl Leader {
         let id = self.next_id();
         let stream = TcpStream::connect_timeout(&self.control.remote, self.waiting.timeout);
         let mut stream = stream.context("cannot make a second TCP connection").map_err(|e| self.control.explain(e))?;
-        stream.write_all(format!("{DATA}{}\n", self.control.ticket).as_bytes())?;
+        stream.write_all(format!("{DATA}{}\n", self.control.token).as_bytes())?;
         self.control.ask::<()>(&Order::OpenTcp { id, wait })??;
         self.channels.insert(id, (Box::new(Tcp::new(stream, Waiting { wait, ..self.waiting })?), None));
         Ok(ChannelId(id))

@@ -1,14 +1,14 @@
 //! `emx perf`: emx beside TCP.
 //!
 //! The `leader` decides what to run and keeps the figures. It tells the `follower` over a `control` connection,
-//! which comes in by the follower's `door` and passes `admission`. Both then play their parts of a `trial` on a
+//! which the follower's `acceptor` takes and which passes `admission`. Both then play their parts of a `trial` on a
 //! `channel`. The `report` is shown as a `table`, JSON or `svg`.
 
+mod acceptor;
 mod admission;
 mod channel;
 mod control;
 mod cpu;
-mod door;
 mod floor;
 mod follower;
 mod leader;
@@ -29,8 +29,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use self::acceptor::Acceptor;
 use self::control::Control;
-use self::door::Door;
 use self::waiting::Wait;
 use crate::arguments::seconds;
 use crate::show;
@@ -130,19 +130,19 @@ fn listen(ip: Option<IpAddr>, port: u16, key_file: Option<PathBuf>) -> Result<()
     };
     let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
     eprintln!("emx perf: listening on {}; run `emx perf HOST` on the other host", listener.local_addr()?);
-    let door = Door::open(listener, key_file)?;
-    let control = door.leader()?;
+    let acceptor = Acceptor::open(listener, key_file)?;
+    let control = acceptor.leader()?;
     eprintln!("emx perf: measuring with {}, which prints the results", control.remote.ip());
-    follower::serve(control, &door)
+    follower::serve(control, &acceptor)
 }
 
 fn be_child(key_file: Option<PathBuf>) -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
     writeln!(std::io::stdout(), "{}", listener.local_addr()?.port())?;
-    let door = Door::open(listener, key_file)?;
+    let acceptor = Acceptor::open(listener, key_file)?;
     // The parent reports a failure, so saying it here would say it twice.
-    if follower::serve(door.leader()?, &door).is_err() {
+    if follower::serve(acceptor.leader()?, &acceptor).is_err() {
         std::process::exit(1);
     }
     Ok(())

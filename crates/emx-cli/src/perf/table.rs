@@ -80,14 +80,9 @@ fn column<T>(heading: &str, rows: impl IntoIterator<Item = T>, cell: impl FnMut(
 
 /// A column without a heading holds the rows' names, and is set to the left.
 fn lay_out(columns: &[Column]) -> String {
-    let mut lines = vec![String::new(); columns[0].len()];
-    for column in columns {
-        let width = column.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
-        for (line, cell) in lines.iter_mut().zip(column) {
-            *line += &if column[0].is_empty() { format!("  {cell:width$}") } else { format!("  {cell:>width$}") };
-        }
-    }
-    lines.join("\n") + "\n"
+    let rows: Vec<Vec<String>> =
+        (0..columns[0].len()).map(|row| columns.iter().map(|it| it[row].clone()).collect()).collect();
+    crate::show::table("  ", columns[0][0].is_empty().into(), &rows)
 }
 
 #[cfg(test)]

@@ -53,9 +53,9 @@ pub struct Times {
 
 /// One end's memory for messages. It is kept, so that no trial pays for page faults.
 #[derive(Default)]
-pub struct Room(Vec<u8>);
+pub struct Buffers(Vec<u8>);
 
-impl Room {
+impl Buffers {
     /// Aligned to a page, as a benchmark's buffers usually are.
     fn take(&mut self, len: usize) -> &mut [u8] {
         const PAGE: usize = 4096;
@@ -68,7 +68,7 @@ impl Room {
 }
 
 impl Trial {
-    pub fn lead(&self, channel: &mut dyn Channel, room: &mut Room, waiting: Waiting) -> Result<Times> {
+    pub fn lead(&self, channel: &mut dyn Channel, room: &mut Buffers, waiting: Waiting) -> Result<Times> {
         let (ping, pong) = room.take(2 * self.size).split_at_mut(self.size);
         let mut times = Times::default();
         if self.kind == Kind::PingPong {
@@ -122,7 +122,7 @@ impl Trial {
         Ok(())
     }
 
-    pub fn follow(&self, channel: &mut dyn Channel, room: &mut Room) -> Result<()> {
+    pub fn follow(&self, channel: &mut dyn Channel, room: &mut Buffers) -> Result<()> {
         ensure!((1..=MAX_SIZE).contains(&self.size), "{} is not a size that can be measured", self.size);
         let depth = if self.kind == Kind::Stream { channel.depth(self.size) } else { 2 };
         let room = room.take(depth * self.size);

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use emx_mpi_tests::{Hosts, Ran, bounded, repository, skip};
+use emx_testkit::{Hosts, Ran, bounded, repository, skip};
 
 use crate::actor::Actor;
 use crate::{eventually, on};

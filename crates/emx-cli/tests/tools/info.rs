@@ -1,6 +1,6 @@
 //! `emx info`.
 
-use emx_mpi_tests::Hosts;
+use emx_testkit::Hosts;
 use serde_json::json;
 
 use crate::{AS_NOBODY, emx, find, here, json, on};

@@ -11,19 +11,10 @@ mod stat;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-use emx_mpi_tests::{Hosts, bounded};
+use emx_testkit::{AS_NOBODY, Hosts, bounded};
 use serde_json::Value;
 
 const EMX: &str = env!("CARGO_BIN_EXE_emx");
-/// Runs what follows as an ordinary user, who may still reach a checkout in a private folder.
-const AS_NOBODY: [&str; 6] = [
-    "setpriv",
-    "--reuid=65534",
-    "--regid=65534",
-    "--clear-groups",
-    "--inh-caps=+dac_read_search",
-    "--ambient-caps=+dac_read_search",
-];
 
 /// A command on this machine, still to be given its settings and its program. It keeps to loopback.
 fn here() -> Command {

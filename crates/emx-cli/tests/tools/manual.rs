@@ -1,6 +1,6 @@
 //! `emx generate`.
 
-use emx_mpi_tests::{Ran, bounded};
+use emx_testkit::{Ran, bounded};
 
 use crate::{EMX, emx, here};
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::net::UdpSocket;
 use std::process::Stdio;
 
-use emx_mpi_tests::{Hosts, skip};
+use emx_testkit::{Hosts, skip};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -53,12 +53,11 @@ fn bytes_queues_and_drops_are_shown_by_path_and_no_secret_is() {
         assert_eq!(sender["receives"], json!({"count": 1, "oldest": [{"tag": "0xc", "ignore": "0x0", "bytes": 64}]}));
         assert_eq!(receiver["unexpected"]["oldest"][0], json!({"tag": "0xa", "bytes": 1000}));
         let (sent, received) = (path(&survey, &a, link), path(&survey, &b, link));
-        // In shared memory, a receiver may read a body by itself.
-        assert!(link == "shm" || sent["bytes_sent"].as_u64() > Some(3_005_000), "{sent}");
+        // In shared memory, a receiver may read a large body by itself, and there are no acks to time.
+        let (least_sent, least_round_trip) = if link == "shm" { (5000, None) } else { (3_005_000, Some(1)) };
+        assert!((least_sent..6_000_000).contains(&sent["bytes_sent"].as_u64().unwrap()), "{sent}");
         assert!((3_005_000..6_000_000).contains(&received["bytes_received"].as_u64().unwrap()), "{received}");
-        assert!(sent["state"] == "up", "{sent}");
-        // Shared memory has no acks, so it has a round trip only if it was probed.
-        assert!(link == "shm" || sent["round_trip_ns"].as_u64() > Some(0), "{sent}");
+        assert!(sent["state"] == "up" && sent["round_trip_ns"].as_u64() >= least_round_trip, "{sent}");
         let route = format!("udp {}", stranger.local_addr().unwrap());
         assert_eq!(find(&endpoint(&survey, &b)["strangers"], "route", route)["drops"], json!({"stray": 1}));
         assert_eq!(find(&survey["waits"], "for", "receive")["peer_pid"], b.pid);

@@ -14,3 +14,10 @@ mod network;
 mod peers;
 mod processes;
 mod rank;
+
+/// The faults in which a packet core has a part: peers that die, links that die, and processes that end.
+#[test]
+fn the_same_holds_with_a_packet_core() {
+    let links = ["filters::a_link_that_dies", "addresses::a_link_that_comes_up", "names::hosts_with_no_ip_address"];
+    emx_testkit::rerun_with_packet_core(&[&["peers::", "processes::"][..], &links].concat());
+}

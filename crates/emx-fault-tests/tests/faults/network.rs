@@ -5,10 +5,9 @@ use std::process::{Child, ChildStdout, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use emx_mpi_tests::{Hosts, Ran};
+pub use emx_testkit::eventually;
+use emx_testkit::{Hosts, Ran, cores, has_packet_core};
 
-/// Far more than anything takes, even on a loaded machine.
-const LONG: Duration = Duration::from_secs(20);
 /// What is meant to take a few milliseconds, or a few hundred, must not take a timeout's time.
 pub const PROMPT: Duration = Duration::from_secs(3);
 
@@ -50,15 +49,15 @@ impl Network {
 
     /// The home folder of a made-up user, which lasts as long as the hosts do.
     pub fn home(&self, user: &str) -> String {
-        let path = format!("{}/{user}", homes());
-        std::fs::create_dir_all(&path).unwrap();
-        path
+        self.0.home(user)
     }
 
     /// Starts a rank with these settings, which has no endpoint yet.
     pub fn process(&self, host: &str, settings: &str) -> Rank {
         let mut command = self.0.on(host);
-        command.env("HOME", self.home("user"));
+        if has_packet_core() {
+            command.env("EMX_PROGRESS", format!("core:{}", cores()[usize::from(host == "b") % cores().len()]));
+        }
         command.envs(settings.split_whitespace().map(|setting| setting.split_once('=').unwrap()));
         command.arg(std::env::current_exe().unwrap()).args(["--exact", "rank::obey", "--ignored", "--nocapture"]);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -95,17 +94,6 @@ impl Network {
         b.ok("answer");
         a.ok(&format!("stream {len}"));
         (a, b)
-    }
-}
-
-/// A process has one network at a time.
-fn homes() -> String {
-    format!("{}/homes-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id())
-}
-
-impl Drop for Network {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(homes());
     }
 }
 
@@ -208,17 +196,6 @@ pub fn pass(from: &mut Rank, to: &mut Rank, len: usize) {
     to.start(&format!("receive-any {len}"));
     from.ok(&format!("send-sync {len}"));
     to.outcome().unwrap();
-}
-
-/// Returns how long it took.
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) -> Duration {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < LONG, "it never came true that {what}");
-        pause(10);
-    }
-    start.elapsed()
 }
 
 pub fn pause(milliseconds: u64) {

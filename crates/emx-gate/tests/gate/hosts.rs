@@ -44,7 +44,7 @@ pub fn two_hosts() -> Option<[Host; 2]> {
     let hosts = [a, b];
     hosts.iter().for_each(|host| host.ip("link set eth0 up"));
     let is_running = || interfaces::list().unwrap().iter().any(|each| each.name == "eth0" && each.running);
-    hosts.iter().for_each(|host| host.run(ROOT, || eventually("eth0 has a carrier", is_running)));
+    hosts.iter().for_each(|host| _ = host.run(ROOT, || eventually("eth0 has a carrier", is_running)));
     Some(hosts)
 }
 

@@ -22,7 +22,7 @@ pub fn serve(link: Link, spins: bool) -> ! {
         let request = message.payload();
         message.reply(service::answer(request, &mut [0; 8]));
     };
-    // Small calls overtake bulk, as they do on the other stacks' second connection.
+    // The calls are independent, so small ones may overtake bulk.
     endpoint.register_unordered("answer", answer).unwrap();
     println!("{}", endpoint.address());
     loop {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::calls::{self, End};
 use super::{Failure, NO_ROOM, Payload, hash};
-use crate::operation::{self, Guard, Table, Work};
+use crate::operation::{self, Guard, Work};
+use crate::table::Table;
 use crate::tasks::{self, TaskKey};
 use crate::{Endpoint, Error, ErrorKind, Peer, Request, Result, SendBuffer};
 
@@ -85,7 +86,7 @@ impl Call<'_> {
         let key = self.key.take().expect(ENDED)?;
         let end = self.endpoint.core.wait(self.deadline, |guard| {
             tasks::retire(guard, self.task.take());
-            operation::settle(guard);
+            operation::reap(guard);
             take(guard, key)
         });
         self.result(end.unwrap_or_else(|| {
@@ -100,7 +101,7 @@ impl Call<'_> {
         let &Ok(key) = self.key.as_ref().expect(ENDED) else { return true };
         self.endpoint
             .within(Duration::ZERO)
-            .wait(|guard| operation::settle(guard).active.calls.pending[key].end.as_ref().map(drop))
+            .wait(|guard| operation::reap(guard).active.calls.pending[key].end.as_ref().map(drop))
             .is_some()
     }
 
@@ -152,7 +153,7 @@ impl Drop for Call<'_> {
         if let Some(Ok(key)) = self.key {
             let mut guard = self.endpoint.core.lock();
             tasks::retire(&mut guard, self.task);
-            operation::settle(&mut guard).active.calls.remove(key);
+            operation::reap(&mut guard).active.calls.remove(key);
         }
     }
 }

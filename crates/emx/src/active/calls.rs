@@ -88,7 +88,7 @@ pub(super) fn start(
         return Err(Error::Invalid("an endpoint has at most 16,777,216 calls in flight"));
     }
     let number = (table.made % ((1 << (Class::NUMBER_BITS - KEY_BITS)) - 1) + 1) << KEY_BITS | key as u64;
-    let request = (handler, number | Class::patience_bits(limit));
+    let request = (handler, number | Class::handler_wait_bits(limit));
     if table.woken > 0 {
         guard.expect_more();
     }

@@ -76,7 +76,8 @@ impl Endpoint {
     ///
     /// Requests of over 32 KiB hold at most four times this in all, or 64 MiB if that is more, and one peer's hold
     /// 16 MiB or one request. A peer's requests stop while 8 MiB of its replies have yet to leave, or 4,096 of its calls
-    /// are deferred.
+    /// are deferred. Each peer can also have about 2,000 requests waiting for a buffer, whose payloads count towards
+    /// [`unexpected_max`](crate::Builder::unexpected_max).
     pub fn limit_requests(&self, bytes: usize) -> Result<()> {
         if !(1 << 20..=PAYLOAD_MAX).contains(&bytes) {
             return Err(Error::invalid(&format!(
@@ -124,10 +125,10 @@ enum Job {
 /// `look` counts the rounds of progress since the last job.
 fn next_job(guard: &mut Guard<'_>, look: u32, deadline: Option<Instant>) -> Option<Job> {
     // A request that was there at once has waited, and so others may have. Their replies can share packets.
-    if look == 1 && operation::settle(guard).active.inbox.queues.any_turn() {
+    if look == 1 && operation::reap(guard).active.inbox.queues.any_turn() {
         guard.gather();
     }
-    let table = operation::settle(guard);
+    let table = operation::reap(guard);
     let inbox = &mut table.active.inbox;
     inbox.busy = false;
     if !inbox.changes.is_empty() {
@@ -142,7 +143,7 @@ fn next_job(guard: &mut Guard<'_>, look: u32, deadline: Option<Instant>) -> Opti
     let due = inbox.due;
     incoming.map(Job::Run).or_else(|| {
         // Refusals may have made room for requests that are here already.
-        let more = operation::settle(guard).active.inbox.queues.any_turn();
+        let more = operation::reap(guard).active.inbox.queues.any_turn();
         (more || due != deadline).then_some(Job::Wait(due))
     })
 }

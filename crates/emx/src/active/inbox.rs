@@ -15,11 +15,9 @@ use crate::operation::Guard;
 
 /// A server counts as starting until it has a handler, and for this long after each is registered. Meanwhile a request
 /// for a handler that is missing waits in its place.
-pub const STARTING: Duration = Duration::from_secs(5);
+pub const STARTUP: Duration = Duration::from_secs(5);
 /// Looking for calls that have waited too long visits all requests, so it is done no more often than this.
 const REFUSALS_EVERY: Duration = Duration::from_millis(10);
-/// So many requests wait at an endpoint that has no handler.
-const UNSERVED_MAX: usize = 1 << 16;
 /// After the start, notifications for a handler that is missing are set aside for it, up to these limits.
 const PARKED_MAX: usize = 4096;
 const PARKED_BYTES_MAX: usize = 16 << 20;
@@ -42,7 +40,7 @@ pub struct Inbox {
     parked: Vec<Incoming>,
     parked_bytes: usize,
     /// The notifications that were parked, and now have their handler.
-    revived: VecDeque<Incoming>,
+    unparked: VecDeque<Incoming>,
     /// Handlers to add and to remove. Their thread keeps them, so none is run or dropped under the lock.
     pub changes: Vec<(u64, Option<Handler>)>,
     pub thread: Option<JoinHandle<()>>,
@@ -68,7 +66,7 @@ impl Inbox {
     }
 
     fn park(&mut self, incoming: Incoming) {
-        if self.parked.len() + self.revived.len() >= PARKED_MAX
+        if self.parked.len() + self.unparked.len() >= PARKED_MAX
             || self.parked_bytes + incoming.payload.len() > PARKED_BYTES_MAX
         {
             return self.tell_of_discarding("too many notifications name handlers that are not registered");
@@ -94,7 +92,7 @@ impl Inbox {
     /// How many notifications have come that no handler has run for.
     pub fn unhandled(&self) -> usize {
         let queued = self.queues.requests().iter().filter(|(_, request)| !Caller::of(&request.envelope).waits());
-        queued.count() + self.parked.len() + self.revived.len()
+        queued.count() + self.parked.len() + self.unparked.len()
     }
 }
 
@@ -107,8 +105,8 @@ pub fn register(guard: &mut Guard<'_>, name: u64, handler: Handler, ordered: boo
     let table = inbox(guard);
     table.names.insert(name, ordered);
     table.changes.push((name, Some(handler)));
-    table.started_by = Some(Instant::now() + STARTING);
-    table.revived.extend(table.parked.extract_if(.., |parked| name_of(&parked.envelope) == name));
+    table.started_by = Some(Instant::now() + STARTUP);
+    table.unparked.extend(table.parked.extract_if(.., |parked| name_of(&parked.envelope) == name));
     table.queues.clients().into_iter().for_each(|peer| advance(guard, peer));
     guard.wake();
 }
@@ -118,17 +116,12 @@ pub fn on_request(guard: &mut Guard<'_>, envelope: Envelope, claim: Claim) {
     let table = inbox(guard);
     let ordered = table.names.get(&name_of(&envelope)).copied();
     let refuse_at =
-        (ordered.is_none() && Caller::of(&envelope).waits()).then(|| Instant::now() + Class::patience(&envelope));
+        (ordered.is_none() && Caller::of(&envelope).waits()).then(|| Instant::now() + Class::handler_wait(&envelope));
     let request = Request { envelope, body: Body::Claimed(claim), ordered: ordered.unwrap_or(true), refuse_at };
-    let refused = if table.started_by.is_none() && table.queues.requests().len() >= UNSERVED_MAX {
-        Err((request, "too many have come, and no handler is registered"))
-    } else {
-        table.queues.push(request).map_err(|request| (request, "their sender ignores flow control"))
-    };
-    match refused {
+    match table.queues.push(request) {
         Ok(()) => refuse_at.into_iter().for_each(|at| table.remind(at)),
-        Err((request, why)) => {
-            table.tell_of_discarding(why);
+        Err(request) => {
+            table.tell_of_discarding("their sender ignores flow control");
             drop_body(guard, request.body);
         }
     }
@@ -169,7 +162,7 @@ fn drop_body(guard: &mut Guard<'_>, body: Body<Claim>) {
 fn advance(guard: &mut Guard<'_>, peer: PeerId) {
     // Until there is a handler, the program may yet set its limit.
     while inbox(guard).started_by.is_some()
-        && let Some((key, len)) = inbox(guard).queues.pop_untaken(peer)
+        && let Some((key, len)) = inbox(guard).queues.pop_unbuffered(peer)
     {
         let queues = &mut inbox(guard).queues;
         let room = if len > queues.request_max as u64 { None } else { super::room_for(len) };
@@ -185,7 +178,7 @@ fn advance(guard: &mut Guard<'_>, peer: PeerId) {
     while let Some(marker) = inbox(guard).queues.pop_marker(peer) {
         super::discard(guard, marker);
     }
-    inbox(guard).queues.review(peer);
+    inbox(guard).queues.reschedule(peer);
 }
 
 fn feed_starved(guard: &mut Guard<'_>) {
@@ -199,7 +192,7 @@ pub fn next(guard: &mut Guard<'_>) -> Option<Incoming> {
     }
     loop {
         let table = inbox(guard);
-        if let Some(incoming) = table.revived.pop_front() {
+        if let Some(incoming) = table.unparked.pop_front() {
             table.parked_bytes -= incoming.payload.len();
             if table.has(name_of(&incoming.envelope)) {
                 return Some(incoming);

@@ -4,15 +4,15 @@
 //! the handler's name in a request, and a [`Failure`] in a reply that is one. Their lengths are not known beforehand,
 //! so each is claimed and then received.
 //!
-//! A client keeps its `calls`, and sends requests through a `window`. A server's `inbox` puts them in `queues`, from
+//! A client keeps its `calls`, and sends requests under `flow` control. A server's `inbox` puts them in `queues`, from
 //! which the `handler` thread takes them.
 
 mod call;
 mod calls;
+mod flow;
 mod handler;
 mod inbox;
 mod queues;
-mod window;
 
 use std::alloc::{Layout, alloc_zeroed};
 use std::sync::Weak;
@@ -24,12 +24,13 @@ use slab::Slab;
 pub use self::call::Call;
 use self::calls::Calls;
 pub use self::calls::expire;
+use self::flow::Flows;
+pub use self::flow::cancel;
 pub use self::handler::{Message, Responder};
 use self::inbox::Inbox;
-use self::window::Windows;
-pub use self::window::cancel;
 use crate::buffer::Owner;
-use crate::operation::{Guard, Table};
+use crate::operation::Guard;
+use crate::table::Table;
 
 /// The longest reply, and the highest limit that a server may set on requests.
 const PAYLOAD_MAX: usize = 1 << 30;
@@ -43,7 +44,7 @@ pub const NO_ROOM: &str = "the request is longer than the peer takes (64 MiB, un
 #[derive(Clone, Copy)]
 enum Class {
     Request = 0,
-    /// See [`window`].
+    /// See [`flow`].
     Marker = 1,
     Reply = 2,
     /// Never sent. A receive for it ends only when its peer is lost.
@@ -53,7 +54,7 @@ enum Class {
 impl Class {
     const SHIFT: u32 = 62;
     const NUMBER_BITS: u32 = 54;
-    const PATIENCE_UNIT: Duration = Duration::from_millis(20);
+    const HANDLER_WAIT_UNIT: Duration = Duration::from_millis(20);
 
     fn label(self, low: u64, data: Option<u64>) -> Label {
         Label { space: Space::Active, tag: (self as u64) << Self::SHIFT | low, data }
@@ -67,14 +68,14 @@ impl Class {
         envelope.label.tag & ((1 << Self::NUMBER_BITS) - 1)
     }
 
-    /// The bits of a call's tag that give its patience. A quarter of its limit is left for the refusal to come back.
-    fn patience_bits(limit: Duration) -> u64 {
-        let millis = (limit.as_millis() * 3 / 4).min(inbox::STARTING.as_millis()) as u64;
-        (millis / Self::PATIENCE_UNIT.as_millis() as u64) << Self::NUMBER_BITS
+    /// The bits of a call's tag that say how long it may wait for its handler. A quarter of its limit is left for the refusal to come back.
+    fn handler_wait_bits(limit: Duration) -> u64 {
+        let millis = (limit.as_millis() * 3 / 4).min(inbox::STARTUP.as_millis()) as u64;
+        (millis / Self::HANDLER_WAIT_UNIT.as_millis() as u64) << Self::NUMBER_BITS
     }
 
-    fn patience(envelope: &Envelope) -> Duration {
-        Self::PATIENCE_UNIT * u32::from((envelope.label.tag >> Self::NUMBER_BITS) as u8)
+    fn handler_wait(envelope: &Envelope) -> Duration {
+        Self::HANDLER_WAIT_UNIT * u32::from((envelope.label.tag >> Self::NUMBER_BITS) as u8)
     }
 }
 
@@ -116,7 +117,7 @@ struct Sending {
 #[derive(Default)]
 pub struct Active {
     calls: Calls,
-    windows: Windows,
+    flows: Flows,
     inbox: Inbox,
     sending: Slab<Sending>,
     /// The count of events when arrivals were last looked for.
@@ -161,7 +162,7 @@ pub fn request(
     if memory.size() > PAYLOAD_MAX {
         return Err(Error::Invalid(TOO_LONG));
     }
-    window::post(guard, peer, Class::Request.label(low, Some(handler)), memory, context)
+    flow::post(guard, peer, Class::Request.label(low, Some(handler)), memory, context)
 }
 
 /// Bytes that stay valid for as long as this does, wherever it is moved.
@@ -262,7 +263,7 @@ pub fn complete(guard: &mut Guard<'_>, Completion { context: Context(key, purpos
                 calls::watch_again(guard, PeerId(key as u32));
             }
         }
-        purpose::MARKER => window::on_marker(guard, PeerId(key as u32), &outcome),
+        purpose::MARKER => flow::on_marker(guard, PeerId(key as u32), &outcome),
         _ => {}
     }
 }

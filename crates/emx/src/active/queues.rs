@@ -1,7 +1,7 @@
 //! The requests that wait for their handlers: a queue for each client, and the limits on what they hold.
 //!
-//! A request is claimed when it arrives, and *taken*, which gives it a buffer, when the limits allow. Clients have their
-//! requests run in turn. This module only keeps the books: [`super::inbox`] acts on them.
+//! A request is claimed when it arrives, and gets a buffer when the limits allow. Clients have their
+//! requests run in turn. This module only counts: [`super::inbox`] acts on them.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::Failure;
-use super::window::{MARKERS, STRIDE, weight};
+use super::flow::{MARKERS, STRIDE, weight};
 
 /// The longest request that a server takes, unless it says otherwise.
 const REQUEST_MAX: usize = 64 << 20;
@@ -39,7 +39,7 @@ pub enum Body<C> {
     Claimed(C),
     Arriving(Vec<u8>),
     Whole(Vec<u8>),
-    /// It was never taken, or has been dropped, and only its answer is owed.
+    /// It never got a buffer, or has been dropped, and only its answer is owed.
     Refused(Failure),
 }
 
@@ -73,7 +73,7 @@ struct Client<C> {
     /// The unordered requests that can run.
     unordered: VecDeque<usize>,
     /// By class: the requests that have no buffer yet, and the bytes of those that have.
-    untaken: [VecDeque<usize>; 2],
+    unbuffered: [VecDeque<usize>; 2],
     held: [usize; 2],
     weight: u32,
     markers: Vec<C>,
@@ -87,9 +87,9 @@ struct Client<C> {
 
 impl<C> Client<C> {
     fn new() -> Box<Self> {
-        let (ordered, unordered, untaken, held, markers) = Default::default();
+        let (ordered, unordered, unbuffered, held, markers) = Default::default();
         let (weight, replies, unanswered, has_turn, starved) = Default::default();
-        Box::new(Self { ordered, unordered, untaken, held, weight, markers, replies, unanswered, has_turn, starved })
+        Box::new(Self { ordered, unordered, unbuffered, held, weight, markers, replies, unanswered, has_turn, starved })
     }
 
     fn is_backed_up(&self, all_replies: usize) -> bool {
@@ -147,7 +147,7 @@ impl<C> Queues<C> {
             return Err(request);
         }
         client.weight += weight(request.envelope.len);
-        client.untaken[request.class()].push_back(key);
+        client.unbuffered[request.class()].push_back(key);
         client.ordered.extend(request.ordered.then_some(key));
         self.requests.insert(request);
         Ok(())
@@ -168,15 +168,15 @@ impl<C> Queues<C> {
         self.clients.get_mut(&peer).filter(|client| client.weight <= MARKER_WEIGHT)?.markers.pop()
     }
 
-    /// The key and length of a request of the client's that the limits allow to be taken, or that is too long ever to
-    /// be. [`Queues::set_body`] must follow.
-    pub fn pop_untaken(&mut self, peer: PeerId) -> Option<(usize, u64)> {
+    /// The key and length of a request of the client's that the limits allow a buffer for, or that is too long ever
+    /// to get one. [`Queues::set_body`] must follow.
+    pub fn pop_unbuffered(&mut self, peer: PeerId) -> Option<(usize, u64)> {
         let client = self.clients.get_mut(&peer).filter(|client| !client.is_backed_up(self.replies))?;
-        let next = |class: usize| client.untaken[class].front().map(|&key| (key, self.requests[key].envelope.len));
+        let next = |class: usize| client.unbuffered[class].front().map(|&key| (key, self.requests[key].envelope.len));
         if let Some(short) =
             next(0).filter(|&(_, len)| client.held[0] == 0 || self.held[0] + len as usize <= SHORT_BUDGET)
         {
-            return client.untaken[0].pop_front().map(|_| short);
+            return client.unbuffered[0].pop_front().map(|_| short);
         }
         let long @ (_, len) = next(1)?;
         if len <= self.request_max as u64 {
@@ -188,7 +188,7 @@ impl<C> Queues<C> {
                 return None;
             }
         }
-        client.untaken[1].pop_front().map(|_| long)
+        client.unbuffered[1].pop_front().map(|_| long)
     }
 
     /// The clients that were refused a buffer for want of budget.
@@ -240,7 +240,7 @@ impl<C> Queues<C> {
         let (peer, class) = (request.envelope.source, request.class());
         let last = self.set_body(key, Body::Refused(failure));
         if matches!(last, Body::Claimed(_)) {
-            remove_key(&mut self.client(peer).untaken[class], key);
+            remove_key(&mut self.client(peer).unbuffered[class], key);
         }
         if self.leave_order(key) {
             self.client(peer).unordered.push_back(key);
@@ -269,7 +269,7 @@ impl<C> Queues<C> {
     }
 
     /// Gives the client a turn if it can use one, and forgets it if it has nothing left. Call it after every change.
-    pub fn review(&mut self, peer: PeerId) {
+    pub fn reschedule(&mut self, peer: PeerId) {
         let Some(client) = self.clients.get_mut(&peer) else { return };
         let runnable =
             !client.unordered.is_empty() || client.ordered.front().is_some_and(|&key| self.requests[key].is_here());
@@ -282,7 +282,7 @@ impl<C> Queues<C> {
         }
     }
 
-    /// The next request to run. A client whose oldest request `waits` is passed over until its next review. A call
+    /// The next request to run. A client whose oldest request `waits` is passed over until it is rescheduled. A call
     /// must be [answered](Queues::answered).
     pub fn next(&mut self, mut waits: impl FnMut(&Request<C>) -> bool) -> Option<Request<C>> {
         while let Some(peer) = self.turns.pop_front() {
@@ -342,12 +342,12 @@ mod tests {
     /// Takes what the limits allow, and returns how many that was.
     fn take(queues: &mut Queues<()>, client: u32, arrives: bool) -> usize {
         let mut taken = 0;
-        while let Some((key, len)) = queues.pop_untaken(PeerId(client)) {
+        while let Some((key, len)) = queues.pop_unbuffered(PeerId(client)) {
             queues.set_body(key, Body::Arriving(vec![0; len as usize]));
             _ = arrives.then(|| queues.arrived(key, true));
             taken += 1;
         }
-        queues.review(PeerId(client));
+        queues.reschedule(PeerId(client));
         taken
     }
 
@@ -375,12 +375,12 @@ mod tests {
         while let Some(Request { envelope: Envelope { source, .. }, .. }) = queues.next(|_| false) {
             runs.push(source.0);
             queues.answered(source, (source.0 == 0).then_some(1 << 20));
-            queues.review(source);
+            queues.reschedule(source);
         }
         assert_eq!(runs, [[0, 1].repeat(8), vec![1; 12]].concat());
         assert_eq!(queues.clients(), [PeerId(0)]);
         queues.replied(PeerId(0), 1 << 20);
-        queues.review(PeerId(0));
+        queues.reschedule(PeerId(0));
         assert!(queues.next(|_| false).is_some());
     }
 

@@ -56,8 +56,7 @@ fn an_unknown_handler_is_an_error_whatever_the_peer_is_doing(link: Link) {
     };
     assert!(is_unknown(LARGE), "while it is away");
     thread::scope(|scope| {
-        scope.spawn(|| b.probe(1).unwrap());
-        thread::sleep(SHORT);
+        spawn_blocked(scope, || b.probe(1).unwrap());
         assert!(is_unknown(8), "while it waits for something else");
         a.send(a.peer, 1, "").unwrap();
     });
@@ -117,7 +116,7 @@ fn a_deadline_needs_no_timer_and_a_late_reply_goes_nowhere(link: Link) {
     times_out(&|| block_on(a.post_call(a.peer, "later", "", SHORT)));
     thread::scope(|scope| {
         // The standby thread has nothing to do while another thread waits.
-        scope.spawn(|| a.receive(1, &mut [0; 1]).unwrap());
+        spawn_blocked(scope, || a.receive(1, &mut [0; 1]).unwrap());
         times_out(&|| block_on(a.post_call(a.peer, "later", "", SHORT)));
         b.send(b.peer, 1, "").unwrap();
     });
@@ -186,6 +185,22 @@ fn requests_wait_for_their_handlers_while_a_server_starts(link: Link) {
     assert_eq!(lengths(&b, "second").recv_timeout(LONG), Ok(LARGE));
     assert_eq!((first.recv_timeout(LONG), &call.wait().unwrap()[..]), (Ok(2), &b"early"[..]));
     long.wait().0.unwrap();
+}
+
+#[test]
+fn a_crowd_loses_no_notification_to_a_server_that_has_no_handler_yet() {
+    on(Link::Udp, |link| {
+        let server = builder(link).open().unwrap();
+        let clients: Vec<_> = (0..70).map(|_| builder(link).open().unwrap()).collect();
+        for client in &clients {
+            let peer = client.add_peer(&server.address()).unwrap();
+            let sends: Vec<_> = (0..1000).map(|_| client.post_notify(peer, "note", "")).collect();
+            sends.into_iter().for_each(|send| _ = send.wait().0.unwrap());
+            client.flush().unwrap();
+        }
+        let seen = lengths(&server, "note");
+        (0..70_000).for_each(|number| assert_eq!(seen.recv_timeout(LONG), Ok(0), "{number}"));
+    });
 }
 
 #[test]
@@ -279,8 +294,7 @@ fn calls_fail_when_either_end_closes(link: Link) {
         let call = a.post_call(a.peer, "later", "", Duration::MAX);
         let responder = responders.recv_timeout(LONG).unwrap();
         thread::scope(|scope| {
-            let caller = scope.spawn(|| kind(block_on(call)));
-            thread::sleep(SHORT);
+            let caller = spawn_blocked(scope, || kind(block_on(call)));
             if closes_server { &b } else { &a }.close().unwrap();
             assert_eq!(caller.join().unwrap(), expected);
         });

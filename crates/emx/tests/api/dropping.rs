@@ -95,8 +95,7 @@ fn a_returned_message_wakes_whoever_waits_for_it(link: Link) {
         a.send(a.peer, 1, "hello").unwrap();
         assert!(receive.is_done_within(LONG));
         thread::scope(|scope| {
-            let waiter = scope.spawn(|| waiter(&b));
-            thread::sleep(SHORT);
+            let waiter = spawn_blocked(scope, || waiter(&b));
             drop(receive);
             assert_eq!(waiter.join().unwrap(), 5);
         });

@@ -45,8 +45,7 @@ fn a_close_ends_what_is_pending_here(link: Link) {
     let claim = a.claim(9).unwrap();
     let (send, receive) = (a.post_send(a.peer, 1, vec![1; LARGE]), a.post_receive(1, vec![2]));
     std::thread::scope(|threads| {
-        let blocked = [threads.spawn(|| a.receive(2, &mut [0])), threads.spawn(|| a.probe(2))];
-        std::thread::sleep(SHORT);
+        let blocked = [spawn_blocked(threads, || a.receive(2, &mut [0])), spawn_blocked(threads, || a.probe(2))];
         a.close().unwrap();
         assert_eq!(blocked.map(|thread| kind(thread.join().unwrap())), [ErrorKind::Closed; 2]);
     });

@@ -10,7 +10,6 @@ use crate::support::*;
 on_each_link!(
     a_removed_peer_gets_what_was_sent_and_can_be_added_again,
     a_caller_is_kept_until_its_messages_are_received,
-    an_idle_caller_that_lives_is_kept,
 );
 
 fn a_removed_peer_gets_what_was_sent_and_can_be_added_again(link: Link) {
@@ -41,19 +40,31 @@ fn a_caller_is_kept_until_its_messages_are_received(link: Link) {
     client.send(client.add_peer(&server.address()).unwrap(), 1, &[7; 5000]).unwrap();
     client.close().unwrap();
     let caller = server.probe(1).unwrap().peer();
-    std::thread::sleep(Duration::from_millis(1500));
+    // One that goes later, and whose message is received, shows that the time to forget has come.
+    let later = builder(link).open().unwrap();
+    later.send(later.add_peer(&server.address()).unwrap(), 2, "").unwrap();
+    let witness = server.receive(2, &mut []).unwrap().peer();
+    later.close().unwrap();
+    eventually("the later one is forgotten", || server.peer_address(witness).is_err());
     let mut room = [0; 5000];
     server.receive((caller, 1), &mut room).unwrap();
     assert_eq!(room, [7; 5000]);
     eventually("it is forgotten", || server.peer_address(caller).is_err());
 }
 
-fn an_idle_caller_that_lives_is_kept(link: Link) {
-    let server = builder(link).peer_timeout(Some(Duration::from_secs(1))).open().unwrap();
-    let client = builder(link).open().unwrap();
-    client.send(client.add_peer(&server.address()).unwrap(), 1, "").unwrap();
-    let caller = server.receive(1, &mut []).unwrap().peer();
-    std::thread::sleep(Duration::from_millis(2500));
-    server.send(caller, 2, "still there").unwrap();
-    assert_eq!(client.receive(2, &mut [0; 16]).unwrap().len(), 11);
+#[test]
+fn an_idle_caller_that_lives_is_kept() {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    let server = builder(Link::Udp).links([Link::Udp, Link::Shm]).peer_timeout(Some(TIMEOUT)).open().unwrap();
+    let callers = [Link::Udp, Link::Shm].map(|link| {
+        let client = builder(link).open().unwrap();
+        client.send(client.add_peer(&server.address()).unwrap(), 1, "").unwrap();
+        (client, server.receive(1, &mut []).unwrap().peer())
+    });
+    // The server asks after half the timeout, and would give up a whole one later. Sleeping longer does no harm.
+    std::thread::sleep(TIMEOUT * 7 / 4);
+    for (client, caller) in callers {
+        server.send(caller, 2, "still there").unwrap();
+        assert_eq!(client.receive(2, &mut [0; 16]).unwrap().len(), 11);
+    }
 }

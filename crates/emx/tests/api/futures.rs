@@ -58,8 +58,7 @@ fn a_future_that_is_no_longer_polled_holds_up_no_other(link: Link) {
     let mut neglected = b.post_receive(1, vec![0; 8]);
     assert!(poll_once(&mut neglected).is_pending() && poll_once(&mut neglected).is_pending());
     thread::scope(|scope| {
-        let waiter = scope.spawn(|| block_on(b.post_receive(2, vec![0; 8])));
-        thread::sleep(SHORT);
+        let waiter = spawn_blocked(scope, || block_on(b.post_receive(2, vec![0; 8])));
         a.send(a.peer, 2, "second").unwrap();
         assert_eq!(waiter.join().unwrap().0.unwrap().len(), 6);
     });
@@ -92,10 +91,9 @@ fn closing_wakes_every_future(link: Link) {
     let (a, b) = pair(link);
     talk(&a, &b);
     thread::scope(|scope| {
-        let receive = scope.spawn(|| kind(block_on(a.post_receive(1, vec![0; 8])).0));
-        let claim = scope.spawn(|| kind(block_on(a.claim_async(Selector::any()))));
-        let far = scope.spawn(|| kind(block_on(b.claim_async(b.peer))));
-        thread::sleep(SHORT);
+        let receive = spawn_blocked(scope, || kind(block_on(a.post_receive(1, vec![0; 8])).0));
+        let claim = spawn_blocked(scope, || kind(block_on(a.claim_async(Selector::any()))));
+        let far = spawn_blocked(scope, || kind(block_on(b.claim_async(b.peer))));
         a.close().unwrap();
         let kinds = [receive, claim, far].map(|thread| thread.join().unwrap());
         assert_eq!(kinds, [ErrorKind::Closed, ErrorKind::Closed, ErrorKind::PeerClosed]);

@@ -129,9 +129,10 @@ fn a_scope_waits_for_forgotten_requests(link: Link) {
     let (a, b) = pair(link);
     let (sent, mut buffer) = (bytes(8, LARGE), vec![0; LARGE]);
     let owned: Arc<[u8]> = [1].into();
+    let in_scope = emx_testkit::thread_id();
     std::thread::scope(|threads| {
         threads.spawn(|| {
-            std::thread::sleep(SHORT);
+            emx_testkit::await_asleep(in_scope);
             a.send(a.peer, 1, &sent).unwrap();
         });
         b.scope(|scope| {

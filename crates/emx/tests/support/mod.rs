@@ -2,18 +2,17 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 pub mod executor;
-mod namespace;
 pub mod process;
 
-use std::io::Write;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use emx::{Address, Builder, Endpoint, Link, Peer};
+use emx_testkit::Namespace;
+#[allow(unused_imports, reason = "each test program uses a part")]
+pub use emx_testkit::{LONG, eventually, spawn_blocked};
 
 pub const LINKS: [Link; 3] = [Link::Udp, Link::Shm, Link::Raw];
-/// Far more than anything takes, even on a loaded machine.
-pub const LONG: Duration = Duration::from_secs(20);
 /// For showing that something does not happen.
 pub const SHORT: Duration = Duration::from_millis(30);
 /// A message that waits for its receive, on every link.
@@ -32,10 +31,8 @@ pub fn on(link: Link, test: fn(Link)) {
     let (running, ended) = mpsc::channel::<()>();
     let thread = std::thread::Builder::new().name(name.clone()).spawn(move || {
         let _running = running;
-        match if link == Link::Raw && !is_child() { namespace::enter() } else { Ok(()) } {
-            Ok(()) => test(link),
-            // Not `eprintln!`, which cargo would hide.
-            Err(why) => _ = writeln!(std::io::stderr(), "SKIPPED {name} on raw frames, which need root: {why}"),
+        if link != Link::Raw || is_child() || Namespace::or_skip().inspect(Namespace::enter).is_some() {
+            test(link);
         }
     });
     assert_eq!(ended.recv_timeout(4 * LONG), Err(mpsc::RecvTimeoutError::Disconnected), "it hangs on {link}");
@@ -113,15 +110,6 @@ pub fn bytes(seed: u64, len: usize) -> Vec<u8> {
 
 pub fn count(endpoint: &Endpoint, name: &str) -> u64 {
     endpoint.counters().get(name).unwrap()
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < LONG, "it never came true that {what}");
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }
 
 #[track_caller]

@@ -46,10 +46,13 @@ impl Channel for Emx {
     }
 
     fn send_stream(&mut self, trial: &Trial, buffer: &mut [u8]) -> Result<()> {
-        // A small send does not wait for the receiver. When verifying, each message overwrites the last the moment
-        // that its send is complete.
-        if trial.size <= emx_core::EAGER_MAX || trial.payload.seed.is_some() {
-            return super::send_in_turn(self, trial, buffer);
+        // Only posted sends share packets. When verifying, each message overwrites the last the
+        // moment that its send is complete.
+        if trial.payload.seed.is_some() {
+            return (0..trial.count).try_for_each(|message| {
+                trial.payload.fill(message, buffer);
+                Ok(self.endpoint.scope(|scope| scope.post_send(self.peer, TAG, &*buffer).wait().0.map(drop))?)
+            });
         }
         let (buffer, depth) = (&*buffer, self.depth(trial.size));
         Ok(self.endpoint.scope(|scope| {

@@ -36,10 +36,3 @@ pub trait Channel {
         None
     }
 }
-
-fn send_in_turn(channel: &mut impl Channel, trial: &Trial, buffer: &mut [u8]) -> Result<()> {
-    (0..trial.count).try_for_each(|message| {
-        trial.payload.fill(message, buffer);
-        channel.send(buffer)
-    })
-}

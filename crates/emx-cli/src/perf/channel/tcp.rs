@@ -37,7 +37,10 @@ impl Channel for Tcp {
 
     fn send_stream(&mut self, trial: &Trial, buffer: &mut [u8]) -> Result<()> {
         self.0.get_ref().stream.set_nodelay(!trial.nagle)?;
-        super::send_in_turn(self, trial, buffer)?;
+        for message in 0..trial.count {
+            trial.payload.fill(message, buffer);
+            self.send(buffer)?;
+        }
         // This also sends what Nagle's algorithm is holding back.
         Ok(self.0.get_ref().stream.set_nodelay(true)?)
     }

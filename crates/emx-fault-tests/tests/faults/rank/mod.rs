@@ -87,8 +87,8 @@ impl Rank {
         match order {
             "add" => done(self.peer.insert(endpoint.add_peer(&argument.parse()?)?)),
             "connect" => {
-                let [host, number, key] = argument.split(' ').collect::<Vec<_>>()[..] else { panic!("{argument}") };
-                done(self.peer.insert(endpoint.connect(host, number.parse()?, key.parse()?)?))
+                let [host, number, service] = argument.split(' ').collect::<Vec<_>>()[..] else { panic!("{argument}") };
+                done(self.peer.insert(endpoint.connect(host, number.parse()?, service.parse()?)?))
             }
             "accept" => done(self.peer.insert(endpoint.accept()?)),
             "peer-name" => Ok(endpoint.peer_name(peer?)?.ok_or("no name")?.to_string()),

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use emx_core::{Memory, SendMode};
 
 use crate::buffer::{Lend, Owner, Pieces};
-use crate::operation::{self, Guard, Key, State, Work};
+use crate::operation::{self, Guard, Work};
+use crate::table::{Key, State};
 use crate::{Endpoint, Envelope, Error, ErrorKind, Peer, ReceiveBuffer, Request, Result, Selector, SendBuffer};
 
 /// An endpoint's blocking calls with a deadline, from [`Endpoint::within`].
@@ -55,7 +56,7 @@ impl<'a> Within<'a> {
         }
         let mut seen = None;
         let index = self.wait(|guard| {
-            let table = operation::settle(guard);
+            let table = operation::reap(guard);
             let changed = seen.replace(table.changes) != Some(table.changes);
             changed.then(|| requests.iter().position(|request| table.report_done(request.key())))?
         });
@@ -95,7 +96,7 @@ impl<'a> Within<'a> {
                 state => {
                     let key = guard.state().insert(state, Owner::Caller, None);
                     drop(guard);
-                    let ended = self.wait(|guard| operation::settle(guard).take(key));
+                    let ended = self.wait(|guard| operation::reap(guard).take(key));
                     ended.map_or_else(|| self.give_up(key), |(result, _)| result)?;
                     guard = self.endpoint.core.lock();
                 }
@@ -119,7 +120,7 @@ impl<'a> Within<'a> {
                         state => key = Some(guard.state().insert(state, Owner::Caller, None)),
                     }
                 }
-                Some(operation::settle(guard).take(key?)?.0)
+                Some(operation::reap(guard).take(key?)?.0)
             });
             result.unwrap_or_else(|| self.give_up(key.expect("the first look starts the work")))
         })
@@ -142,6 +143,6 @@ impl Endpoint {
 
     /// Waits for an operation to end, and removes it.
     pub(crate) fn join(&self, key: Key) -> (Result<Envelope>, Owner) {
-        self.until(|guard| operation::settle(guard).take(key))
+        self.until(|guard| operation::reap(guard).take(key))
     }
 }

@@ -31,7 +31,7 @@ struct Queued {
 }
 
 #[derive(Default)]
-struct Window {
+struct Flow {
     /// The weight sent since the last marker.
     unmarked: u32,
     markers: u32,
@@ -39,14 +39,14 @@ struct Window {
 }
 
 #[derive(Default)]
-pub struct Windows {
-    by_peer: FxHashMap<PeerId, Window>,
-    /// At this size, the windows of peers that were forgotten are dropped.
+pub struct Flows {
+    by_peer: FxHashMap<PeerId, Flow>,
+    /// At this size, the entries of peers that were forgotten are dropped.
     sweep_at: usize,
 }
 
-fn windows<'a>(guard: &'a mut Guard<'_>) -> &'a mut Windows {
-    &mut guard.state().active.windows
+fn flows<'a>(guard: &'a mut Guard<'_>) -> &'a mut Flows {
+    &mut guard.state().active.flows
 }
 
 /// As [`Guard::send`], for a request.
@@ -58,13 +58,13 @@ pub fn post(
     memory: Memory,
     context: Context,
 ) -> Result<Posted, Error> {
-    let table = windows(guard);
+    let table = flows(guard);
     if table.by_peer.len() >= table.sweep_at {
         sweep(guard);
     }
-    let window = windows(guard).by_peer.entry(peer).or_default();
-    if window.markers >= MARKERS || !window.queue.is_empty() {
-        window.queue.push_back(Queued { label, memory, context });
+    let flow = flows(guard).by_peer.entry(peer).or_default();
+    if flow.markers >= MARKERS || !flow.queue.is_empty() {
+        flow.queue.push_back(Queued { label, memory, context });
         return Ok(Posted::Pending);
     }
     send(guard, peer, Queued { label, memory, context })
@@ -74,13 +74,13 @@ pub fn post(
 fn send(guard: &mut Guard<'_>, peer: PeerId, Queued { label, memory, context }: Queued) -> Result<Posted, Error> {
     let weight = weight(memory.size() as u64);
     let posted = guard.send(peer, label, memory, SendMode::Standard, context)?;
-    let window = windows(guard).by_peer.entry(peer).or_default();
-    window.unmarked += weight;
-    if window.unmarked >= STRIDE {
-        window.unmarked = 0;
+    let flow = flows(guard).by_peer.entry(peer).or_default();
+    flow.unmarked += weight;
+    if flow.unmarked >= STRIDE {
+        flow.unmarked = 0;
         let context = Context(peer.0.into(), purpose::MARKER);
         if guard.send(peer, Class::Marker.label(0, None), nothing(), SendMode::Sync, context) == Ok(Posted::Pending) {
-            windows(guard).by_peer.entry(peer).or_default().markers += 1;
+            flows(guard).by_peer.entry(peer).or_default().markers += 1;
         }
     }
     Ok(posted)
@@ -88,13 +88,13 @@ fn send(guard: &mut Guard<'_>, peer: PeerId, Queued { label, memory, context }: 
 
 /// A marker has been received, or has failed with its peer.
 pub fn on_marker(guard: &mut Guard<'_>, peer: PeerId, outcome: &Outcome) {
-    let Some(window) = windows(guard).by_peer.get_mut(&peer) else { return };
-    window.markers -= 1;
-    while let Some(window) = windows(guard).by_peer.get_mut(&peer).filter(|window| window.markers < MARKERS)
-        && let Some(queued) = window.queue.pop_front()
+    let Some(flow) = flows(guard).by_peer.get_mut(&peer) else { return };
+    flow.markers -= 1;
+    while let Some(flow) = flows(guard).by_peer.get_mut(&peer).filter(|flow| flow.markers < MARKERS)
+        && let Some(queued) = flow.queue.pop_front()
     {
         let context = queued.context;
-        if !window.queue.is_empty() {
+        if !flow.queue.is_empty() {
             guard.expect_more();
         }
         let posted = if let Outcome::Failed(error) = outcome { Err(error.clone()) } else { send(guard, peer, queued) };
@@ -104,14 +104,14 @@ pub fn on_marker(guard: &mut Guard<'_>, peer: PeerId, outcome: &Outcome) {
             Err(error) => end(guard, context, Outcome::Failed(error)),
         }
     }
-    if let Some(window) = windows(guard).by_peer.get_mut(&peer).filter(|window| window.queue.is_empty()) {
-        window.queue = VecDeque::new();
+    if let Some(flow) = flows(guard).by_peer.get_mut(&peer).filter(|flow| flow.queue.is_empty()) {
+        flow.queue = VecDeque::new();
     }
 }
 
 /// As [`Guard::cancel_send`], for a request.
 pub fn cancel(guard: &mut Guard<'_>, peer: PeerId, context: Context) {
-    let queue = windows(guard).by_peer.get_mut(&peer).map(|window| &mut window.queue);
+    let queue = flows(guard).by_peer.get_mut(&peer).map(|flow| &mut flow.queue);
     match queue.and_then(|queue| queue.remove(queue.iter().position(|queued| queued.context == context)?)) {
         Some(_) => end(guard, context, Outcome::Failed(Error::Cancelled)),
         None => _ = guard.cancel_send(peer, context),
@@ -126,9 +126,9 @@ fn end(guard: &mut Guard<'_>, context: Context, outcome: Outcome) {
 
 #[cold]
 fn sweep(guard: &mut Guard<'_>) {
-    let mut by_peer = std::mem::take(&mut windows(guard).by_peer);
-    by_peer.retain(|&peer, window| window.markers > 0 || guard.peer_address(peer).is_some());
+    let mut by_peer = std::mem::take(&mut flows(guard).by_peer);
+    by_peer.retain(|&peer, flow| flow.markers > 0 || guard.peer_address(peer).is_some());
     let sweep_at = SWEEP_MIN.max(2 * by_peer.len());
     by_peer.shrink_to(sweep_at);
-    *windows(guard) = Windows { by_peer, sweep_at };
+    *flows(guard) = Flows { by_peer, sweep_at };
 }

@@ -1,4 +1,4 @@
-//! The follower's listening socket. Each caller is heard on a thread of its own, so no stranger delays the leader.
+//! The follower's listening socket. Each caller is handled on a thread of its own, so no stranger delays the leader.
 
 use std::io::Write;
 use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
@@ -11,34 +11,34 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::admission::{self, Role};
-use super::control::{Control, DATA, PATIENCE, plain};
+use super::control::{Control, DATA, GREETING_TIMEOUT, plain};
 use crate::show;
 
-/// The most callers that are heard at once. Each takes a thread and two descriptors.
+/// The most callers that are handled at once. Each takes a thread and two descriptors.
 const CALLERS_MAX: usize = 64;
 /// After a failure to accept, which is most likely for want of descriptors.
 const PAUSE: Duration = Duration::from_millis(50);
 
-pub struct Door {
+pub struct Acceptor {
     leader: Receiver<Control>,
     data: Receiver<TcpStream>,
 }
 
 /// What the callers' threads share.
-struct Porter {
+struct Shared {
     key_file: Option<PathBuf>,
     /// What the leader's further connections start with, once there is a leader.
-    ticket: OnceLock<String>,
+    token: OnceLock<String>,
     leader: Sender<Control>,
     data: Sender<TcpStream>,
 }
 
-impl Door {
+impl Acceptor {
     /// Its threads last as long as the process.
     pub fn open(listener: TcpListener, key_file: Option<PathBuf>) -> Result<Self> {
         let (leader, data) = (mpsc::channel(), mpsc::channel());
-        let porter = Arc::new(Porter { key_file, ticket: OnceLock::new(), leader: leader.0, data: data.0 });
-        thread::Builder::new().spawn(move || accept_all(&listener, &porter)).context("cannot start a thread")?;
+        let shared = Arc::new(Shared { key_file, token: OnceLock::new(), leader: leader.0, data: data.0 });
+        thread::Builder::new().spawn(move || accept_all(&listener, &shared)).context("cannot start a thread")?;
         Ok(Self { leader: leader.1, data: data.1 })
     }
 
@@ -53,7 +53,7 @@ impl Door {
     }
 }
 
-fn accept_all(listener: &TcpListener, porter: &Arc<Porter>) {
+fn accept_all(listener: &TcpListener, shared: &Arc<Shared>) {
     let mut callers: Vec<(IpAddr, Weak<TcpStream>)> = Vec::new();
     loop {
         let Ok((stream, from)) = listener.accept() else {
@@ -67,10 +67,10 @@ fn accept_all(listener: &TcpListener, porter: &Arc<Porter>) {
             let evicted = (0..callers.len()).rev().max_by_key(crowd).and_then(|at| callers.remove(at).1.upgrade());
             _ = evicted.map(|stream| stream.shutdown(Shutdown::Both));
         }
-        let (stream, porter) = (Arc::new(stream), porter.clone());
+        let (stream, shared) = (Arc::new(stream), shared.clone());
         callers.push((from.ip(), Arc::downgrade(&stream)));
         _ = thread::Builder::new().spawn(move || {
-            if let Err(error) = porter.hear(&stream) {
+            if let Err(error) = shared.admit(&stream) {
                 let line = format!("emx perf: ignoring {}: {}\n", plain(from), show::escaped(&format!("{error:#}")));
                 _ = std::io::stderr().write_all(line.as_bytes());
             }
@@ -78,12 +78,12 @@ fn accept_all(listener: &TcpListener, porter: &Arc<Porter>) {
     }
 }
 
-impl Porter {
-    fn hear(&self, stream: &TcpStream) -> Result<()> {
-        let mut control = Control::new(stream.try_clone()?, PATIENCE)?;
+impl Shared {
+    fn admit(&self, stream: &TcpStream) -> Result<()> {
+        let mut control = Control::new(stream.try_clone()?, GREETING_TIMEOUT)?;
         let first = control.read_line()?;
         if let Some(given) = first.strip_prefix(DATA) {
-            ensure!(self.ticket.get().is_some_and(|ticket| ticket == given.trim()), "it is not part of this run");
+            ensure!(self.token.get().is_some_and(|token| token == given.trim()), "it is not part of this run");
             return Ok(self.data.send(control.into_stream())?);
         }
         control.greet()?;
@@ -92,9 +92,9 @@ impl Porter {
 
         let mut random = [0; 16];
         emx_link::interfaces::random(&mut random)?;
-        let ticket = format!("{:x}", u128::from_ne_bytes(random));
-        let first = self.ticket.set(ticket.clone()).ok().context("the listener is serving another run");
-        control.reply(first.as_ref().map(|()| &ticket))?;
+        let token = format!("{:x}", u128::from_ne_bytes(random));
+        let first = self.token.set(token.clone()).ok().context("the listener is serving another run");
+        control.reply(first.as_ref().map(|()| &token))?;
         first?;
         self.leader.send(control).ok().context("the listener is ending")
     }
