@@ -43,6 +43,7 @@ pub use emx_wire::{Address, AddressError, AtomicOp, Datatype, Denial, Label, Spa
 pub use endpoint::{Endpoint, OpenError};
 pub use guard::{Guard, ReceiveId};
 pub use memory::Memory;
+pub use output::say;
 pub use settings::{SettingError, Settings};
 pub use stat::THREAD as STAT_THREAD;
 pub use tasks::Spin;

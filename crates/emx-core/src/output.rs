@@ -198,6 +198,6 @@ impl Io for Output {
 }
 
 /// One write, so that the lines of many ranks don't mix. A closed stderr is no reason to fail.
-pub(crate) fn say(text: &str) {
+pub fn say(text: &str) {
     let _ = io::stderr().write_all(format!("emx: {text}\n").as_bytes());
 }

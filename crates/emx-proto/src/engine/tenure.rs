@@ -73,6 +73,18 @@ impl<B: Buffer> Engine<B> {
         self.forgets = true;
     }
 
+    /// Makes the peer at `address` a passing one until it is added again. It may go on talking, and is not told.
+    pub fn release_peer(&mut self, io: &mut impl Io, address: &Address) {
+        let Some(peer) = self.peers.find(address.id()).filter(|&peer| self.local.peer != Some(peer)) else { return };
+        match self.peers.session_mut(peer) {
+            Some(session) => session.let_pass(&mut self.shared, io.now()),
+            None => {
+                self.shared.peers_mark += 1;
+                self.peers.remove(&mut self.shared.timers, peer);
+            }
+        }
+    }
+
     /// Closes towards one peer alone: cancels what is pending, and starts to deliver what was reported sent.
     /// [`Engine::removed`] must follow until it has an answer.
     pub fn remove_peer(&mut self, io: &mut impl Io, peer: PeerId) -> Result<(), Error> {
