@@ -2,7 +2,7 @@
 #
 #   make                     build all that is installed
 #   make install             under PREFIX, staged in DESTDIR; after `make`, this needs no cargo
-#   make install-provider    only the libfabric provider, for an emx from `cargo install`
+#   make install-provider    only the library that MPIs load, for an emx from `cargo install`
 #   make uninstall
 #   make deb                 a Debian package of the same files, in target/
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A prefix with emx in `bin`, its provider in `lib/libfabric`, and launchers in `mpi`.
+/// A prefix with emx in it, and stand-ins for MPIs in folders of their own.
 struct Site {
     root: PathBuf,
     /// A file cannot be run while a child that another test has just forked holds it open for writing.
@@ -21,12 +21,20 @@ struct Ran {
 }
 
 impl Ran {
-    fn has_line(&self, line: &str) -> bool {
-        self.stdout.lines().any(|printed| printed == line)
+    /// The launcher's arguments, with the line of shell that starts a rank cut down to a word.
+    fn arguments(&self) -> String {
+        let cut = |part: &str| format!("START{}", part.split_once("libemx-fi.so - ").unwrap().1);
+        let mut parts = self.value("arguments").trim_end().split("/bin/bash -pc");
+        parts.next().unwrap().to_owned() + &parts.map(cut).collect::<String>()
     }
 
     fn value(&self, name: &str) -> &str {
         self.stdout.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default()
+    }
+
+    #[track_caller]
+    fn assert_ran_and_told(&self, words: &[&str]) {
+        assert!(self.status == 7 && words.iter().all(|word| self.stderr.contains(word)), "{}", self.stderr);
     }
 
     #[track_caller]
@@ -42,32 +50,50 @@ impl Site {
         let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
         let folder = fs::canonicalize(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let site = Self { root: folder.join(format!("run-{}", std::process::id())), _alone };
-        for folder in ["bin", "lib/libfabric", "mpi"] {
+        for folder in ["bin", "lib/libfabric", "lib/emx-openmpi", "mpich/bin", "mpich/lib", "ompi/bin", "ompi/lib"] {
             fs::create_dir_all(site.root.join(folder)).unwrap();
         }
         let (from, to) = (env!("CARGO_BIN_EXE_emx"), site.root.join("bin/emx"));
         fs::hard_link(from, &to).or_else(|_| fs::copy(from, &to).map(drop)).unwrap();
-        fs::write(site.root.join("lib/libfabric/libemx-fi.so"), "").unwrap();
-        for launcher in ["mpiexec.hydra", "mpirun", "srun", "script"] {
-            site.script(launcher, "echo \"arguments=$*\"; env; exit 7");
+        for file in ["libfabric/libemx-fi.so", "emx-openmpi/mca_btl_emx.so", "emx-openmpi/mca_hook_emx.so"] {
+            fs::write(site.root.join("lib").join(file), "emx").unwrap();
         }
-        symlink("mpiexec.hydra", site.root.join("mpi/mpiexec")).unwrap();
-        site.script("mpichversion", "printf 'MPICH Device:\\tch4:ucx ofi\\n'");
-        site.script("ompi_info", "echo mca:mtl:ofi:version:component:5.0.0");
+        for launcher in ["mpich/bin/mpiexec.hydra", "ompi/bin/orterun", "bin/srun", "bin/sbatch", "app"] {
+            site.script(launcher, "echo \"arguments=$*\" | tr '\\n' ' '; echo; env; exit 7");
+        }
+        symlink("mpiexec.hydra", site.root.join("mpich/bin/mpiexec")).unwrap();
+        symlink("orterun", site.root.join("ompi/bin/mpirun")).unwrap();
+        site.library("mpich/lib/libmpi.so.12", "int fi_version;", &[]);
+        site.library("ompi/lib/libopen-pal.so.40", "int dlopen;", &[]);
+        site.library("ompi/lib/libmpi.so.40", "", &["ompi/lib/libopen-pal.so.40"]);
         site
     }
 
+    fn path(&self, file: &str) -> String {
+        self.root.join(file).display().to_string()
+    }
+
     fn script(&self, name: &str, body: &str) {
-        let path = self.root.join("mpi").join(name);
+        let path = self.root.join(name);
         fs::write(&path, format!("#!/bin/sh\n{body}\n")).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    /// `emx run` only reads it, so it also serves as a program.
+    fn library(&self, name: &str, source: &str, needs: &[&str]) {
+        fs::write(self.root.join("source.c"), source).unwrap();
+        let mut cc = Command::new("cc");
+        cc.current_dir(&self.root).args(["-shared", "-nostdlib", "-w", "-Wl,--no-as-needed", "source.c", "-o", name]);
+        cc.arg(format!("-Wl,-soname,{}", name.rsplit('/').next().unwrap())).args(needs);
+        cc.args(needs.iter().map(|need| format!("-Wl,-rpath,{}", self.path(need.rsplit_once('/').unwrap().0))));
+        assert!(cc.status().unwrap().success());
+    }
+
     fn run(&self, environment: &[(&str, &str)], command: &str) -> Ran {
-        let path = format!("{}/mpi:{}", self.root.display(), std::env::var("PATH").unwrap());
+        let path = format!("{0}/bin:{0}/mpich/bin:{0}/ompi/bin:/usr/bin:/bin", self.root.display());
         let mut emx = Command::new(self.root.join("bin/emx"));
-        emx.env_clear().env("PATH", path).envs(environment.iter().copied()).arg("run").args(command.split(' '));
-        let output = emx.output().unwrap();
+        emx.env_clear().env("PATH", path).env("HOME", &self.root).envs(environment.iter().copied());
+        let output = emx.current_dir(&self.root).arg("run").args(command.split(' ')).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
@@ -79,149 +105,169 @@ impl Drop for Site {
     }
 }
 
+const KEY: (&str, &str) = ("EMX_KEY_FILE", "/elsewhere/key");
+
 #[test]
 fn the_job_gets_the_variables_and_keeps_its_arguments_and_status() {
     let site = Site::new();
-    for launcher in ["mpiexec", "mpirun"] {
-        let ran = site.run(&[], &format!("{launcher} -n 4 ./app --help"));
-        assert_eq!((ran.status, ran.value("arguments"), &*ran.stderr), (7, "-n 4 ./app --help", ""));
-        assert_eq!(ran.value("FI_PROVIDER_PATH"), site.root.join("lib/libfabric").to_str().unwrap());
-        for line in ["FI_PROVIDER=emx", "MPIR_CVAR_CH4_NETMOD=ofi", "OMPI_MCA_pml=cm", "OMPI_MCA_osc=^ucx"] {
-            assert!(ran.has_line(line), "{line}");
-        }
-        assert!(ran.value("OMPI_MCA_btl").starts_with("^tcp"));
+    let ran = site.run(&[], "mpiexec -n 4 ./app --help");
+    assert_eq!((ran.status, &*ran.arguments(), &*ran.stderr), (7, "-n 4 START ./app --help", ""));
+    assert_eq!(ran.value("FI_PROVIDER_PATH"), site.path("lib/libfabric"));
+    assert_eq!(ran.value("MPIR_CVAR_CH4_NETMOD"), "ofi");
+
+    let ran = site.run(&[("EMX_LINKS", "udp")], "mpirun -x MINE -n 4 ./app --help");
+    assert_eq!((ran.status, &*ran.arguments(), &*ran.stderr), (7, "-x MINE -n 4 ./app --help", ""));
+    let path = format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", site.path("lib/emx-openmpi"));
+    assert_eq!(ran.value(COMPONENT_PATH), path);
+    // With a list of variables, Open MPI 4 would refuse the `-x`.
+    assert_eq!((ran.value("OMPI_MCA_emx_LINKS"), ran.value("OMPI_MCA_mca_base_env_list")), ("udp", ""));
+}
+
+const COMPONENT_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
+
+#[test]
+fn the_users_own_plug_ins_stay_wherever_they_are_named() {
+    let site = Site::new();
+    let both = format!("{}:/mine", site.path("lib/emx-openmpi"));
+    for name in [COMPONENT_PATH, "OMPI_MCA_mca_base_component_path", "OMPI_MCA_mca_component_path"] {
+        assert_eq!(site.run(&[(name, "/mine")], "mpirun app").value(COMPONENT_PATH), both, "{name}");
     }
+    assert_eq!(site.run(&[], "mpirun --mca mca_base_component_path /mine app").value(COMPONENT_PATH), both);
+    fs::create_dir(site.root.join(".openmpi")).unwrap();
+    fs::write(site.root.join(".openmpi/mca-params.conf"), " mca_base_component_path = \"/mine\" # ours\r\n").unwrap();
+    assert_eq!(site.run(&[], "mpirun app").value(COMPONENT_PATH), both);
 }
 
 #[test]
-fn the_provider_beside_the_program_comes_first_and_a_missing_one_is_an_error() {
+fn other_users_of_libfabric_keep_their_providers() {
+    let site = Site::new();
+    let ran = site.run(&[("FI_PROVIDER", "verbs"), ("FI_PROVIDER_PATH", "@/mine")], "mpirun app");
+    assert_eq!((ran.value("FI_PROVIDER"), &*ran.stderr), ("verbs,emx", ""));
+    assert_eq!(ran.value("FI_PROVIDER_PATH"), format!("@{}:/mine", site.path("lib/libfabric")));
+    assert_eq!(site.run(&[], "mpirun app").value("FI_PROVIDER"), "");
+    let ran = site.run(&[], "mpiexec app");
+    assert_eq!((ran.value("FI_PROVIDER"), ran.value("FI_EMX_EARLY_SENDS")), ("^sockets,psm3,ucx", ""));
+    assert_eq!(site.run(&[KEY], "mpiexec app").value("FI_PROVIDER"), "emx");
+}
+
+#[test]
+fn without_the_provider_the_job_runs_unchanged_unless_it_has_a_key() {
     let site = Site::new();
     fs::write(site.root.join("bin/libemx_fi.so"), "").unwrap();
-    assert_eq!(site.run(&[], "mpiexec app").value("FI_PROVIDER_PATH"), site.root.join("bin").to_str().unwrap());
+    assert_eq!(site.run(&[], "mpiexec app").value("FI_PROVIDER_PATH"), site.path("bin"));
     fs::remove_file(site.root.join("bin/libemx_fi.so")).unwrap();
     fs::remove_dir_all(site.root.join("lib")).unwrap();
-    let mend = format!("install-provider PREFIX='{}'", site.root.display());
-    site.run(&[], "mpiexec app").assert_refused(&["lib/libfabric", "make -C '/", &mend]);
+    let ran = site.run(&[], "mpiexec app");
+    ran.assert_ran_and_told(&["runs without emx", "lib/libfabric", "install-provider PREFIX="]);
+    assert_eq!((&*ran.arguments(), ran.value("FI_PROVIDER")), ("app", ""));
+    site.run(&[KEY], "mpiexec app").assert_refused(&["EMX_KEY_FILE is set", "install-provider"]);
+    site.run(&[], "mpiexec -genv EMX_KEY_FILE /key app").assert_refused(&["EMX_KEY_FILE is set"]);
 }
 
 #[test]
 fn a_bad_setting_or_a_missing_launcher_is_an_error() {
     let site = Site::new();
     site.run(&[("EMX_LINKS", "pigeon")], "mpiexec app").assert_refused(&["EMX_LINKS", "pigeon", "udp"]);
+    site.run(&[("EMX_KEYFILE", "/key")], "mpiexec app").assert_refused(&["EMX_KEYFILE", "EMX_KEY_FILE"]);
     site.run(&[], "no-such-launcher app").assert_refused(&["no-such-launcher"]);
 }
 
 #[test]
-fn an_mpi_without_libfabric_is_refused() {
+fn an_mpich_that_cannot_load_emx_is_swapped_for_one_that_has_all_its_calls() {
     let site = Site::new();
-    for device in ["ch4:ucx", "ch3:nemesis", "ch3:nemesis:ofi"] {
-        site.script("mpichversion", &format!("echo 'MPICH Device: {device}'"));
-        site.run(&[], "mpiexec app").assert_refused(&[device, "apt install openmpi-bin", "--with-device=ch4:ofi"]);
-    }
-    site.script("ompi_info", "echo mca:pml:ob1:version:component:5.0.0");
-    site.run(&[], "mpirun app").assert_refused(&["mtl/ofi", "--with-ofi"]);
+    fs::create_dir_all(site.root.join("old")).unwrap();
+    site.library("old/libmpich.so.12", r#"char MPII_Version_device[] = "ch3:nemesis"; int MPI_Init;"#, &[]);
+    site.library("program", "extern int MPI_Init; int *call = &MPI_Init;", &["old/libmpich.so.12"]);
+    let ran = site.run(&[], "mpiexec -n 2 ./program");
+    ran.assert_ran_and_told(&["runs without emx", "ch3:nemesis", "pip install"]);
+    assert_eq!(ran.arguments(), "-n 2 ./program");
+    site.run(&[KEY], "mpiexec -n 2 ./program").assert_refused(&["ch3:nemesis"]);
+
+    site.library("mpich/lib/libmpi.so.12", "int fi_version, MPI_Init;", &[]);
+    let ran = site.run(&[], "mpiexec -n 2 ./program");
+    ran.assert_ran_and_told(&["ch3:nemesis", "in its place"]);
+    assert_eq!(ran.arguments(), format!("-n 2 START{} ./program", site.path("mpich/lib/libmpi.so.12")));
 }
 
 #[test]
-fn an_unknown_mpi_runs_with_a_warning() {
-    let ran = Site::new().run(&[("EMX_STATS", "1")], "script");
-    assert_eq!((ran.status, ran.value("FI_PROVIDER")), (7, "emx"));
-    assert!(ran.stderr.contains("cannot tell"), "{}", ran.stderr);
-    assert!(ran.value("OMPI_MCA_mca_base_env_list").contains("EMX_STATS"));
+fn an_open_mpi_without_plug_ins_gets_the_provider_if_it_has_libfabric() {
+    let site = Site::new();
+    site.library("ompi/lib/libopen-pal.so.40", "", &[]);
+    site.run(&[], "mpirun app").assert_ran_and_told(&["runs without emx", "--disable-dlopen"]);
+    site.library("ompi/lib/libfabric.so.1", "", &[]);
+    site.library("ompi/lib/libopen-pal.so.40", "", &["ompi/lib/libfabric.so.1"]);
+    let ran = site.run(&[], "mpirun --mca btl ^ofi,uct --mca pml ucx app");
+    assert_eq!(ran.arguments(), "--mca btl ^uct --mca pml ob1 app");
+    assert_eq!(ran.value("OMPI_MCA_opal_common_ofi_provider_include"), "emx");
 }
 
 #[test]
-fn open_mpi_5_gets_pml_ob1_for_fault_tolerance_or_on_request() {
+fn a_script_is_read_for_its_mpi_and_for_what_would_undo_emx() {
     let site = Site::new();
-    for (options, pml) in [
-        ("--with-ft ulfm", "ob1"),
-        ("--with-ft=mpi", "ob1"),
-        ("--mca pml ob1", "ob1"),
-        ("--with-ft no", "cm"),
-        ("--mca pml cm --with-ft ulfm", "cm"),
+    site.script("job.sh", "cd .; if true; then time mpirun -x HOME \\\n -n 2 ./app; fi");
+    let ran = site.run(&[], "./job.sh");
+    assert_eq!((&*ran.stderr, ran.value("OMPI_MCA_pml")), ("", "ob1"));
+    for (body, told) in [
+        ("module load mpi 2>/dev/null; mpirun ./app", "cannot tell which MPI"),
+        ("export FI_PROVIDER=tcp; mpiexec ./app", "sets FI_PROVIDER"),
+        ("mpiexec -genvnone ./app", "-genvnone"),
+        ("srun --export=NONE ./app", "--export=NONE"),
     ] {
-        let ran = site.run(&[], &format!("mpirun {options} script"));
-        assert_eq!(ran.value("OMPI_MCA_pml"), pml, "{options}");
-        assert!(ran.value("OMPI_MCA_btl").starts_with("^tcp"));
+        site.script("job.sh", body);
+        site.run(&[], "sh job.sh").assert_ran_and_told(&[told, "inside the script"]);
+        site.run(&[KEY], "./job.sh").assert_refused(&[told]);
     }
 }
 
 #[test]
-fn open_mpi_4_gets_pml_cm_for_an_unseen_program_only_on_request() {
+fn a_conflict_is_overridden_aloud() {
     let site = Site::new();
-    fs::rename(site.root.join("mpi/mpirun"), site.root.join("mpi/orterun")).unwrap();
-    symlink("orterun", site.root.join("mpi/mpirun")).unwrap();
-    for (command, pml) in [("mpirun script", "ob1"), ("srun script", "ob1"), ("mpirun --mca pml cm script", "cm")] {
+    let ran = site.run(&[("MPIR_CVAR_CH4_NETMOD", "ucx")], "mpiexec app");
+    assert_eq!(ran.stderr, "emx: using MPIR_CVAR_CH4_NETMOD=ofi, not the environment's \"ucx\"\n");
+    for (command, arguments) in [
+        ("mpiexec -genv MPIR_CVAR_CH4_NETMOD ucx app", "-genv MPIR_CVAR_CH4_NETMOD ofi START ./app"),
+        ("mpiexec -env FI_PROVIDER=sockets app", "-env FI_PROVIDER=emx START ./app"),
+        ("mpiexec env FI_PROVIDER=tcp app", "START env FI_PROVIDER=tcp,emx app"),
+    ] {
         let ran = site.run(&[], command);
-        assert_eq!(ran.value("OMPI_MCA_pml"), pml, "{command}");
-        assert!(ran.value("OMPI_MCA_btl").starts_with("^tcp"));
-        assert_eq!(ran.value("OMPI_MCA_btl").ends_with(",ofi"), pml == "cm");
+        ran.assert_ran_and_told(&["not the command's"]);
+        assert_eq!(ran.arguments(), arguments);
     }
 }
 
 #[test]
-fn a_conflict_in_the_environment_is_overridden_aloud() {
-    let ran = Site::new().run(&[("FI_PROVIDER", "tcp"), ("MPIR_CVAR_CH4_OFI_ENABLE_INJECT", "1")], "mpiexec app");
-    assert_eq!((ran.value("FI_PROVIDER"), ran.value("MPIR_CVAR_CH4_OFI_ENABLE_INJECT")), ("emx", "1"));
-    assert_eq!(ran.stderr, "emx: using FI_PROVIDER=emx, not the environment's \"tcp\"\n");
-}
-
-#[test]
-fn a_conflict_on_the_command_line_is_an_error() {
+fn only_what_is_surely_a_program_is_started_by_the_check() {
     let site = Site::new();
-    for (command, name) in [
-        ("mpirun --mca pml ucx app", "pml"),
-        ("mpirun -gmca mtl ^ofi app", "mtl"),
-        ("mpirun -x FI_PROVIDER=tcp app", "FI_PROVIDER"),
-        ("mpiexec -genv MPIR_CVAR_CH4_NETMOD ucx app", "MPIR_CVAR_CH4_NETMOD"),
-        ("mpiexec -env FI_PROVIDER=tcp app", "FI_PROVIDER"),
-        ("mpiexec env FI_PROVIDER_PATH=/elsewhere app", "FI_PROVIDER_PATH"),
-        ("srun --export=NONE app", "ALL"),
+    for (command, arguments) in [
+        ("mpiexec -l -genv A true --wdir=/ -f true true", "-l -genv A true --wdir=/ -f true START true"),
+        (
+            "mpiexec true : -env B=1 -n 2 false x : -n 1 absent",
+            "START true : -env B=1 -n 2 START false x : -n 1 absent",
+        ),
+        ("mpiexec -nolocal ./app ./app", "-nolocal START ./app ./app"),
+        ("mpiexec -unheard-of ./app ./app", "-unheard-of ./app ./app"),
+        ("srun -n2 ./app --export=csv", "--job-name app -n2 START ./app --export=csv"),
     ] {
-        site.run(&[], command).assert_refused(&[name]);
-    }
-    assert_eq!(site.run(&[], "mpirun --mca pml cm app").status, 7);
-    for (list, warns) in [("self,tcp", true), ("^tcp", true), ("self,sm", false), ("^openib,usnic,uct,tcp,sm", false)] {
-        let ran = site.run(&[], &format!("mpirun --mca btl {list} app"));
-        assert_eq!((ran.status, ran.stderr.contains("one-sided calls may bypass emx")), (7, warns), "{list}");
+        assert_eq!(site.run(&[], command).arguments(), arguments);
     }
 }
 
 #[test]
-fn open_mpi_is_told_to_forward_in_the_way_already_in_use() {
+fn hydra_and_slurm_forward_our_variables_even_when_told_to_hold_back() {
     let site = Site::new();
-    let (setting, list) = (("EMX_LINKS", "udp"), "OMPI_MCA_mca_base_env_list");
-    let ran = site.run(&[setting, (list, "MINE")], "mpirun app");
-    assert!(ran.value(list).starts_with("MINE;FI_PROVIDER;") && ran.value(list).ends_with(";EMX_LINKS"));
-
-    let ran = site.run(&[setting], "mpirun --mca mca_base_env_list MINE app");
-    assert!(ran.value("arguments").ends_with(";EMX_LINKS app") && ran.value(list).is_empty());
-
-    let ran = site.run(&[setting], "mpirun -x MINE one : two");
-    assert!(ran.value("arguments").contains("-x EMX_LINKS -x MINE one : -x FI_PROVIDER "));
-    assert!(ran.value("arguments").ends_with("-x EMX_LINKS two") && ran.value(list).is_empty());
-
-    let ran = site.run(&[setting], "mpirun -x EMX_LINKS=raw app");
-    assert_eq!(ran.value("arguments").matches("EMX_LINKS").count(), 1);
-}
-
-#[test]
-fn under_hydra_each_program_is_started_by_a_check_for_the_provider() {
-    let site = Site::new();
-    // Shows the arguments with the check cut down to a word.
-    site.script("mpiexec.hydra", r#"echo "$*" | tr '\n' ' ' | sed 's|/bin/sh -c [^@]*@" [^ ]*\.so|CHECK|g'"#);
-    let ran = site.run(&[], "mpiexec -l -genv A true --wdir=/ -f true true -n 1 : -env B=1 -n 2 false x : -n 1 absent");
-    let checked = "-l -genv A true --wdir=/ -f true CHECK true -n 1 : -env B=1 -n 2 CHECK false x : -n 1 absent";
-    assert_eq!(ran.stdout.trim(), checked);
-}
-
-#[test]
-fn hydra_and_srun_forward_even_when_told_to_hold_back() {
-    let site = Site::new();
-    let ran = site.run(&[("EMX_LINKS", "udp")], "mpiexec -genvnone app");
-    assert!(ran.value("arguments").starts_with("-genv FI_PROVIDER emx "));
-    assert!(ran.value("arguments").ends_with("-genv EMX_LINKS udp -genvnone app"));
-    assert_eq!(site.run(&[("SLURM_EXPORT_ENV", "NONE")], "srun app").value("SLURM_EXPORT_ENV"), "ALL");
+    let setting = ("EMX_LINKS", "udp");
+    fs::write(site.root.join("parts"), "-genvnone # nothing\n-n 2 ./app\n").unwrap();
+    for command in ["mpiexec -genvnone app", "mpiexec -configfile parts"] {
+        let arguments = site.run(&[setting], command).arguments();
+        assert!(arguments.starts_with("-genv FI_PROVIDER_PATH ") && arguments.contains("-genv EMX_LINKS udp -"));
+    }
+    let has_ours =
+        |list: &str| list.contains("FI_PROVIDER_PATH,") && list.contains(",EMX_LINKS") && !list.contains("NONE");
+    assert!(has_ours(site.run(&[setting, ("SLURM_EXPORT_ENV", "NONE")], "./app").value("SLURM_EXPORT_ENV")));
+    assert!(has_ours(&site.run(&[setting], "srun --export=NONE app").arguments()));
+    site.script("job.sh", "#SBATCH --export=MINE\nsrun ./app");
+    let arguments = site.run(&[setting], "sbatch job.sh").arguments();
+    assert!(arguments.starts_with("--export=MINE,") && has_ours(&arguments));
 }
 
 #[test]
@@ -229,14 +275,12 @@ fn the_key_file_is_checked_here_and_named_by_its_full_path() {
     let site = Site::new();
     let (key, command) = (site.root.join("key"), "mpirun -n 2 ./app");
     emx_core::key_file::create(&key).unwrap();
-    let here = std::env::current_dir().unwrap();
-    let relative = format!("{}{}", "../".repeat(here.components().count()), key.strip_prefix("/").unwrap().display());
-    let ran = site.run(&[("EMX_KEY_FILE", &relative)], command);
-    assert_eq!(ran.value("EMX_KEY_FILE"), here.join(&relative).to_str().unwrap());
-    assert!(ran.value("OMPI_MCA_mca_base_env_list").contains("EMX_KEY_FILE") || ran.stdout.contains("-x EMX_KEY_FILE"));
+    let ran = site.run(&[("EMX_KEY_FILE", "key")], command);
+    assert_eq!([ran.value("EMX_KEY_FILE"), ran.value("OMPI_MCA_emx_KEY_FILE")], [&site.path("key"); 2]);
+    assert!(ran.value("OMPI_MCA_btl").starts_with("^tcp"));
 
     fs::set_permissions(&key, fs::Permissions::from_mode(0o644)).unwrap();
-    site.run(&[("EMX_KEY_FILE", &relative)], command).assert_refused(&["EMX_KEY_FILE", "chmod 600"]);
+    site.run(&[("EMX_KEY_FILE", "key")], command).assert_refused(&["EMX_KEY_FILE", "chmod 600"]);
     // The ranks' hosts may have a file that this one lacks.
-    assert_eq!(site.run(&[("EMX_KEY_FILE", "/elsewhere/key")], command).value("EMX_KEY_FILE"), "/elsewhere/key");
+    assert_eq!(site.run(&[KEY], command).value("EMX_KEY_FILE"), KEY.1);
 }

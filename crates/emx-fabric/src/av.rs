@@ -79,12 +79,12 @@ impl Av {
         if *insertions > 0 {
             return Ok(());
         }
-        let id = address.id().0;
-        table.indices.remove(&id);
+        let address = *address;
+        table.indices.remove(&address.id().0);
         drop(table);
         // The index is free only once no endpoint remembers what it meant.
         let endpoints = lock(&self.endpoints).clone();
-        endpoints.iter().filter_map(Weak::upgrade).for_each(|ep| ep.forget(addr));
+        endpoints.iter().filter_map(Weak::upgrade).for_each(|ep| ep.forget(addr, &address));
         lock(&self.table).free.insert(addr as usize);
         Ok(())
     }

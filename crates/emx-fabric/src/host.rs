@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 
 use crate::abi::{Info, Provider, Ptr};
-use crate::{caller, log};
+use crate::caller;
 
 type Version = unsafe extern "C" fn() -> u32;
 type DupInfo = unsafe extern "C" fn(*const Info) -> *mut Info;
@@ -32,7 +32,7 @@ pub fn get() -> Option<&'static Host> {
     HOST.get_or_init(|| {
         let host = find();
         if host.is_none() {
-            log::on_stderr(
+            emx_core::say(
                 "cannot find fi_version and fi_dupinfo in this process; use an MPI that links libfabric.so.1",
             );
         }

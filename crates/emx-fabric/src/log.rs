@@ -2,7 +2,6 @@
 
 use std::ffi::{CString, c_int};
 use std::fmt::Display;
-use std::io::Write;
 use std::panic::Location;
 use std::sync::atomic::Ordering;
 
@@ -47,11 +46,6 @@ pub fn warn(subsystem: u32, what: impl Display) {
 #[track_caller]
 pub fn tell(what: impl Display) {
     if !write(FI_LOG_WARN, FI_LOG_CORE, &what) {
-        on_stderr(what);
+        emx_core::say(&what.to_string());
     }
-}
-
-/// One write, so that ranks do not garble each other.
-pub fn on_stderr(what: impl Display) {
-    let _ = std::io::stderr().write_all(format!("emx: {what}\n").as_bytes());
 }

@@ -123,6 +123,7 @@ impl Members {
 fn arm(guard: &mut Guard<'_>, mut ready: impl FnMut(&mut Guard<'_>) -> bool) -> bool {
     for _ in 0..ARMING_ROUNDS {
         endpoint::progress(guard);
+        endpoint::check_injects(guard);
         endpoint::collect_counts(guard);
         if ready(guard) {
             return false;

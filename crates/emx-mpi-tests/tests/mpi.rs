@@ -1,57 +1,50 @@
 //! Stock MPIs over emx, started by `emx run`: on this host, and as root between two namespaces.
 
-use emx_mpi_tests::{Hosts, Kind, Mpi, Ran, bounded, built};
+use emx_mpi_tests::{Hosts, Kind, Mpi, Ran, bounded, built, tests_on};
 
-/// Makes a test of each function for each MPI. The functions give `None` when they skip.
-macro_rules! on_both_mpis {
-    ($($test:ident,)+) => {
-        on_both_mpis!(mpich, Mpich, $($test)+);
-        on_both_mpis!(open_mpi, OpenMpi, $($test)+);
-    };
-    ($module:ident, $kind:ident, $($test:ident)+) => {
-        mod $module {$(
-            #[test]
-            fn $test() {
-                super::Mpi::find(super::Kind::$kind).and_then(|mpi| super::$test(&mpi));
-            }
-        )+}
+macro_rules! on_all_mpis {
+    ($($test:ident)+) => {
+        tests_on!(mpich, Mpich: $($test)+);
+        tests_on!(open_mpi, OpenMpi: $($test)+);
+        tests_on!(debian_open_mpi, DebianOpenMpi: $($test)+);
     };
 }
 
-on_both_mpis! {
-    one_host_point_to_point,
-    one_host_collectives,
-    one_host_floods,
-    one_host_threads_and_an_early_finish,
-    one_host_bad_setting,
-    one_host_example,
-    one_host_with_a_key,
-    two_hosts_point_to_point_and_collectives,
-    two_hosts_floods_and_an_early_finish,
-    two_hosts_mixed_sizes,
-    two_hosts_mixed_sizes_with_loss,
-    two_hosts_one_sided_calls_never_use_tcp,
-    two_hosts_threads_and_persistent_sends,
-    two_hosts_unreachable_peer,
-    two_hosts_provider_missing_on_one,
-}
-
-on_both_mpis!(debian_open_mpi, DebianOpenMpi,
+on_all_mpis! {
     one_host_collectives
     two_hosts_point_to_point_and_collectives
+    two_hosts_floods_and_an_early_finish
     two_hosts_mixed_sizes_with_loss
     two_hosts_one_sided_calls_never_use_tcp
-    two_hosts_threads_and_persistent_sends
-    two_hosts_spawn_and_connect
-);
+    two_hosts_threads_datatypes_and_buffering
+    two_hosts_generated_programs
+    two_hosts_a_library_that_uses_mpi_is_unloaded
+}
 
-on_both_mpis!(mpich_alone, Mpich, two_hosts_spawn_and_connect);
+macro_rules! on_version_5 {
+    ($($test:ident)+) => {
+        tests_on!(mpich_5, Mpich: $($test)+);
+        tests_on!(open_mpi_5, OpenMpi: $($test)+);
+    };
+}
 
+on_version_5! {
+    one_host_point_to_point
+    one_host_floods
+    one_host_threads_and_an_early_finish
+    one_host_bad_setting
+    one_host_example
+    one_host_with_a_key
+    two_hosts_mixed_sizes
+    two_hosts_a_session
+    two_hosts_a_stopped_rank_is_waited_for
+    two_hosts_unreachable_peer
+}
+
+tests_on!(mpich_alone, Mpich: two_hosts_spawn_and_connect two_hosts_provider_missing_on_one);
+tests_on!(debian_open_mpi_alone, DebianOpenMpi: two_hosts_spawn_and_connect);
 // Open MPI 5.0.11's launcher corrupts its own heap when a spawn or a connect spans hosts, also over TCP.
-on_both_mpis!(open_mpi_alone, OpenMpi,
-    one_host_spawn_and_connect
-    two_hosts_a_revoked_communicator_ends_a_receive
-);
+tests_on!(open_mpi_alone, OpenMpi: one_host_spawn_and_connect);
 
 /// The launchers' own traffic, resends under loss included, is well below this.
 const LAUNCHER_SEGMENTS: u64 = 1000;
@@ -88,11 +81,9 @@ fn one_host_threads_and_an_early_finish(mpi: &Mpi) -> Option<()> {
     Some(())
 }
 
-/// It is set where `emx run` cannot see it, so the provider must speak.
+/// It is set where `emx run` cannot see it, so the rank must speak.
 fn one_host_bad_setting(mpi: &Mpi) -> Option<()> {
-    let mut job = mpi.job(2, "collectives");
-    job.command.splice(..0, ["env".into(), "EMX_LINKS=pigeon".into()]);
-    let ran = job.run(None);
+    let ran = mpi.job(2, "collectives").after(&["env", "EMX_LINKS=pigeon"]).run(None);
     ran.check(!ran.succeeded, "the job fails");
     ran.check_told(&["EMX_LINKS", "pigeon", "udp"]);
     Some(())
@@ -105,10 +96,8 @@ fn one_host_with_a_key(mpi: &Mpi) -> Option<()> {
     let job = || mpi.job(2, "point_to_point").with("EMX_LINKS", "udp").with("EMX_KEY_FILE", file);
     job().passes(None);
 
-    let mut job = job();
-    let second_lacks_it = r#"[ "${PMI_RANK:-$PMIX_RANK}" = 0 ] || unset EMX_KEY_FILE; exec "$0""#;
-    job.command.splice(..0, ["sh", "-c", second_lacks_it].map(Into::into));
-    let ran = job.run(None);
+    let second_lacks_it = r#"[ "${PMI_RANK:-$PMIX_RANK}" = 0 ] || export EMX_KEY_FILE=none; exec "$0""#;
+    let ran = job().after(&["sh", "-c", second_lacks_it]).run(None);
     std::fs::remove_file(file).expect("it was made");
     ran.check(!ran.succeeded, "the job fails");
     ran.check_told(&["key, and this endpoint has", "EMX_KEY_FILE"]);
@@ -189,7 +178,7 @@ fn two_hosts_one_sided_calls_never_use_tcp(mpi: &Mpi) -> Option<()> {
     for (ranks, loss) in [(2, "2"), (4, "0")] {
         let hosts = Hosts::new(&["--loss", loss, "--no-offloads"])?;
         let job = mpi.job(ranks, if is_native { "one_sided busy" } else { "one_sided" });
-        let ran = job.with_windows().passes(Some(&hosts));
+        let ran = job.passes(Some(&hosts));
         let moved: u64 = ran.stdout.lines().filter_map(|line| line.strip_prefix("moved ")?.parse::<u64>().ok()).sum();
         let carried = ran.total("udp_bytes_received") + ran.total("raw_bytes_received");
         ran.check(moved > 10 << 20 && carried >= moved, "emx's network links carried every put and get");
@@ -201,23 +190,45 @@ fn two_hosts_one_sided_calls_never_use_tcp(mpi: &Mpi) -> Option<()> {
     Some(())
 }
 
-/// With Open MPI 4, these hang or get wrong bytes unless `emx run` keeps them off pml/cm.
-fn two_hosts_threads_and_persistent_sends(mpi: &Mpi) -> Option<()> {
+fn two_hosts_threads_datatypes_and_buffering(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
     mpi.job(2, "threads").passes(Some(&hosts));
-    mpi.job(2, "persistent").passes(Some(&hosts));
+    mpi.job(4, "datatypes").with("EMX_UNEXPECTED_MAX", "1048576").passes(Some(&hosts));
+    // As much as each MPI's TCP buffers.
+    mpi.job(2, if mpi.kind.is_open_mpi() { "buffering 65000" } else { "buffering 16384" }).passes(Some(&hosts));
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
     Some(())
 }
 
-/// Under pml/cm it would hang.
-fn two_hosts_a_revoked_communicator_ends_a_receive(mpi: &Mpi) -> Option<()> {
+/// `TEST_SEEDS` is the first seed and their number, for a longer or another run.
+fn two_hosts_generated_programs(mpi: &Mpi) -> Option<()> {
+    for (ranks, loss, seeds) in [(2, "0", "0 300"), (4, "0", "1000 60"), (2, "2", "2000 60")] {
+        let hosts = Hosts::new(&["--loss", loss])?;
+        let seeds = std::env::var("TEST_SEEDS").unwrap_or(seeds.into());
+        mpi.job(ranks, &format!("generated {seeds}")).with("OMPI_MCA_mpi_yield_when_idle", "1").passes(Some(&hosts));
+    }
+    Some(())
+}
+
+fn two_hosts_a_library_that_uses_mpi_is_unloaded(mpi: &Mpi) -> Option<()> {
+    let (hosts, source) = (Hosts::new(&[])?, "crates/emx-mpi-tests/c/mpi/plugin.c");
+    let loader = mpi.compile_with(source, &[]);
+    let library = mpi.compile_with(source, &["-DPLUGIN", "-shared", "-fPIC"]);
+    mpi.job_of(2, vec![loader.into(), library.into()]).passes(Some(&hosts));
+    Some(())
+}
+
+fn two_hosts_a_session(mpi: &Mpi) -> Option<()> {
+    mpi.job(2, "sessions").passes(Some(&Hosts::new(&[])?));
+    Some(())
+}
+
+fn two_hosts_a_stopped_rank_is_waited_for(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
-    let mut job = mpi.job(2, "revoke").with_windows();
-    job.command.splice(..0, ["--with-ft", "ulfm"].map(Into::into));
-    let ran = job.run(Some(&hosts));
-    ran.check(ran.succeeded && ran.stdout.matches(" passed").count() == 2, "every rank passes");
-    ran.check(ran.total("udp_bytes_received") >= 300_007, "emx carried the data");
+    mpi.job(2, "stopped 2").passes(Some(&hosts));
+    let ran = mpi.job(2, "stopped 20").with("EMX_PEER_TIMEOUT", "1").run(Some(&hosts));
+    ran.check(!ran.succeeded, "with a timeout, the job fails");
+    ran.check_told(&["198.18.0.2"]);
     Some(())
 }
 
@@ -256,10 +267,7 @@ fn two_hosts_provider_missing_on_one(mpi: &Mpi) -> Option<()> {
     let install = r#"cp "$0" "$(dirname "$0")/libemx_fi.so" /dev/shm && exec /dev/shm/emx "$@""#;
     let ran = mpi.job(2, "mixed_sizes 600").through(&["sh", "-c", install]).run(Some(&hosts));
     ran.check(!ran.succeeded && !ran.stdout.contains("received"), "the job fails");
-    match mpi.kind {
-        Kind::Mpich => ran.check_told(&["host-b has no /dev/shm/libemx_fi.so"]),
-        _ => ran.check(ran.stderr.contains("Framework: pml"), "it fails as the manual says"),
-    }
+    ran.check_told(&["host-b has no /dev/shm/libemx_fi.so"]);
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
     Some(())
 }

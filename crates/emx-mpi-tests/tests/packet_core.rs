@@ -4,7 +4,7 @@ use emx_mpi_tests::{Kind, Mpi, Ran, bounded, outer_cores, skip};
 
 fn programs_pass(kind: Kind) -> Option<()> {
     let (mpi, [_, last]) = (Mpi::find(kind)?, outer_cores());
-    let core = &*format!("core:{last}").leak();
+    let core = &format!("core:{last}");
     mpi.job(2, "point_to_point").with("EMX_PROGRESS", core).passes(None);
     // Far more than both ends together may hold.
     mpi.job(2, "flood 2000 3000").with("EMX_PROGRESS", core).with("EMX_UNEXPECTED_MAX", "1048576").passes(None);
@@ -20,7 +20,7 @@ fn ranks_take_their_cores_and_touch_no_socket(kind: Kind) -> Option<()> {
     if !Ran::new(bounded("strace").args(["-e", "none", "true"])).succeeded {
         return skip("it needs strace");
     }
-    let cores = format!("core:{last},{first}").leak();
+    let cores = &format!("core:{last},{first}");
     let mut job =
         mpi.job(2, &format!("packet_core {last} {first}")).with("EMX_PROGRESS", cores).with("EMX_LINKS", "udp");
     // Without `-f`, it follows only the application's thread.

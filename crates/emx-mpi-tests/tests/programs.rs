@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use emx_mpi_tests::{Hosts, Kind, Mpi, Ran, bounded, built, installed, repository};
+use emx_mpi_tests::{Hosts, Kind, Mpi, installed, repository};
 
 /// HPC Challenge checks all its results: the residuals of HPL, PTRANS and FFT, and RandomAccess's table.
 #[test]
@@ -23,14 +23,4 @@ fn hpcc_is_right_between_two_hosts_with_loss() {
     ran.check(report.contains("PASSED") && !report.contains("FAILED"), "the residuals are small");
     ran.check(ran.stats().count() == 2 && ran.total("resends") > 0, "it went over emx, which lost frames");
     ran.check(hosts.tcp_segments() < 1000, "TCP carried only the launcher's messages");
-}
-
-#[test]
-fn debians_mpich_is_refused_with_what_to_install() {
-    if installed("/usr/bin/mpiexec.mpich", "mpich").is_some() {
-        let ran = Ran::new(bounded(&built().emx).args(["run", "mpiexec.mpich", "-n", "1", "echo", "started"]));
-        ran.check(!ran.succeeded && ran.stdout.is_empty(), "nothing is started");
-        ran.check_told(&["MPICH", "ch4:ucx", "cannot load"]);
-        ran.check(ran.stderr.contains("apt install openmpi-bin"), "it says what to install");
-    }
 }

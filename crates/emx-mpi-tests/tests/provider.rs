@@ -14,6 +14,7 @@ const TOLD: &[(&str, &[&str])] = &[
     ("a_service_that_nobody_listens_on_fails_its_insertion", &["127.0.0.1"]),
     ("a_bad_setting_fails_the_endpoint", &["EMX_WAIT", "forever", "spin"]),
     ("a_damaged_address_is_refused_and_the_others_go_in", &["address", "damaged"]),
+    ("an_inject_that_is_lost_leaves_an_error_entry", &["before all its messages were delivered"]),
     ("an_unreachable_peer_fails_sends_and_probes_with_a_reason", &["127.0.0.1"]),
 ];
 

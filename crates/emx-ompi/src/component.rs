@@ -5,8 +5,7 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::say;
-use emx_core::Settings;
+use emx_core::{Settings, say};
 
 use crate::abi::*;
 use crate::host::{Host, Library, list, parameters};

@@ -21,13 +21,8 @@ mod selection;
 
 pub use component::replaces_btl_ofi;
 
-fn say(text: &str) {
-    use std::io::Write;
-    let _ = std::io::stderr().write_all(format!("emx: {text}\n").as_bytes());
-}
-
 /// Ends the rank, and with it the job.
 fn fail(why: impl std::fmt::Display) -> ! {
-    say(&why.to_string());
+    emx_core::say(&why.to_string());
     std::process::exit(1)
 }

@@ -5,8 +5,7 @@
 
 use std::ffi::CStr;
 
-use crate::say;
-use emx_core::Settings;
+use emx_core::{Settings, say};
 
 use crate::host::parameters::Selection;
 use crate::host::{Host, Series};

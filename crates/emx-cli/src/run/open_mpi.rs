@@ -10,8 +10,8 @@ use super::script::read_text;
 use super::variables::{Role, Variable, filter, inherited, prepend};
 
 pub const PREFIX: &str = "OMPI_MCA_";
-/// One parameter under two names.
-const COMPONENT_PATH: [&str; 2] = ["mca_base_component_path", "mca_component_path"];
+/// One parameter under three names. The launcher and PMIx would take the others for their own.
+const COMPONENT_PATH: [&str; 3] = ["opal_mca_base_component_path", "mca_base_component_path", "mca_component_path"];
 /// The components that would carry a job's data past emx, for each framework.
 const NETWORK_BTLS: [&str; 5] = ["tcp", "uct", "usnic", "openib", "portals4"];
 const NETWORK_OSCS: [&str; 1] = ["ucx"];
@@ -20,7 +20,7 @@ const NETWORK_COLLS: [&str; 2] = ["ucc", "hcoll"];
 /// `plugins` is the folder with emx's components, and `settings` has each `EMX_*` variable.
 pub fn variables(job: &Job, plugins: Option<&Path>, settings: &[(String, String)], has_key: bool) -> Vec<Variable> {
     let files: Vec<_> = parameter_files(job).filter_map(|file| read_text(&file)).collect();
-    let mut variables: Vec<_> = plugins.into_iter().flat_map(|folder| component_path(job, folder, &files)).collect();
+    let mut variables: Vec<_> = plugins.into_iter().map(|folder| component_path(job, folder, &files)).collect();
     for (name, value) in settings {
         variables.push(Variable::fixed(&name.replacen("EMX_", "OMPI_MCA_emx_", 1), Role::Extends, value));
     }
@@ -56,8 +56,8 @@ pub fn variables(job: &Job, plugins: Option<&Path>, settings: &[(String, String)
     variables
 }
 
-/// Both names get the user's value, wherever that is given, since the first would hide the second.
-fn component_path(job: &Job, folder: &Path, files: &[String]) -> [Variable; 2] {
+/// It takes in the user's value, wherever that is given, since the first name hides the others.
+fn component_path(job: &Job, folder: &Path, files: &[String]) -> Variable {
     let names = COMPONENT_PATH.map(|name| format!("{PREFIX}{name}"));
     let given = job.line.assignments.iter().rfind(|it| names.contains(&it.name)).map(|it| it.value.text.clone());
     let theirs = given
@@ -65,11 +65,7 @@ fn component_path(job: &Job, folder: &Path, files: &[String]) -> [Variable; 2] {
         .or_else(|| COMPONENT_PATH.iter().find_map(|name| in_files(files, name)))
         .unwrap_or_else(|| "SYSTEM_DEFAULT:USER_DEFAULT".into());
     let folder = folder.to_string_lossy().into_owned();
-    let ours = folder.clone();
-    [
-        Variable::new(&names[0], Role::Extends, move |own| Some(prepend(&ours, own.unwrap_or(&theirs), ':'))),
-        Variable::new(&names[1], Role::Extends, move |own| Some(prepend(&folder, own?, ':'))),
-    ]
+    Variable::new(&names[0], Role::Extends, move |own| Some(prepend(&folder, own.unwrap_or(&theirs), ':')))
 }
 
 /// The user's file, and then the site's. A variable hides what they say, so it has to take that in.

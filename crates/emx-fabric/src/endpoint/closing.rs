@@ -35,8 +35,9 @@ impl Ep {
         collect_counts(&mut guard);
         guard.state().multi = Multi::default();
         if guard.state().disable() {
+            let earlier = guard.state().injects.loss.take();
             drop(guard);
-            if let Err(error) = self.core.close() {
+            if let Some(error) = earlier.or(self.core.close().err()) {
                 tell(format_args!("closed an endpoint before all its messages were delivered: {error}"));
             }
             let mut guard = self.core.lock();

@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use emx_core::{Completion, Context, Envelope, Error, Outcome, PeerId};
 
 use super::state::{COUNTED, NO_PEER, RX, State, TX};
-use super::{Guard, multi, send};
+use super::{Guard, injects, multi, send};
 use crate::abi::*;
 use crate::counter::{ERRORS, SUCCESSES};
 use crate::error::{Result, translate};
@@ -214,6 +214,7 @@ pub fn progress(guard: &mut Guard<'_>) {
     if state.is_open() {
         guard.progress();
         multi::feed(guard);
+        injects::watch(guard);
     }
 }
 
@@ -235,7 +236,9 @@ pub fn poll(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Re
 pub fn take(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Result {
     guard.state().forsaken.watch();
     multi::feed(guard);
-    fill(guard, queue, reader, &mut false)
+    let mut found = false;
+    let next = fill(guard, queue, reader, &mut found);
+    if !found && injects::check(guard) { fill(guard, queue, reader, &mut found) } else { next }
 }
 
 /// Adds to the endpoint's counters all that has ended.

@@ -6,6 +6,7 @@ mod cancel;
 mod closing;
 mod completion;
 mod forsaken;
+mod injects;
 mod multi;
 mod receive;
 mod rma;
@@ -15,11 +16,12 @@ mod state;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use emx_core::{Endpoint, OpenError};
+use emx_core::{Address, Endpoint, OpenError};
 
 pub use atomic::query as query_atomic;
 pub use closing::close_all;
 pub use completion::{Entry, Reader, collect_counts, poll, progress, take};
+pub use injects::check as check_injects;
 pub use receive::RECEIVE_DEFAULTS;
 pub use send::{SEND_DEFAULTS, STRENGTHS};
 pub use state::addr_of;
@@ -113,9 +115,15 @@ fn cause(error: &OpenError) -> c_int {
 }
 
 impl Ep {
-    /// Drops what is remembered of an index that has left the address vector.
-    pub fn forget(&self, addr: u64) {
-        self.core.lock().state().forget(addr);
+    /// Drops what is remembered of a peer that has left the address vector.
+    ///
+    /// A removal is one-sided: the peer may go on sending. So its session stays for as long as it lives.
+    pub fn forget(&self, addr: u64, address: &Address) {
+        let mut guard = self.core.lock();
+        guard.state().forget(addr);
+        if guard.state().is_open() {
+            guard.release_peer(address);
+        }
     }
 
     fn enable(self: &Arc<Self>) -> Result {

@@ -76,6 +76,7 @@ pub fn inject(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label) -> Result {
         return Err(translate(&error).0);
     }
     let state = guard.state();
+    state.injects.were_made = true;
     state.tallies[TX].counts[SUCCESSES] += 1;
     if state.tallies[TX].counter.is_some() {
         guard.wake();

@@ -7,6 +7,7 @@ use emx_core::{Address, Claim, Envelope, Error, PeerId};
 
 use super::completion::Entry;
 use super::forsaken::Forsaken;
+use super::injects::Injects;
 use super::multi::Multi;
 use super::{Guard, STRENGTHS};
 use crate::abi::*;
@@ -70,6 +71,7 @@ pub struct State {
     pub misses: u32,
     pub multi: Multi,
     pub forsaken: Forsaken,
+    pub injects: Injects,
     /// Messages set aside by `FI_PEEK | FI_CLAIM`, by the caller's context.
     pub claims: HashMap<usize, (Envelope, Claim)>,
     pub av: Option<Arc<Av>>,

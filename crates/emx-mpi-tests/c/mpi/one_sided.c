@@ -133,6 +133,29 @@ static void busy_target(MPI_Win window) {
   MPI_Win_unlock_all(window);
 }
 
+// With this hint, MPICH uses remote memory for a dynamic window too.
+static void accumulate_into_memory_that_all_attach(void) {
+  long word = 0, one = 1;
+  MPI_Aint own, theirs;
+  MPI_Info info;
+  MPI_Win window;
+  MPI_Info_create(&info);
+  MPI_Info_set(info, "coll_attach", "true");
+  MPI_Info_set(info, "accumulate_ops", "same_op");
+  MPI_Info_set(info, "disable_shm_accumulate", "true");
+  MPI_Win_create_dynamic(info, WORLD, &window);
+  MPI_Win_attach(window, &word, sizeof word);
+  MPI_Get_address(&word, &own);
+  MPI_Sendrecv(&own, 1, MPI_AINT, partner, 0, &theirs, 1, MPI_AINT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+  MPI_Win_fence(0, window);
+  MPI_Accumulate(&one, 1, MPI_LONG, partner, theirs, 1, MPI_LONG, MPI_SUM, window);
+  MPI_Win_fence(0, window);
+  CHECK(word == 1);
+  MPI_Win_detach(window, &word);
+  MPI_Win_free(&window);
+  MPI_Info_free(&info);
+}
+
 int main(int argc, char **argv) {
   MPI_Win window;
   start(MPI_THREAD_SINGLE);
@@ -143,6 +166,7 @@ int main(int argc, char **argv) {
   MPI_Win_free(&window);
   atomics();
   attached();
+  accumulate_into_memory_that_all_attach();
   printf("moved %ld\n", moved);
   return finish();
 }

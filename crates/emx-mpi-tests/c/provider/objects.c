@@ -1,5 +1,7 @@
 // What is offered, address vectors, and the beginning and end of an endpoint.
+#include <malloc.h>
 #include <rdma/fi_collective.h>
+#include <signal.h>
 #include <sys/wait.h>
 
 #include "harness.h"
@@ -135,6 +137,111 @@ CASE(a_removed_index_is_used_again_for_another_peer) {
   POST(fi_tinject(a.ep, "m", 1, B, 1));
   success(&c, CONTEXT(2));
   close_node(&c);
+}
+
+// a sends to `node`, which it knows as `to`, and gets an answer.
+static void converse(struct node *node, fi_addr_t to, fi_addr_t back) {
+  OK(fi_trecv(node->ep, in, 1, NULL, ANY, 1, 0, CONTEXT(1)));
+  POST(fi_tinject(a.ep, "m", 1, to, 1));
+  success(node, CONTEXT(1));
+  OK(fi_trecv(a.ep, in, 1, NULL, ANY, 1, 0, CONTEXT(2)));
+  POST(fi_tinject(node->ep, "m", 1, back, 1));
+  success(&a, CONTEXT(2));
+}
+
+CASE(a_removed_peer_may_go_on_sending_and_come_back) {
+  converse(&b, B, A);
+  POST(fi_tinject(b.ep, "1", 1, A, 2));
+  quiet(&a);
+  OK(fi_av_remove(a.av, &(fi_addr_t){B}, 1, 0));
+  POST(fi_tinject(b.ep, "2", 1, A, 2));
+  for (char sent = '1'; sent <= '2'; sent++) {
+    OK(fi_trecv(a.ep, in, 1, NULL, ANY, 2, 0, CONTEXT(3)));
+    success(&a, CONTEXT(3));
+    EQUAL(in[0], sent);
+  }
+  converse(&b, introduce(&a, &b), A);
+}
+
+static size_t heap_in_use(void) { return mallinfo2().uordblks; }
+
+CASE(a_removed_peer_is_freed_once_it_is_gone) {
+  enum { CLIENTS = 24 };
+  for (int i = 0; i < CLIENTS; i++) {
+    struct node c = open_node((struct options){0});
+    converse(&c, introduce(&a, &c), introduce(&c, &a));
+    close_node(&c);
+  }
+  quiet(&a);
+  size_t before = heap_in_use();
+  for (fi_addr_t addr = B + 1; addr <= B + CLIENTS; addr++) OK(fi_av_remove(a.av, &addr, 1, 0));
+  for (int waits = 0; heap_in_use() + CLIENTS * 512 > before; waits++) {
+    CHECK(waits < 1000);
+    quiet(&a);
+  }
+}
+
+CASE(an_inject_that_is_lost_leaves_an_error_entry) {
+  setenv("EMX_PEER_TIMEOUT", "0.3", 1);
+  for (int blocks = 0; blocks < 2; blocks++) {
+    struct node c = open_node((struct options){0});
+    int names[2];
+    OK(pipe(names));
+    pid_t child = fork();
+    if (child == 0) {
+      struct node d = open_node((struct options){0});
+      EQUAL(write(names[1], d.name, sizeof d.name), sizeof d.name);
+      pause();
+    }
+    struct node d;
+    EQUAL(read(names[0], d.name, sizeof d.name), sizeof d.name);
+    fi_addr_t to = introduce(&c, &d);
+    struct fi_msg_tagged greeting = {.addr = to, .context = CONTEXT(1)};
+    POST(fi_tsendmsg(c.ep, &greeting, FI_DELIVERY_COMPLETE));
+    success(&c, CONTEXT(1));
+    OK(kill(child, SIGSTOP));
+    EQUAL(waitpid(child, NULL, WUNTRACED), child);
+    OK(fi_tinject(c.ep, "m", 1, to, 1));
+    OK(kill(child, SIGKILL));
+    EQUAL(waitpid(child, NULL, 0), child);
+    if (blocks) EQUAL(fi_cq_sread(c.cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, -1), -FI_EAVAIL);
+    EQUAL(failure(&c, NULL, FI_EHOSTUNREACH).flags, FI_SEND);
+    close_node(&c);
+  }
+}
+
+CASE(sends_of_a_program_that_is_no_mpi_keep_their_strength) {
+  struct node c = open_node((struct options){.send_flags = FI_MATCH_COMPLETE});
+  POST(fi_tsend(c.ep, "m", 1, NULL, introduce(&c, &b), 1, CONTEXT(1)));
+  quiet(&c);
+  OK(fi_trecv(b.ep, in, 1, NULL, ANY, 1, 0, NULL));
+  success(&c, CONTEXT(1));
+  close_node(&c);
+}
+
+CASE(an_error_entry_has_its_source_from_version_1_20_on) {
+  if (fi_version() < FI_VERSION(1, 20)) return;
+  struct fid_domain *usual = domain;
+  struct fid_fabric *newer;
+  struct fi_info *hints = usual_hints(), *info;
+  OK(fi_getinfo(FI_VERSION(1, 20), NULL, NULL, 0, hints, &info));
+  OK(fi_fabric(info->fabric_attr, &newer, NULL));
+  OK(fi_domain(newer, info, &domain, NULL));
+  struct node c = open_node((struct options){0});
+  introduce(&c, &a);
+  fi_addr_t from = introduce(&c, &b), to = introduce(&b, &c);
+  OK(fi_trecv(c.ep, in, 1, NULL, ANY, 1, 0, NULL));
+  POST(fi_tinject(b.ep, "long", 4, to, 1));
+  union {
+    struct fi_cq_err_entry entry;
+    uint64_t words[11];
+  } got = {0};
+  while (fi_cq_read(c.cq, NULL, 0), fi_cq_readerr(c.cq, &got.entry, 0) != 1) progress();
+  CHECK(got.entry.err == FI_ETRUNC && got.words[10] == from);
+  close_node(&c);
+  OK(fi_close(&domain->fid));
+  OK(fi_close(&newer->fid));
+  domain = usual;
 }
 
 CASE(an_unreachable_peer_fails_sends_and_probes_with_a_reason) {

@@ -28,8 +28,7 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::say;
-use emx_core::{Memory, OpenError, Settings};
+use emx_core::{Memory, OpenError, Settings, say};
 
 use self::neighbours::Neighbours;
 use self::pace::Pace;

@@ -2,8 +2,7 @@
 
 use std::ffi::c_int;
 
-use crate::say;
-use emx_core::{Address, Error, PeerId};
+use emx_core::{Address, Error, PeerId, say};
 use rustc_hash::FxHashMap;
 
 use super::Btl;
@@ -78,7 +77,12 @@ impl State {
     /// Has Open MPI told, once. It ends the job, or with ULFM fails the requests that involve the peer.
     pub fn lose(&mut self, peer: PeerId, error: &Error) {
         if !std::mem::replace(&mut self.peers.get(peer).is_lost, true) {
-            self.upcalls.push_back(Upcall::Lost(peer, error.to_string()));
+            let why = match error {
+                // A rank withdraws no message that a receive has asked for, unless its endpoint closes.
+                Error::Withdrawn => "it ended in the middle of a message".into(),
+                _ => error.to_string(),
+            };
+            self.upcalls.push_back(Upcall::Lost(peer, why));
         }
     }
 }

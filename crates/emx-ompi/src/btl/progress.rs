@@ -4,8 +4,7 @@ use std::ffi::{CString, c_int};
 use std::mem::transmute;
 use std::ptr;
 
-use crate::say;
-use emx_core::{Completion, Error, Outcome};
+use emx_core::{Completion, Error, Outcome, say};
 
 use super::fragment::Fragment;
 use super::pace::coarse_clock;
