@@ -105,6 +105,7 @@ impl Drop for Site {
     }
 }
 
+const COMPONENT_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
 const KEY: (&str, &str) = ("EMX_KEY_FILE", "/elsewhere/key");
 
 #[test]
@@ -117,13 +118,11 @@ fn the_job_gets_the_variables_and_keeps_its_arguments_and_status() {
 
     let ran = site.run(&[("EMX_LINKS", "udp")], "mpirun -x MINE -n 4 ./app --help");
     assert_eq!((ran.status, &*ran.arguments(), &*ran.stderr), (7, "-x MINE -n 4 ./app --help", ""));
-    let path = format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", site.path("lib/emx-openmpi"));
+    let path = format!("SYSTEM_DEFAULT:{}:USER_DEFAULT", site.path("lib/emx-openmpi"));
     assert_eq!(ran.value(COMPONENT_PATH), path);
     // With a list of variables, Open MPI 4 would refuse the `-x`.
     assert_eq!((ran.value("OMPI_MCA_emx_LINKS"), ran.value("OMPI_MCA_mca_base_env_list")), ("udp", ""));
 }
-
-const COMPONENT_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
 
 #[test]
 fn the_users_own_plug_ins_stay_wherever_they_are_named() {
@@ -204,7 +203,7 @@ fn an_open_mpi_without_plug_ins_gets_the_provider_if_it_has_libfabric() {
 #[test]
 fn a_script_is_read_for_its_mpi_and_for_what_would_undo_emx() {
     let site = Site::new();
-    site.script("job.sh", "cd .; if true; then time mpirun -x HOME \\\n -n 2 ./app; fi");
+    site.script("job.sh", "cd .; if true; then nice mpirun -x HOME \\\n -n 2 ./app; fi");
     let ran = site.run(&[], "./job.sh");
     assert_eq!((&*ran.stderr, ran.value("OMPI_MCA_pml")), ("", "ob1"));
     for (body, told) in [

@@ -72,7 +72,9 @@ impl<'a> Job<'a> {
         if hosts.is_some() {
             command.args(Hosts::launcher_options(self.mpi.family()));
             command.args((is_open_mpi && self.children > 0).then_some("--oversubscribe"));
-            command.arg("-host").arg(format!("host-a:{0},host-b:{0}", self.slots / 2));
+            command
+                .arg(if is_open_mpi { "-host" } else { "-hosts" })
+                .arg(format!("host-a:{0},host-b:{0}", self.slots / 2));
         } else if is_open_mpi {
             command.env("EMX_INTERFACES", "lo").env("OMPI_MCA_btl", "^sm,vader");
             command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);

@@ -20,6 +20,8 @@ impl<'a> Slurm<'a> {
         let slurm = Self { hosts, folder: std::env::temp_dir().join(format!("emx-slurm-{}", std::process::id())) };
         std::fs::create_dir(&slurm.folder).expect("the temporary folder is writable");
         std::fs::write(slurm.folder.join("slurm.conf"), configuration(&slurm.folder)).expect("it was just made");
+        // The hosts have no cgroups, and slurmd would fail in looking for their version.
+        std::fs::write(slurm.folder.join("cgroup.conf"), "CgroupPlugin=cgroup/v1\n").expect("it was just made");
         let await_nodes = "until [ \"$(sinfo -ho %t)\" = idle ]; do sleep 0.1; done";
         for (host, command) in [("a", "/usr/sbin/slurmctld"), ("a", NODE), ("b", NODE), ("a", await_nodes)] {
             let ran = slurm.on(host, command);

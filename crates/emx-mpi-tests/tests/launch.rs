@@ -36,7 +36,10 @@ fn hydra_held_back(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
     mpi.job(2, "collectives").after(&["-envnone"]).passes(Some(&hosts));
     let by_function = ["bash", "-c", r#"module && exec "$0""#];
-    mpi.job(2, "collectives").with("BASH_FUNC_module%%", "() { true; }").after(&by_function).passes(Some(&hosts));
+    mpi.job(2, "collectives")
+        .through(&["env", "BASH_FUNC_module%%=() { true; }"])
+        .after(&by_function)
+        .passes(Some(&hosts));
     Some(())
 }
 

@@ -11,7 +11,7 @@ macro_rules! on_both_series {
 
 on_both_series! {
     a_choice_of_another_network_is_overridden_aloud
-    the_interfaces_and_the_eager_limit_of_tcp_hold
+    the_parameters_of_a_job_over_tcp_hold
     within_a_host_only_large_messages_take_emx
     a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key
 }
@@ -29,7 +29,7 @@ fn a_choice_of_another_network_is_overridden_aloud(mpi: &Mpi) -> Option<()> {
     Some(())
 }
 
-fn the_interfaces_and_the_eager_limit_of_tcp_hold(mpi: &Mpi) -> Option<()> {
+fn the_parameters_of_a_job_over_tcp_hold(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&["--rails", "2"])?;
     let on_first = || -> u64 {
         let counts = hosts.on_both("cat /sys/class/net/eth0/statistics/rx_bytes");
@@ -40,6 +40,9 @@ fn the_interfaces_and_the_eager_limit_of_tcp_hold(mpi: &Mpi) -> Option<()> {
         let ran = mpi.job(2, "mixed_sizes 300").after(&["--mca", name, value]).passes(Some(&hosts));
         ran.check(ran.total("bytes_received") > 5 << 20 && on_first() - before < 1 << 19, "eth0 is left alone");
     }
+    // Each address is then fetched when it is needed.
+    let on_demand = ["--mca", "pmix_base_async_modex", "1", "--mca", "pmix_base_collect_data", "0"];
+    mpi.job(4, "collectives").after(&on_demand).passes(Some(&hosts));
     let limit = ["--mca", "btl_tcp_eager_limit", "400000"];
     mpi.job(2, "buffering 390000").after(&limit).passes(Some(&hosts));
     Some(())

@@ -65,7 +65,20 @@ fn component_path(job: &Job, folder: &Path, files: &[String]) -> Variable {
         .or_else(|| COMPONENT_PATH.iter().find_map(|name| in_files(files, name)))
         .unwrap_or_else(|| "SYSTEM_DEFAULT:USER_DEFAULT".into());
     let folder = folder.to_string_lossy().into_owned();
-    Variable::new(&names[0], Role::Extends, move |own| Some(prepend(&folder, own.unwrap_or(&theirs), ':')))
+    Variable::new(&names[0], Role::Extends, move |own| Some(with_folder(own.unwrap_or(&theirs), &folder)))
+}
+
+/// Open MPI 4 reads no further than the first folder that it cannot open, as `ours` on a host without emx. So that
+/// goes after those that are there, and before the rest.
+fn with_folder(path: &str, ours: &str) -> String {
+    let is_there = |folder: &str| match folder {
+        "SYSTEM_DEFAULT" | "SYS_DEFAULT" => true,
+        "USER_DEFAULT" | "USR_DEFAULT" => env::home_dir().is_some_and(|it| it.join(".openmpi/components").is_dir()),
+        _ => Path::new(folder).is_dir(),
+    };
+    let mut folders: Vec<_> = path.split(':').filter(|&folder| !folder.is_empty() && folder != ours).collect();
+    folders.insert(folders.iter().take_while(|folder| is_there(folder)).count(), ours);
+    folders.join(":")
 }
 
 /// The user's file, and then the site's. A variable hides what they say, so it has to take that in.

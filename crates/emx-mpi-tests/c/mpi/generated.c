@@ -21,6 +21,7 @@ static void tolerate(const char *fault) {
   if (strcmp(fault, "overrun") == 0) tolerated.overrun = 1;
   else if (strcmp(fault, "wildcard-cancel") == 0) tolerated.wildcard_cancel = 1;
   else if (strcmp(fault, "bsend-restart") == 0) tolerated.bsend_restart = 1;
+  else if (strcmp(fault, "idle-all-to-all") == 0) tolerated.idle_all_to_all = 1;
   else REQUIRE(!"the fault has one of the names above");
 }
 

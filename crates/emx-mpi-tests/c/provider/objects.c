@@ -183,6 +183,7 @@ CASE(a_removed_peer_is_freed_once_it_is_gone) {
 
 CASE(an_inject_that_is_lost_leaves_an_error_entry) {
   setenv("EMX_PEER_TIMEOUT", "0.3", 1);
+  setenv("EMX_LINKS", "udp", 1);
   for (int blocks = 0; blocks < 2; blocks++) {
     struct node c = open_node((struct options){0});
     int names[2];

@@ -122,6 +122,9 @@ pub const REQUEST_COMPLETED: usize = 1;
 pub const PMIX_GLOBAL: u8 = 3;
 pub const PMIX_BYTE_OBJECT: u16 = 27;
 pub const OPAL_BYTE_OBJECT: u8 = 20;
+/// These two are the same in both.
+pub const PMIX_UNDEF: u8 = 0;
+pub const PMIX_INT: u8 = 6;
 
 /// A BTL's name for a peer. It is a pointer in C, but only the BTL that made it looks inside.
 #[repr(transparent)]
@@ -373,10 +376,24 @@ structs! {
         bytes: *const u8,
         size: usize,
     }
+    struct PmixInfo = pmix_info_t {
+        key: [u8; 512],
+        flags: u32,
+        value: PmixNumber,
+    }
     struct PmixProc = pmix_proc_t {
         nspace: [c_char; 256],
         rank: u32,
     }
+}
+
+/// A whole `pmix_value_t`, with the data as an `int`.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Default)]
+pub struct PmixNumber {
+    pub type_: u16,
+    pub padding: [u16; 3],
+    pub data: [c_int; 6],
 }
 
 /// Only in series 4.1: the start of `opal_pmix_base_module_t`.

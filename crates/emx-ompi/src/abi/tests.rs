@@ -32,7 +32,8 @@ typedef pthread_key_t opal_tsd_key_t;
 "#;
 
 const ONLY_IN_4: [&str; 2] = ["opal_value_t", "opal_byte_object_t"];
-const ONLY_IN_5: [&str; 4] = ["mca_btl_base_receive_descriptor_t", "pmix_value_t", "pmix_byte_object_t", "pmix_proc_t"];
+const ONLY_IN_5: [&str; 5] =
+    ["mca_btl_base_receive_descriptor_t", "pmix_info_t", "pmix_value_t", "pmix_byte_object_t", "pmix_proc_t"];
 
 fn facts(major: u32) -> Vec<String> {
     let absent: &[&str] = if major == 4 { &ONLY_IN_5 } else { &ONLY_IN_4 };
@@ -61,6 +62,7 @@ fn facts(major: u32) -> Vec<String> {
         4 => [
             format!("(CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED) == {CONVERTOR_ON_DEVICE}"),
             format!("OPAL_BYTE_OBJECT == {OPAL_BYTE_OBJECT} && OPAL_PMIX_GLOBAL == {PMIX_GLOBAL}"),
+            format!("OPAL_UNDEF == {PMIX_UNDEF} && OPAL_INT == {PMIX_INT}"),
             format!("offsetof(opal_value_t, data) == {}", offset_of!(OpalValue, data)),
             format!(
                 "offsetof(opal_pmix_base_module_t, put) == {} && offsetof(opal_pmix_base_module_t, get) == {}",
@@ -71,6 +73,7 @@ fn facts(major: u32) -> Vec<String> {
         _ => [
             format!("(CONVERTOR_ACCELERATOR | CONVERTOR_ACCELERATOR_UNIFIED) == {CONVERTOR_ON_DEVICE}"),
             format!("PMIX_BYTE_OBJECT == {PMIX_BYTE_OBJECT} && PMIX_GLOBAL == {PMIX_GLOBAL}"),
+            format!("PMIX_UNDEF == {PMIX_UNDEF} && PMIX_INT == {PMIX_INT}"),
             format!("offsetof(pmix_value_t, data) == {}", offset_of!(PmixValue, data)),
             format!("MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION == {MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION}"),
         ],

@@ -95,14 +95,14 @@ impl Btl {
     /// Open MPI has exchanged the modex, and `proc` is one of its processes.
     pub unsafe fn peer_of(&self, proc: *const Proc) -> Option<PeerId> {
         // SAFETY: the caller's promise.
-        let (name, is_own) = unsafe { ((*proc).proc_name, proc == (self.host.own_proc)()) };
+        let (name, own) = unsafe { ((*proc).proc_name, (*(self.host.own_proc)()).proc_name) };
         if let Some(&known) = self.endpoint.lock().state().peers.by_name.get(&name) {
             return known;
         }
-        let address = match is_own {
+        let address = match name == own {
             true => Ok(*self.endpoint.address()),
             // SAFETY: the caller's promise.
-            false => match unsafe { self.host.modex.look_up(name) } {
+            false => match unsafe { self.host.modex.look_up(name, own) } {
                 Some(bytes) => Address::from_bytes(&bytes).map_err(|error| error.to_string()),
                 None => Err("it has not loaded emx; every host needs emx in the same folder".into()),
             },

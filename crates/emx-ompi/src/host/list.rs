@@ -15,6 +15,19 @@ pub unsafe fn items<T>(list: *mut List) -> impl Iterator<Item = *mut T> {
     std::iter::successors(next(&sentinel), next).map(<*mut ListItem>::cast)
 }
 
+/// Makes an empty list of zeros, for a callee that only goes through it.
+///
+/// # Safety
+///
+/// Nobody else uses the list, and it does not move afterwards.
+pub unsafe fn clear(list: *mut List) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let sentinel = &raw mut (*list).opal_list_sentinel;
+        ((*sentinel).opal_list_next, (*sentinel).opal_list_prev) = (sentinel, sentinel);
+    }
+}
+
 /// # Safety
 ///
 /// Nobody else uses the list, and the item is in none.

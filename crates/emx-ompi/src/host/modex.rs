@@ -3,12 +3,22 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::{ptr, slice};
 
-use super::{Library, Series};
+use super::{Library, Series, list};
 use crate::abi::*;
 
 const KEY: &CStr = c"btl.emx";
 
-pub enum Modex {
+/// How long the launcher may take to fetch a rank's data. It would wait for ever for a key that the rank never gave.
+const FETCH_SECONDS: c_int = 60;
+
+pub struct Modex {
+    calls: Calls,
+    /// Open MPI's parameters `pmix_base_collect_data` and `pmix_base_async_modex`.
+    collects: *const bool,
+    is_async: *const bool,
+}
+
+enum Calls {
     /// Series 4.1 has a layer of its own over PMIx and Slurm's PMI.
     Opal(*const OpalPmix),
     Pmix {
@@ -20,14 +30,16 @@ pub enum Modex {
 
 impl Modex {
     pub fn new(library: Library, series: Series) -> Result<Self, String> {
-        Ok(match series {
-            Series::V4_1 => Self::Opal(library.symbol(c"opal_pmix")?),
-            Series::V5_0 => Self::Pmix {
+        let calls = match series {
+            Series::V4_1 => Calls::Opal(library.symbol(c"opal_pmix")?),
+            Series::V5_0 => Calls::Pmix {
                 put: library.symbol(c"PMIx_Put")?,
                 get: library.symbol(c"PMIx_Get")?,
                 namespace_of: library.symbol(c"opal_pmix_convert_jobid")?,
             },
-        })
+        };
+        let collects = library.symbol(c"opal_pmix_collect_all_data")?;
+        Ok(Self { calls, collects, is_async: library.symbol(c"opal_pmix_base_async_modex")? })
     }
 
     /// Offers `bytes` to all ranks, and says whether that worked.
@@ -38,14 +50,14 @@ impl Modex {
     pub unsafe fn publish(&self, bytes: &[u8]) -> bool {
         // SAFETY: the launcher is connected by now. Both calls copy the value, and read only the fields set here.
         let status = unsafe {
-            match *self {
-                Self::Opal(pmix) => {
+            match self.calls {
+                Calls::Opal(pmix) => {
                     let data = OpalBytes { size: bytes.len() as i32, bytes: bytes.as_ptr() };
                     let value =
                         OpalValue { super_: std::mem::zeroed(), key: KEY.as_ptr(), type_: OPAL_BYTE_OBJECT, data };
                     ((*pmix).put)(PMIX_GLOBAL.into(), &value)
                 }
-                Self::Pmix { put, .. } => {
+                Calls::Pmix { put, .. } => {
                     let data = PmixBytes { bytes: bytes.as_ptr(), size: bytes.len() };
                     put(PMIX_GLOBAL, KEY.as_ptr(), &PmixValue { type_: PMIX_BYTE_OBJECT, data })
                 }
@@ -54,18 +66,27 @@ impl Modex {
         status == OPAL_SUCCESS
     }
 
-    /// What a rank has published. It may wait for the launcher.
+    /// What a rank has published, for the rank `own`. It may wait for the launcher.
     ///
     /// # Safety
     ///
     /// Open MPI has exchanged the modex, and is not finalized.
-    pub unsafe fn look_up(&self, rank: Name) -> Option<Vec<u8>> {
+    pub unsafe fn look_up(&self, rank: Name, own: Name) -> Option<Vec<u8>> {
+        // SAFETY: both are set as Open MPI starts.
+        let is_here = rank.jobid == own.jobid && unsafe { *self.collects && !*self.is_async };
+        // A directive with no value is true.
+        let (directive, type_) = if is_here { (c"pmix.immediate", PMIX_UNDEF) } else { (c"pmix.timeout", PMIX_INT) };
         // SAFETY: only `publish` uses the key, so a value that is found is a byte object. It is ours to free.
         unsafe {
-            match *self {
-                Self::Opal(pmix) => {
-                    let mut value = ptr::null_mut();
-                    if ((*pmix).get)(&rank, KEY.as_ptr(), ptr::null_mut(), &mut value) != OPAL_SUCCESS {
+            match self.calls {
+                Calls::Opal(pmix) => {
+                    let data = OpalBytes { size: FETCH_SECONDS, bytes: ptr::null() };
+                    let mut info = OpalValue { super_: std::mem::zeroed(), key: directive.as_ptr(), type_, data };
+                    let (mut infos, mut value) = (std::mem::zeroed::<List>(), ptr::null_mut());
+                    let infos = &raw mut infos;
+                    list::clear(infos);
+                    list::append(infos, (&raw mut info).cast());
+                    if ((*pmix).get)(&rank, KEY.as_ptr(), infos.cast(), &mut value) != OPAL_SUCCESS {
                         return None;
                     }
                     let data = value.as_ref()?.data;
@@ -73,10 +94,13 @@ impl Modex {
                     release(value.cast());
                     Some(bytes)
                 }
-                Self::Pmix { get, namespace_of, .. } => {
+                Calls::Pmix { get, namespace_of, .. } => {
                     let (mut proc, mut value) = (PmixProc { nspace: [0; 256], rank: rank.vpid }, ptr::null_mut());
                     namespace_of(proc.nspace.as_mut_ptr(), rank.jobid);
-                    if get(&proc, KEY.as_ptr(), ptr::null_mut(), 0, &mut value) != OPAL_SUCCESS {
+                    let number = PmixNumber { type_: type_.into(), data: [FETCH_SECONDS; 6], ..Default::default() };
+                    let mut info = PmixInfo { key: [0; 512], flags: 0, value: number };
+                    info.key[..directive.count_bytes()].copy_from_slice(directive.to_bytes());
+                    if get(&proc, KEY.as_ptr(), (&raw mut info).cast(), 1, &mut value) != OPAL_SUCCESS {
                         return None;
                     }
                     let data = value.as_ref()?.data;

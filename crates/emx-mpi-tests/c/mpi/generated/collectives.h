@@ -45,6 +45,7 @@ static Amounts draw_amounts(Collective *c, int vary) {
   for (int from = 0; from < size; from++) {
     for (int to = 0; to < size; to++) {
       int drawn = vary ? below(c->rng, grains + 2) : units ? grains : 0;
+      if (vary && !drawn && c->in_place && c->request && tolerated.idle_all_to_all) drawn = 1;
       amounts.grains[from][to] = c->in_place && to < from ? amounts.grains[to][from] : drawn;
     }
   }

@@ -33,6 +33,8 @@ static struct {
   int wildcard_cancel;
   // A restarted MPI_Bsend_init sends its old contents again, unless Open MPI's TCP would send it eagerly.
   int bsend_restart;
+  // A nonblocking all-to-all in place hangs if one rank has nothing to exchange and another has.
+  int idle_all_to_all;
 } tolerated;
 
 // The ranks that run a program.
