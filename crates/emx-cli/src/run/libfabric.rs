@@ -28,6 +28,9 @@ pub fn variables(job: &Job, provider: &Path, has_key: bool) -> Vec<Variable> {
         },
         Variable::new("I_MPI_OFI_PROVIDER", Role::Overrides, |own| own.map(|_| "emx".into())),
         Variable::fixed("MPIR_CVAR_CH4_NETMOD", Role::Overrides, "ofi"),
+        // Otherwise MPICH 5.0 crashes in a matched receive from any source into a datatype of a few pieces, on any
+        // communicator but the first.
+        Variable::default("MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0"),
         // The provider refuses to register the whole address space. Up to 5.0.1, MPICH then leaves a dynamic
         // window's hints for atomics unset, and crashes in an accumulate.
         Variable::default("MPIR_CVAR_CH4_OFI_ENABLE_MR_REGISTER_NULL", "0"),
