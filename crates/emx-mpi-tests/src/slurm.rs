@@ -55,6 +55,7 @@ CredType=cred/none
 ProctrackType=proctrack/pgid
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+TmpFS=/dev/shm
 StateSaveLocation={folder}
 SlurmctldPidFile={folder}/controller.pid
 SlurmctldLogFile={folder}/controller.log

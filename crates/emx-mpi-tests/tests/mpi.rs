@@ -203,11 +203,11 @@ fn two_hosts_threads_datatypes_and_buffering(mpi: &Mpi) -> Option<()> {
 /// `TEST_SEEDS` is the first seed and their number, for a longer or another run.
 fn two_hosts_generated_programs(mpi: &Mpi) -> Option<()> {
     // Each of these shows over TCP too.
-    let faults = if mpi.kind.is_open_mpi() { " bsend-restart idle-all-to-all" } else { "" };
+    let faults = if mpi.kind.is_open_mpi() { "empty-type bsend-restart idle-all-to-all" } else { "empty-type" };
     for (ranks, loss, seeds) in [(2, "0", "0 300"), (4, "0", "1000 60"), (2, "2", "2000 60")] {
         let hosts = Hosts::new(&["--loss", loss])?;
         let seeds = std::env::var("TEST_SEEDS").unwrap_or(seeds.into());
-        mpi.job(ranks, &format!("generated {seeds}{faults}"))
+        mpi.job(ranks, &format!("generated {seeds} {faults}"))
             .with("OMPI_MCA_mpi_yield_when_idle", "1")
             .passes(Some(&hosts));
     }

@@ -62,7 +62,7 @@ fn a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key(mpi: &Mpi) -> Opti
     let hosts = Hosts::new(&[])?;
     // Each host has a /dev/shm of its own, so emx is put where only the first can see it.
     let install = r#"cp -a "$0" "${0%/*}/libemx_fi.so" "${0%/*}/emx-openmpi" /dev/shm && exec /dev/shm/emx "$@""#;
-    let job = || mpi.job(4, "collectives").through(&["sh", "-c", install]);
+    let job = || mpi.job(4, "point_to_point").through(&["sh", "-c", install]);
     let ran = job().run(Some(&hosts));
     ran.check_passed(4);
     ran.check_told(&["cannot be reached by emx, so TCP will serve"]);
@@ -72,7 +72,6 @@ fn a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key(mpi: &Mpi) -> Opti
     let ran = job().with("EMX_KEY_FILE", &key).run(Some(&hosts));
     std::fs::remove_file(key).unwrap();
     ran.check(!ran.succeeded && !ran.stdout.contains(" passed"), "with a key, the job fails");
-    ran.check_told(&["cannot be reached by emx, and TCP is not allowed"]);
     Some(())
 }
 

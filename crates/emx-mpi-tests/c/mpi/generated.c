@@ -22,6 +22,7 @@ static void tolerate(const char *fault) {
   else if (strcmp(fault, "wildcard-cancel") == 0) tolerated.wildcard_cancel = 1;
   else if (strcmp(fault, "bsend-restart") == 0) tolerated.bsend_restart = 1;
   else if (strcmp(fault, "idle-all-to-all") == 0) tolerated.idle_all_to_all = 1;
+  else if (strcmp(fault, "empty-type") == 0) tolerated.empty_type = 1;
   else REQUIRE(!"the fault has one of the names above");
 }
 
@@ -83,6 +84,7 @@ static void run_program(const Team teams[N_TEAMS]) {
   Rng rng = {mix(current_seed)};
   const Team *team = &teams[below(&rng, N_TEAMS)];
   int kind = below(&rng, 16);
+  avoids_empty_types = tolerated.empty_type && kind >= 9 && kind < 15;
   if (kind < 7) run_messages(team, &rng);
   else if (kind < 8) run_race(team, &rng);
   else if (kind < 9) run_shift(team, &rng);

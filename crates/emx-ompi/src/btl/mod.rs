@@ -51,8 +51,8 @@ struct Btl {
     endpoint: emx_core::Endpoint<State>,
     neighbours: Neighbours,
     pace: Pace,
-    /// What happens to a peer that has no emx.
-    otherwise: &'static str,
+    /// Whether `btl/tcp` is there for a peer that has no emx.
+    has_tcp: bool,
 }
 
 static RUNNING: AtomicPtr<Btl> = AtomicPtr::new(ptr::null_mut());
@@ -104,9 +104,9 @@ pub unsafe fn start(
         let neighbours = Neighbours::find(host);
         let tcp_limit = neighbours.tcp_eager_limit();
         let module = table(host, component, tcp_limit.unwrap_or(0).max(EAGER_LIMIT));
-        let otherwise = if tcp_limit.is_some() { "so TCP will serve" } else { "and TCP is not allowed" };
+        let has_tcp = tcp_limit.is_some();
         let table = UnsafeCell::new(Table(module, [0; MODULE_TAIL_MAX]));
-        let btl = Box::into_raw(Box::new(Btl { host, table, endpoint, neighbours, pace: Pace::default(), otherwise }));
+        let btl = Box::into_raw(Box::new(Btl { host, table, endpoint, neighbours, pace: Pace::default(), has_tcp }));
         RUNNING.store(btl, Ordering::Release);
         (*btl).neighbours.adapt();
         Ok((*btl).module())

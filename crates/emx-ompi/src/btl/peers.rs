@@ -95,14 +95,14 @@ impl Btl {
     /// Open MPI has exchanged the modex, and `proc` is one of its processes.
     pub unsafe fn peer_of(&self, proc: *const Proc) -> Option<PeerId> {
         // SAFETY: the caller's promise.
-        let (name, own) = unsafe { ((*proc).proc_name, (*(self.host.own_proc)()).proc_name) };
+        let (name, is_own) = unsafe { ((*proc).proc_name, proc == (self.host.own_proc)()) };
         if let Some(&known) = self.endpoint.lock().state().peers.by_name.get(&name) {
             return known;
         }
-        let address = match name == own {
+        let address = match is_own {
             true => Ok(*self.endpoint.address()),
             // SAFETY: the caller's promise.
-            false => match unsafe { self.host.modex.look_up(name, own) } {
+            false => match unsafe { self.host.modex.look_up(name, self.has_tcp) } {
                 Some(bytes) => Address::from_bytes(&bytes).map_err(|error| error.to_string()),
                 None => Err("it has not loaded emx; every host needs emx in the same folder".into()),
             },
@@ -110,11 +110,12 @@ impl Btl {
         let mut guard = self.endpoint.lock();
         let added = address.and_then(|address| guard.add_peer(&address).map_err(|error| error.to_string()));
         let peers = &mut guard.state().peers;
+        let otherwise = if self.has_tcp { "so TCP will serve" } else { "and TCP is not allowed" };
         match &added {
             Ok(peer) => peers.get(*peer).name = Some(name),
             // One line for a job's thousand other ranks.
             Err(_) if peers.by_name.values().any(Option::is_none) => {}
-            Err(why) => say(&format!("rank {} cannot be reached by emx, {}: {why}", name.vpid, self.otherwise)),
+            Err(why) => say(&format!("rank {} cannot be reached by emx, {otherwise}: {why}", name.vpid)),
         }
         peers.by_name.insert(name, added.as_ref().ok().copied());
         added.ok()

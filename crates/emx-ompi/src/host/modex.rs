@@ -11,11 +11,17 @@ const KEY: &CStr = c"btl.emx";
 /// How long the launcher may take to fetch a rank's data. It would wait for ever for a key that the rank never gave.
 const FETCH_SECONDS: c_int = 60;
 
+/// What PMIx is told to do about a key that this host's launcher lacks.
+#[derive(Clone, Copy)]
+enum Missing {
+    GiveUp,
+    Fetch,
+}
+
 pub struct Modex {
     calls: Calls,
-    /// Open MPI's parameters `pmix_base_collect_data` and `pmix_base_async_modex`.
-    collects: *const bool,
-    is_async: *const bool,
+    /// The key under which `btl/tcp` publishes.
+    tcp_key: &'static CStr,
 }
 
 enum Calls {
@@ -38,8 +44,7 @@ impl Modex {
                 namespace_of: library.symbol(c"opal_pmix_convert_jobid")?,
             },
         };
-        let collects = library.symbol(c"opal_pmix_collect_all_data")?;
-        Ok(Self { calls, collects, is_async: library.symbol(c"opal_pmix_base_async_modex")? })
+        Ok(Self { calls, tcp_key: if series == Series::V4_1 { c"btl.tcp.4.1" } else { c"btl.tcp.5.0" } })
     }
 
     /// Offers `bytes` to all ranks, and says whether that worked.
@@ -66,17 +71,32 @@ impl Modex {
         status == OPAL_SUCCESS
     }
 
-    /// What a rank has published, for the rank `own`. It may wait for the launcher.
+    /// What a rank has published. It may wait for the launcher. `has_tcp`: whether the job has `btl/tcp`.
     ///
     /// # Safety
     ///
     /// Open MPI has exchanged the modex, and is not finalized.
-    pub unsafe fn look_up(&self, rank: Name, own: Name) -> Option<Vec<u8>> {
-        // SAFETY: both are set as Open MPI starts.
-        let is_here = rank.jobid == own.jobid && unsafe { *self.collects && !*self.is_async };
-        // A directive with no value is true.
-        let (directive, type_) = if is_here { (c"pmix.immediate", PMIX_UNDEF) } else { (c"pmix.timeout", PMIX_INT) };
-        // SAFETY: only `publish` uses the key, so a value that is found is a byte object. It is ours to free.
+    pub unsafe fn look_up(&self, rank: Name, has_tcp: bool) -> Option<Vec<u8>> {
+        // SAFETY: the caller's promise.
+        let get = |key, missing| unsafe { self.get(rank, key, missing) };
+        get(KEY, Missing::GiveUp).or_else(|| {
+            // A rank's data may not be here yet, even after a fence. It comes all at once, so a key that every rank has
+            // shows that ours will not follow.
+            let is_here = has_tcp && get(self.tcp_key, Missing::Fetch).is_some();
+            get(KEY, if is_here { Missing::GiveUp } else { Missing::Fetch })
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Modex::look_up`], and the key is a BTL's.
+    unsafe fn get(&self, rank: Name, key: &CStr, missing: Missing) -> Option<Vec<u8>> {
+        let (directive, type_) = match missing {
+            // A directive with no value is true.
+            Missing::GiveUp => (c"pmix.immediate", PMIX_UNDEF),
+            Missing::Fetch => (c"pmix.timeout", PMIX_INT),
+        };
+        // SAFETY: a BTL's value is a byte object. It is ours to free.
         unsafe {
             match self.calls {
                 Calls::Opal(pmix) => {
@@ -86,7 +106,7 @@ impl Modex {
                     let infos = &raw mut infos;
                     list::clear(infos);
                     list::append(infos, (&raw mut info).cast());
-                    if ((*pmix).get)(&rank, KEY.as_ptr(), infos.cast(), &mut value) != OPAL_SUCCESS {
+                    if ((*pmix).get)(&rank, key.as_ptr(), infos.cast(), &mut value) != OPAL_SUCCESS {
                         return None;
                     }
                     let data = value.as_ref()?.data;
@@ -100,7 +120,7 @@ impl Modex {
                     let number = PmixNumber { type_: type_.into(), data: [FETCH_SECONDS; 6], ..Default::default() };
                     let mut info = PmixInfo { key: [0; 512], flags: 0, value: number };
                     info.key[..directive.count_bytes()].copy_from_slice(directive.to_bytes());
-                    if get(&proc, KEY.as_ptr(), (&raw mut info).cast(), 1, &mut value) != OPAL_SUCCESS {
+                    if get(&proc, key.as_ptr(), (&raw mut info).cast(), 1, &mut value) != OPAL_SUCCESS {
                         return None;
                     }
                     let data = value.as_ref()?.data;

@@ -129,8 +129,10 @@ typedef struct {
   MPI_Datatype type;
 } Layout;
 
+static int avoids_empty_types;
+
 static Layout draw_layout(Rng *rng, MPI_Datatype unit, int units) {
-  if (one_in(rng, 2)) return (Layout){units, unit};
+  if (one_in(rng, 2) || (!units && avoids_empty_types)) return (Layout){units, unit};
   int count = between(rng, 1, 8);
   while (units % count) count--;
   return (Layout){count, draw_type(rng, unit, units / count, 2)};

@@ -35,6 +35,8 @@ static struct {
   int bsend_restart;
   // A nonblocking all-to-all in place hangs if one rank has nothing to exchange and another has.
   int idle_all_to_all;
+  // A collective hangs if one rank says "nothing" by a count of 0, and another by a type of no bytes.
+  int empty_type;
 } tolerated;
 
 // The ranks that run a program.
