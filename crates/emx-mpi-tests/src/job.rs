@@ -39,9 +39,11 @@ impl<'a> Job<'a> {
         self
     }
 
-    /// Leaves `emx run` out.
-    pub fn without_emx(self) -> Self {
-        Self { start: vec!["env".into()], ..self }
+    /// Leaves `emx run` out, and chooses the MPI's TCP.
+    pub fn over_tcp(self) -> Self {
+        let start =
+            "env OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_osc=^ucx FI_PROVIDER=tcp UCX_TLS=tcp,self";
+        Self { start: start.split(' ').map(Into::into).collect(), ..self }
     }
 
     /// Puts options of the launcher's, or a wrapper, before the program.
@@ -71,6 +73,8 @@ impl<'a> Job<'a> {
         let is_open_mpi = self.mpi.kind.is_open_mpi();
         if hosts.is_some() {
             command.args(Hosts::launcher_options(self.mpi.family()));
+            // Intel's would fill the first host.
+            command.args((!is_open_mpi).then(|| ["-ppn".into(), (self.slots / 2).to_string()]).into_iter().flatten());
             command.args((is_open_mpi && self.children > 0).then_some("--oversubscribe"));
             command
                 .arg(if is_open_mpi { "-host" } else { "-hosts" })

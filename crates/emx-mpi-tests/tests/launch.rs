@@ -75,7 +75,7 @@ fn python_gets_the_same_results_as_over_tcp(mpi: &Mpi) -> Option<()> {
     let job = || mpi.job_of(2, command.iter().map(Into::into).collect());
     let over_emx = job().passes(Some(&hosts));
     over_emx.check(over_emx.total("bytes_received") > 12_000_000, "emx carried the data");
-    let over_tcp = job().without_emx().run(Some(&hosts));
+    let over_tcp = job().over_tcp().run(Some(&hosts));
     over_tcp.check_passed(2);
     let results = |ran: &Ran| ran.stdout.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
     assert_eq!(results(&over_emx), results(&over_tcp));

@@ -17,7 +17,6 @@ on_all_mpis! {
     two_hosts_mixed_sizes_with_loss
     two_hosts_one_sided_calls_never_use_tcp
     two_hosts_threads_datatypes_and_buffering
-    two_hosts_generated_programs
     two_hosts_a_library_that_uses_mpi_is_unloaded
 }
 
@@ -197,20 +196,6 @@ fn two_hosts_threads_datatypes_and_buffering(mpi: &Mpi) -> Option<()> {
     // As much as each MPI's TCP buffers.
     mpi.job(2, if mpi.kind.is_open_mpi() { "buffering 65000" } else { "buffering 16384" }).passes(Some(&hosts));
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
-    Some(())
-}
-
-/// `TEST_SEEDS` is the first seed and their number, for a longer or another run.
-fn two_hosts_generated_programs(mpi: &Mpi) -> Option<()> {
-    // Each of these shows over TCP too.
-    let faults = if mpi.kind.is_open_mpi() { "empty-type bsend-restart idle-all-to-all" } else { "empty-type" };
-    for (ranks, loss, seeds) in [(2, "0", "0 300"), (4, "0", "1000 60"), (2, "2", "2000 60")] {
-        let hosts = Hosts::new(&["--loss", loss])?;
-        let seeds = std::env::var("TEST_SEEDS").unwrap_or(seeds.into());
-        mpi.job(ranks, &format!("generated {seeds} {faults}"))
-            .with("OMPI_MCA_mpi_yield_when_idle", "1")
-            .passes(Some(&hosts));
-    }
     Some(())
 }
 

@@ -26,7 +26,8 @@ pub fn variables(job: &Job, provider: &Path, has_key: bool) -> Vec<Variable> {
             true => Variable::fixed("FI_PROVIDER", Role::Overrides, "emx"),
             false => Variable::new("FI_PROVIDER", Role::Overrides, |own| filter(own, &["emx"], &RIVALS)),
         },
-        Variable::new("I_MPI_OFI_PROVIDER", Role::Overrides, |own| own.map(|_| "emx".into())),
+        // Intel MPI has a ranking of its own, in which TCP comes before any provider that it does not know.
+        Variable::fixed("I_MPI_OFI_PROVIDER", Role::Overrides, "emx"),
         Variable::fixed("MPIR_CVAR_CH4_NETMOD", Role::Overrides, "ofi"),
         // Otherwise MPICH 5.0 crashes in a matched receive from any source into a datatype of a few pieces, on any
         // communicator but the first.

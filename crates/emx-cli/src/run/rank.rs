@@ -14,7 +14,7 @@ use super::variables::inherited;
 /// job for a rank that dies of a signal.
 const START: &str = r#"for file in "$1" ${3//:/ }; do [ -s "$file" ] && continue
 echo "emx: $HOSTNAME has no $file, so its ranks cannot use emx; copy it there, or keep it on a shared file system" >&2
-[ "$file" = "$1" ] && [ "$2" != key ] || kill -KILL $$; done
+[ "$file" = "$1" ] && [ "$2" != key ] || kill -KILL $$; unset I_MPI_OFI_PROVIDER; done
 [ -z "$3" ] || export LD_PRELOAD=$LD_PRELOAD${LD_PRELOAD:+:}$3
 set +p; shift 3; exec "$@""#;
 

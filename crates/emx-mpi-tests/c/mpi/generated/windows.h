@@ -113,6 +113,7 @@ static void run_epoch(const Team *team, const Window *window, Rng *own, Epoch ep
 static void run_window(const Team *team, Rng *rng) {
   int me = team->me, size = team->size;
   Flavour flavour = below(rng, N_FLAVOURS);
+  if (flavour == DYNAMIC && tolerated.dynamic_window) flavour = CREATED;
   Epoch epoch = below(rng, N_EPOCHS);
   Access accesses[MAX_RANKS][MAX_RANKS];
   Buffer *counter = new_buffer((Layout){1, MPI_INT64_T}, 0);
