@@ -211,11 +211,12 @@ field("announce.first", "uint32", "Bytes that come unasked")
 flag("announce.pull", "Wants a pull", 1)
 flag("announce.offer", "Has an offer", 2)
 flag("announce.pack", "Is a pack", 4)
+field("announce.offered", "bytes", "Offer")
 frame(3, "Announce", function(r, tree, first)
   local tag = label(r, tree, first)
   local _, length = r:numbers(tree, "message", "message_length", "announce.first")
   local flags = r:packed(tree, "announce.pull", "announce.offer", "announce.pack")
-  r:bytes(tree, "extension", 24 * bits(flags, 1, 1))
+  r:bytes(tree, "announce.offered", 24 * bits(flags, 1, 1))
   return (bits(flags, 2, 1) == 1 and "pack" or tag) .. " " .. tostring(length) .. " bytes"
 end)
 
@@ -379,8 +380,8 @@ local VERDICTS = from_zero({
   "Open", "No such board", "No such listener", "On another board", "Wrong service id", "Granted",
 })
 local REJECTS = {
-  "Only the listener has a key file", "Only the seeker has a key file", "The key files differ", "The network is not allowed",
-  "The users' keys differ", "The listener has no user's key", "The seeker is a stranger",
+  "Only the listener has a key file", "Only the seeker has a key file", "The key files differ",
+  "The network is not allowed", "The users' keys differ", "The listener has no user's key", "The seek has no proof",
 }
 local GRANTED = 5
 field("ticket", "uint64", "Ticket", base.HEX)

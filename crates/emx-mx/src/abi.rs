@@ -84,9 +84,9 @@ impl Timeout {
 /// A `T` of the caller's, or NULL. It is no reference, since a handler may use the same memory.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Place<T>(*mut T);
+pub struct Pointer<T>(*mut T);
 
-impl<T: Copy> Place<T> {
+impl<T: Copy> Pointer<T> {
     #[inline]
     pub fn is_null(self) -> bool {
         self.0.is_null()
@@ -141,9 +141,9 @@ impl Text {
 
 /// Memory of the caller's for a result, or NULL.
 #[repr(transparent)]
-pub struct Room(*mut c_void);
+pub struct OutBytes(*mut c_void);
 
-impl Room {
+impl OutBytes {
     /// `size` is the one that came with it, or that the header gives.
     pub fn fill(&self, size: usize, bytes: &[u8]) -> Result {
         ensure(!self.0.is_null(), Code::BAD_INFO_VAL, "the pointer for the result is NULL")?;

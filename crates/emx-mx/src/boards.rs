@@ -5,7 +5,7 @@ use std::time::Duration;
 use emx_core::Error;
 use emx_core::names::{self, Board, Failure, Host, Identity, Mac};
 
-use crate::abi::{MAX_HOSTNAME_LEN, Place, Room, Text};
+use crate::abi::{MAX_HOSTNAME_LEN, OutBytes, Pointer, Text};
 use crate::codes::Code;
 use crate::fault::{Result, call, fault};
 use crate::library::settings;
@@ -39,7 +39,7 @@ fn identify(host: &Host, missing: Code) -> Result<Identity> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_board_number_to_nic_id(number: u32, nic: Place<u64>) -> Code {
+extern "C" fn mx_board_number_to_nic_id(number: u32, nic: Pointer<u64>) -> Code {
     call("mx_board_number_to_nic_id", None, || {
         nic.required()?.set(board(number)?.nic.to_bits());
         Ok(())
@@ -47,7 +47,7 @@ extern "C" fn mx_board_number_to_nic_id(number: u32, nic: Place<u64>) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_nic_id_to_board_number(nic: u64, number: Place<u32>) -> Code {
+extern "C" fn mx_nic_id_to_board_number(nic: u64, number: Pointer<u32>) -> Code {
     call("mx_nic_id_to_board_number", None, || {
         let found = all()?.iter().position(|board| board.nic.to_bits() == nic);
         let unknown = || fault(Code::BOARD_UNKNOWN, format_args!("no board of this host has the NIC id {nic:#x}"));
@@ -57,7 +57,7 @@ extern "C" fn mx_nic_id_to_board_number(nic: u64, number: Place<u32>) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_hostname_to_nic_id(name: Text, nic: Place<u64>) -> Code {
+extern "C" fn mx_hostname_to_nic_id(name: Text, nic: Pointer<u64>) -> Code {
     call("mx_hostname_to_nic_id", None, || {
         let name = name.get().ok_or_else(|| fault(Code::BAD_HOSTNAME_ARGS, "the name is NULL, or is not UTF-8"))?;
         let host = name.parse().map_err(|error| fault(Code::BAD_HOSTNAME_ARGS, format_args!("{name:?}: {error}")))?;
@@ -67,7 +67,7 @@ extern "C" fn mx_hostname_to_nic_id(name: Text, nic: Place<u64>) -> Code {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_nic_id_to_hostname(nic: u64, name: Room) -> Code {
+extern "C" fn mx_nic_id_to_hostname(nic: u64, name: OutBytes) -> Code {
     call("mx_nic_id_to_hostname", None, || {
         let Identity { host, board, .. } = identify(&host_with(nic)?, Code::NIC_NOT_FOUND)?;
         name.fill(MAX_HOSTNAME_LEN, format!("{host}:{board}\0").as_bytes())

@@ -1,6 +1,6 @@
 //! The calls that look for completed requests and for messages, and that give up requests.
 
-use crate::abi::{Place, Status, Timeout, length};
+use crate::abi::{Pointer, Status, Timeout, length};
 use crate::codes::{Code, StatusCode};
 use crate::completion::reap;
 use crate::endpoint::{Endpoint, Guard, Handle, selector};
@@ -9,7 +9,7 @@ use crate::peers::addr_of;
 use crate::requests::{self, Collector, Kind};
 use crate::unexpected;
 
-type Request = Place<requests::Handle>;
+type Request = Pointer<requests::Handle>;
 type Collected = (Status, Option<Box<Fault>>);
 
 #[inline(always)]
@@ -49,16 +49,16 @@ fn buffered(guard: &mut Guard, handle: Request) -> Result<Option<()>> {
 }
 
 #[inline(always)]
-fn give<T: Copy>(found: Option<T>, out: Place<T>, result: Place<u32>) {
+fn give<T: Copy>(found: Option<T>, out: Pointer<T>, result: Pointer<u32>) {
     result.set(found.is_some().into());
     if let Some(found) = found {
         out.set(found);
     }
 }
 
-/// A request that failed is no failure of the call that collects it. The handler is told, and may pardon it.
+/// A request that failed is no failure of the call that collects it. The handler is told, and may return `MX_SUCCESS` for it.
 #[inline(always)]
-fn hand_over(ep: &Endpoint, found: Option<Collected>, out: Place<Status>, result: Place<u32>) {
+fn hand_over(ep: &Endpoint, found: Option<Collected>, out: Pointer<Status>, result: Pointer<u32>) {
     let judged = found.map(|(status, fault)| match fault {
         Some(fault) if fault.report("an MX request failed", ep.on_error) == Code::SUCCESS => {
             Status { code: StatusCode::SUCCESS, ..status }
@@ -69,7 +69,7 @@ fn hand_over(ep: &Endpoint, found: Option<Collected>, out: Place<Status>, result
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_test(ep: Handle, request: Request, status: Place<Status>, result: Place<u32>) -> Code {
+extern "C" fn mx_test(ep: Handle, request: Request, status: Pointer<Status>, result: Pointer<u32>) -> Code {
     ep.call("mx_test", |ep| ep.poll(|guard| this(guard, request)).map(|found| hand_over(ep, found, status, result)))
 }
 
@@ -78,8 +78,8 @@ extern "C" fn mx_wait(
     ep: Handle,
     request: Request,
     timeout: Timeout,
-    status: Place<Status>,
-    result: Place<u32>,
+    status: Pointer<Status>,
+    result: Pointer<u32>,
 ) -> Code {
     ep.block("mx_wait", |ep| {
         let found = ep.wait(timeout, |guard| match this(guard, request)? {
@@ -91,7 +91,13 @@ extern "C" fn mx_wait(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_test_any(ep: Handle, match_info: u64, mask: u64, status: Place<Status>, result: Place<u32>) -> Code {
+extern "C" fn mx_test_any(
+    ep: Handle,
+    match_info: u64,
+    mask: u64,
+    status: Pointer<Status>,
+    result: Pointer<u32>,
+) -> Code {
     ep.call("mx_test_any", |ep| {
         ep.poll(|guard| any(guard, match_info, mask)).map(|found| hand_over(ep, found, status, result))
     })
@@ -103,8 +109,8 @@ extern "C" fn mx_wait_any(
     timeout: Timeout,
     match_info: u64,
     mask: u64,
-    status: Place<Status>,
-    result: Place<u32>,
+    status: Pointer<Status>,
+    result: Pointer<u32>,
 ) -> Code {
     ep.block("mx_wait_any", |ep| {
         ep.wait(timeout, |guard| any(guard, match_info, mask)).map(|found| hand_over(ep, found, status, result))
@@ -112,17 +118,17 @@ extern "C" fn mx_wait_any(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_ipeek(ep: Handle, request: Request, result: Place<u32>) -> Code {
+extern "C" fn mx_ipeek(ep: Handle, request: Request, result: Pointer<u32>) -> Code {
     ep.call("mx_ipeek", |ep| ep.poll(oldest).map(|found| give(found, request, result)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_peek(ep: Handle, timeout: Timeout, request: Request, result: Place<u32>) -> Code {
+extern "C" fn mx_peek(ep: Handle, timeout: Timeout, request: Request, result: Pointer<u32>) -> Code {
     ep.block("mx_peek", |ep| ep.wait(timeout, oldest).map(|found| give(found, request, result)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_iprobe(ep: Handle, match_info: u64, mask: u64, status: Place<Status>, result: Place<u32>) -> Code {
+extern "C" fn mx_iprobe(ep: Handle, match_info: u64, mask: u64, status: Pointer<Status>, result: Pointer<u32>) -> Code {
     ep.call("mx_iprobe", |ep| {
         ep.poll(|guard| message(guard, match_info, mask)).map(|found| give(found, status, result))
     })
@@ -134,8 +140,8 @@ extern "C" fn mx_probe(
     timeout: Timeout,
     match_info: u64,
     mask: u64,
-    status: Place<Status>,
-    result: Place<u32>,
+    status: Pointer<Status>,
+    result: Pointer<u32>,
 ) -> Code {
     ep.block("mx_probe", |ep| {
         ep.wait(timeout, |guard| message(guard, match_info, mask)).map(|found| give(found, status, result))
@@ -143,21 +149,21 @@ extern "C" fn mx_probe(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_ibuffered(ep: Handle, request: Request, result: Place<u32>) -> Code {
+extern "C" fn mx_ibuffered(ep: Handle, request: Request, result: Pointer<u32>) -> Code {
     ep.call("mx_ibuffered", |ep| {
         ep.poll(|guard| buffered(guard, request)).map(|free| result.set(free.is_some().into()))
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_buffered(ep: Handle, request: Request, timeout: Timeout, result: Place<u32>) -> Code {
+extern "C" fn mx_buffered(ep: Handle, request: Request, timeout: Timeout, result: Pointer<u32>) -> Code {
     ep.block("mx_buffered", |ep| {
         ep.wait(timeout, |guard| buffered(guard, request)).map(|free| result.set(free.is_some().into()))
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_cancel(ep: Handle, handle: Request, result: Place<u32>) -> Code {
+extern "C" fn mx_cancel(ep: Handle, handle: Request, result: Pointer<u32>) -> Code {
     ep.call("mx_cancel", |ep| {
         let mut guard = ep.core.lock();
         let requests = &guard.state().requests;

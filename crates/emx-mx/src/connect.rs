@@ -5,7 +5,7 @@ use std::time::Duration;
 use emx_core::PeerId;
 use emx_core::names::Target;
 
-use crate::abi::{Opaque, Place, Status, Timeout};
+use crate::abi::{Opaque, Pointer, Status, Timeout};
 use crate::boards::host_with;
 use crate::codes::{Code, StatusCode};
 use crate::completion::{end, reap};
@@ -27,7 +27,7 @@ fn start(guard: &mut Guard, slot: Slot) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_connect(ep: Handle, nic: u64, number: u32, key: u32, timeout: Timeout, addr: Place<Addr>) -> Code {
+extern "C" fn mx_connect(ep: Handle, nic: u64, number: u32, key: u32, timeout: Timeout, addr: Pointer<Addr>) -> Code {
     ep.block("mx_connect", |ep| {
         let addr = addr.required()?;
         let mut guard = ep.core.lock();
@@ -61,7 +61,7 @@ extern "C" fn mx_iconnect(
     key: u32,
     match_info: u64,
     context: Opaque,
-    out: Place<requests::Handle>,
+    out: Pointer<requests::Handle>,
 ) -> Code {
     ep.call("mx_iconnect", |ep| {
         let mut guard = ep.core.lock();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use emx_core::names::{Card, Listen, ListenError};
 use emx_core::{OpenError, Selector};
 
-use crate::abi::{ANY, Array, Param, Place, RawParam, Timeout};
+use crate::abi::{ANY, Array, Param, Pointer, RawParam, Timeout};
 use crate::codes::Code;
 use crate::completion::reap;
 use crate::fault::{ErrorHandler, Fault, Result, call, ensure, fault, lock, tell};
@@ -271,7 +271,7 @@ extern "C" fn mx_open_endpoint(
     key: u32,
     params: Array<RawParam>,
     count: u32,
-    out: Place<Handle>,
+    out: Pointer<Handle>,
 ) -> Code {
     let params = params.get(count);
     let on_error = params.into_iter().flatten().rev().find_map(|param| match param.read() {

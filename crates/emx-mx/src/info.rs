@@ -2,7 +2,7 @@
 
 use emx_core::{Counters, EAGER_MAX};
 
-use crate::abi::{Array, MAX_STR_LEN, Room};
+use crate::abi::{Array, MAX_STR_LEN, OutBytes};
 use crate::boards;
 use crate::codes::Code;
 use crate::endpoint::{self, Endpoint, Handle, NUMBERS};
@@ -14,7 +14,7 @@ const NET_ETHER: u32 = 1;
 const SPEED_OPEN_MX: u32 = 2;
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_get_info(ep: Handle, key: u32, given: Array<u8>, given_len: u32, out: Room, size: u32) -> Code {
+extern "C" fn mx_get_info(ep: Handle, key: u32, given: Array<u8>, given_len: u32, out: OutBytes, size: u32) -> Code {
     let ep = ep.get();
     call("mx_get_info", ep.and_then(|ep| ep.on_error), || {
         let board = || match ep {

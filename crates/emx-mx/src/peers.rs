@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use emx_core::PeerId;
 use rustc_hash::FxHashMap;
 
-use crate::abi::{ANY, Opaque, Place};
+use crate::abi::{ANY, Opaque, Pointer};
 use crate::codes::Code;
 use crate::endpoint::{Guard, Handle};
 use crate::fault::{Result, call, ensure, fault};
@@ -126,11 +126,11 @@ fn sweep(guard: &mut Guard) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_get_endpoint_addr(ep: Handle, addr: Place<Addr>) -> Code {
+extern "C" fn mx_get_endpoint_addr(ep: Handle, addr: Pointer<Addr>) -> Code {
     ep.call("mx_get_endpoint_addr", |ep| addr.required().map(|addr| addr.set(ep.addr)))
 }
 
-fn decompose(addr: Addr, nic: Place<u64>, number: Place<u32>) -> Result {
+fn decompose(addr: Addr, nic: Pointer<u64>, number: Pointer<u32>) -> Result {
     let name = addr.name()?;
     nic.set(name.nic);
     number.set(name.number);
@@ -138,16 +138,16 @@ fn decompose(addr: Addr, nic: Place<u64>, number: Place<u32>) -> Result {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_decompose_endpoint_addr(addr: Addr, nic: Place<u64>, number: Place<u32>) -> Code {
+extern "C" fn mx_decompose_endpoint_addr(addr: Addr, nic: Pointer<u64>, number: Pointer<u32>) -> Code {
     call("mx_decompose_endpoint_addr", None, || decompose(addr, nic, number))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn mx_decompose_endpoint_addr2(
     addr: Addr,
-    nic: Place<u64>,
-    number: Place<u32>,
-    session: Place<u32>,
+    nic: Pointer<u64>,
+    number: Pointer<u32>,
+    session: Pointer<u32>,
 ) -> Code {
     call("mx_decompose_endpoint_addr2", None, || {
         decompose(addr, nic, number).map(|()| session.set((addr.session >> 32) as u32))
@@ -163,7 +163,7 @@ extern "C" fn mx_set_endpoint_addr_context(addr: Addr, context: Opaque) -> Code 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_get_endpoint_addr_context(addr: Addr, context: Place<Opaque>) -> Code {
+extern "C" fn mx_get_endpoint_addr_context(addr: Addr, context: Pointer<Opaque>) -> Code {
     call("mx_get_endpoint_addr_context", None, || {
         context.required()?.set(Opaque(addr.context()?.map_or(0, |own| own.load(Acquire))));
         Ok(())

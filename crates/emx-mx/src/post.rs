@@ -2,7 +2,7 @@
 
 use emx_core::{Buffer, EAGER_MAX, Label, Memory, Posted, SendMode};
 
-use crate::abi::{Array, MAX_SEGMENTS, Opaque, Place, Segment, Status};
+use crate::abi::{Array, MAX_SEGMENTS, Opaque, Pointer, Segment, Status};
 use crate::codes::Code;
 use crate::completion::{fail, reap};
 use crate::endpoint::{Endpoint, Handle, selector};
@@ -11,7 +11,7 @@ use crate::peers::Addr;
 use crate::requests::{self, Kind};
 use crate::unexpected;
 
-type Request = Place<requests::Handle>;
+type Request = Pointer<requests::Handle>;
 
 #[inline(always)]
 fn memory(segments: &Array<Segment>, count: u32) -> Result<Memory> {

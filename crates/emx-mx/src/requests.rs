@@ -8,7 +8,7 @@ use std::time::Duration;
 use emx_core::names::Target;
 use emx_core::{Context, PeerId, ReceiveId};
 
-use crate::abi::{Opaque, Place, Status};
+use crate::abi::{Opaque, Pointer, Status};
 use crate::codes::Code;
 use crate::fault::{Fault, Result, call, fault};
 
@@ -101,7 +101,7 @@ impl Requests {
     /// Makes a request, and puts its handle in `out`. That must be done under the lock: another
     /// thread may then collect the request, and free the memory that `out` is in.
     #[inline(always)]
-    pub fn post(&mut self, kind: Kind, status: Status, out: Place<Handle>) -> Slot {
+    pub fn post(&mut self, kind: Kind, status: Status, out: Pointer<Handle>) -> Slot {
         let slot = self.add(kind, status, if out.is_null() { Collector::Nobody } else { Collector::Program });
         out.set(self.handle(slot));
         slot
@@ -232,7 +232,7 @@ impl IndexMut<Slot> for Requests {
     }
 }
 
-impl Place<Handle> {
+impl Pointer<Handle> {
     #[inline(always)]
     pub fn handle(self) -> Handle {
         self.get().unwrap_or(Handle::NULL)
@@ -240,7 +240,7 @@ impl Place<Handle> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn mx_context(request: Place<Handle>, context: Place<Opaque>) -> Code {
+extern "C" fn mx_context(request: Pointer<Handle>, context: Pointer<Opaque>) -> Code {
     call("mx_context", None, || {
         context.required()?.set(Opaque(request.handle().anchor()?.context.load(Relaxed)));
         Ok(())

@@ -163,8 +163,7 @@ pub fn attend(guard: &mut Guard<'_>) {
     drain(guard);
 }
 
-/// Makes an operation end soon: at once, unless it is a receive that has matched, a long put or get, or a send whose
-/// pages the kernel still has.
+/// Makes an operation end soon: at once, unless it is a receive that has matched, or a long put or get.
 pub fn cancel(guard: &mut Guard<'_>, key: Key) {
     match *guard.state().state_of(key) {
         State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, key.context()),

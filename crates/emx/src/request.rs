@@ -130,7 +130,6 @@ impl<'a, B: Lend> Request<'a, B> {
     /// The result is [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), or the usual one where it is too late.
     /// A receive that has matched is waited for, so no message is lost. A cancelled send may still arrive whole;
     /// otherwise it does not arrive, or its receive fails with [`ErrorKind::Withdrawn`](crate::ErrorKind::Withdrawn).
-    /// The kernel sends a large message from the buffer itself, so that comes back once what is queued of it has left.
     #[must_use = "it may have been too late, and then the buffer holds a message"]
     pub fn cancel(self) -> (Result<Envelope>, B) {
         operation::cancel(&mut self.endpoint().core.lock(), self.key());

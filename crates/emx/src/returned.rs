@@ -1,6 +1,6 @@
 //! Messages that were matched by a receive which was then dropped.
 //!
-//! Such a message is dealt again, as if that receive had never been posted: to the oldest receive that selects it and
+//! Such a message is matched again, as if that receive had never been posted: to the oldest receive that selects it and
 //! has not been collected. If that one has a later message from the same sender, it gives that one up in turn.
 //! A message that is still arriving goes on into the buffer that it began in, its *carrier*, and is copied from there.
 
@@ -167,7 +167,7 @@ fn search(guard: &mut Guard<'_>, selector: &Selector) -> Option<MessageKey> {
     rival.is_none_or(|rival| order.precedes(rival.order)).then_some(message)
 }
 
-/// Takes the message, if any, from a receive that has been dropped and could not be cancelled. Dealing it is left to
+/// Takes the message, if any, from a receive that has been dropped and could not be cancelled. Matching it again is left to
 /// whoever looks next, so that dropping many receives does not pass each message through all the others.
 pub fn give_back(guard: &mut Guard<'_>, key: Key) {
     guard.state().returned.receipts[key.index()].selector = None;

@@ -14,8 +14,9 @@ use support::*;
 
 const TEST: &str = "ten_thousand_clients_leave_nothing_behind";
 const CLIENTS_A_PROCESS: usize = 50;
-/// What the server's bounded pools of packets, blocks and seats may gain. No record of a client is as small as its share.
-const SLACK: isize = 128 << 10;
+/// The server's pools of packets and blocks grow to their limits on a busy machine, which comes to about 150 KiB. This is
+/// 26 bytes for each client, and the least record of one has 80.
+const SLACK: isize = 256 << 10;
 
 /// Half of them close. The others vanish with their process, some in the middle of a message.
 fn be_clients(link: Link, server: &Address) {

@@ -27,14 +27,13 @@ fn a_bad_or_unknown_setting_is_a_problem() {
 
 #[test]
 fn an_mpi_that_cannot_load_a_provider_is_named() {
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("doctor-{}", std::process::id()));
-    let write =
-        "mkdir -p \"$0\"; cd \"$0\"; printf '#!/bin/sh\\necho MPICH Device: ch3:nemesis\\n' >mpichversion; chmod +x *";
-    assert!(here().args(["sh", "-ec", write]).arg(&folder).status().unwrap().success());
-    let diagnosis = json(here().arg(format!("PATH={}", folder.display())), "doctor", 0);
-    std::fs::remove_dir_all(folder).unwrap();
-    let mpi = check(&diagnosis, "mpi");
-    assert!(mpi["status"] == "advice" && mpi["text"].as_str().unwrap().contains("ch3:nemesis"), "{mpi}");
+    if !std::path::Path::new("/usr/bin/mpiexec.hydra").exists() {
+        return emx_testkit::skip("Debian's mpich is not installed").unwrap_or(());
+    }
+    let diagnosis = json(here().args(["PATH=/usr/bin", "HOME=/nonexistent"]), "doctor", 0);
+    let mut checks = diagnosis["checks"].as_array().unwrap().iter();
+    let mpich = checks.find(|check| check["check"] == "mpi" && check["text"].as_str().unwrap().contains("MPICH"));
+    assert!(mpich.is_some_and(|mpi| mpi["status"] == "advice" && mpi["mend"] != json!([])), "{diagnosis}");
 }
 
 #[test]

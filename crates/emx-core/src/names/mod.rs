@@ -5,11 +5,11 @@
 //! At the caller, a `finder` runs each `search`, for an endpoint's `calls` or for the blocking
 //! functions here.
 
+mod cache;
 mod calls;
 mod dns;
 mod finder;
 mod host;
-mod known;
 mod query;
 mod responder;
 mod search;
@@ -100,8 +100,8 @@ pub fn boards(settings: &Settings) -> io::Result<Vec<Board>> {
 
 /// Finds a board by either of its names. One of another host takes a listener there, which is waited for.
 pub fn identify(settings: &Settings, host: &Host, timeout: Duration) -> Result<Identity, Error> {
-    if let Some(known) = host.as_nic().and_then(known::recall) {
-        return Ok(known.identity);
+    if let Some(cached) = host.as_nic().and_then(cache::get) {
+        return Ok(cached.identity);
     }
     let query = Query { host: host.clone(), listener: None, timeout: Some(timeout), patient: true };
     Ok(Finder::standalone(settings)?.run(query)?.identity)

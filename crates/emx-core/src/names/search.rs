@@ -9,9 +9,9 @@ use emx_proto::{Seeker, is_name_of};
 use emx_wire::Locator;
 use emx_wire::lookup::{Answer, Reject, Seek, Verdict, Who};
 
+use super::cache::{self, CachedBoard};
 use super::dns::Dns;
-use super::host::Place;
-use super::known::{self, Known};
+use super::host::HostSpec;
 use super::query::Query;
 use super::sockets::{Question, Reply, Sockets, Unsent, random};
 use super::way::Way;
@@ -84,7 +84,7 @@ pub(super) struct Search {
 
 impl Search {
     pub fn new(query: Query, ticket: u64, sockets: &Sockets, now: Instant) -> io::Result<Self> {
-        let (place, topology) = (query.host.place.clone(), &sockets.network.topology);
+        let (spec, topology) = (query.host.spec.clone(), &sockets.network.topology);
         let mut search = Self {
             seeker: query.listener.map(|_| random().map(Seeker::new)).transpose()?.flatten(),
             query,
@@ -101,28 +101,30 @@ impl Search {
             lan_error: None,
             result: None,
         };
-        let is_local = match &place {
-            Place::Named(name) => name.eq_ignore_ascii_case("localhost") || is_name_of(name, &interfaces::host_name()),
-            Place::Ip(ip) => topology.is_this_host(Locator::Ip(*ip)),
-            Place::Nic(nic) => topology.is_this_host(Locator::Mac(*nic)),
+        let is_local = match &spec {
+            HostSpec::Named(name) => {
+                name.eq_ignore_ascii_case("localhost") || is_name_of(name, &interfaces::host_name())
+            }
+            HostSpec::Ip(ip) => topology.is_this_host(Locator::Ip(*ip)),
+            HostSpec::Nic(nic) => topology.is_this_host(Locator::Mac(*nic)),
         };
-        match place {
+        match spec {
             _ if is_local => search.add_way(Way::Local),
             _ if topology.is_confined() => {
                 let why = "it is not this host, and EMX_INTERFACES or EMX_LINKS allows no other";
                 search.result = Some(Err(search.query.host_not_found(why)));
             }
-            Place::Ip(ip @ IpAddr::V6(v6)) if v6.is_unicast_link_local() => {
+            HostSpec::Ip(ip @ IpAddr::V6(v6)) if v6.is_unicast_link_local() => {
                 topology.wires().for_each(|wire| search.add_way(Way::Udp(ip, wire.index)));
             }
-            Place::Ip(ip) => search.add_way(Way::Udp(ip, 0)),
-            Place::Nic(nic) => {
-                let known = known::recall(nic);
-                search.broadcast.allowed = !known.as_ref().is_some_and(|known| known.is_chosen);
-                search.broadcast.start_by(if known.is_some() { now + BROADCAST_AFTER } else { now });
-                search.ways.extend(known.map(|known| (known.way, false)));
+            HostSpec::Ip(ip) => search.add_way(Way::Udp(ip, 0)),
+            HostSpec::Nic(nic) => {
+                let cached = cache::get(nic);
+                search.broadcast.allowed = !cached.as_ref().is_some_and(|cached| cached.is_chosen);
+                search.broadcast.start_by(if cached.is_some() { now + BROADCAST_AFTER } else { now });
+                search.ways.extend(cached.map(|cached| (cached.way, false)));
             }
-            Place::Named(name) => {
+            HostSpec::Named(name) => {
                 // A host on the LAN knows only its own name, which does not say what domain it is in.
                 search.broadcast.allowed = !name.contains('.');
                 search.dns = Dns::Due(name, now);
@@ -142,9 +144,9 @@ impl Search {
 
     /// A host that is asked directly may know itself by another name.
     fn seek(&self, direct: bool, for_address: bool) -> Seek {
-        let who = match &self.query.host.place {
-            Place::Nic(nic) => Who::Nic(*nic),
-            Place::Named(name) if !direct => Who::Named(name.clone()),
+        let who = match &self.query.host.spec {
+            HostSpec::Nic(nic) => Who::Nic(*nic),
+            HostSpec::Named(name) if !direct => Who::Named(name.clone()),
             _ => Who::Any,
         };
         let request = self.query.listener.zip(self.seeker.as_ref()).filter(|_| for_address);
@@ -353,7 +355,7 @@ impl Search {
             },
         };
         if way != Way::Local {
-            known::remember(Known { identity: identity.clone(), way, is_chosen: self.broadcast.from.is_none() });
+            cache::insert(CachedBoard { identity: identity.clone(), way, is_chosen: self.broadcast.from.is_none() });
         }
         self.result = Some(Ok(Found { identity, way, address }));
     }

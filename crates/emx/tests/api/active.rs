@@ -188,18 +188,17 @@ fn requests_wait_for_their_handlers_while_a_server_starts(link: Link) {
 }
 
 #[test]
-fn a_crowd_loses_no_notification_to_a_server_that_has_no_handler_yet() {
+fn many_clients_that_come_and_go_before_the_first_handler_lose_no_notification() {
     on(Link::Udp, |link| {
         let server = builder(link).open().unwrap();
-        let clients: Vec<_> = (0..70).map(|_| builder(link).open().unwrap()).collect();
-        for client in &clients {
+        for _ in 0..70 {
+            let client = builder(link).open().unwrap();
             let peer = client.add_peer(&server.address()).unwrap();
-            let sends: Vec<_> = (0..1000).map(|_| client.post_notify(peer, "note", "")).collect();
-            sends.into_iter().for_each(|send| _ = send.wait().0.unwrap());
-            client.flush().unwrap();
+            (0..1000).for_each(|_| drop(client.post_notify(peer, "note", vec![0; 100])));
+            client.close().unwrap();
         }
         let seen = lengths(&server, "note");
-        (0..70_000).for_each(|number| assert_eq!(seen.recv_timeout(LONG), Ok(0), "{number}"));
+        (0..70_000).for_each(|number| assert_eq!(seen.recv_timeout(LONG), Ok(100), "{number}"));
     });
 }
 

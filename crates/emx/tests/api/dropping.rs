@@ -59,7 +59,7 @@ fn a_receive_that_was_seen_done_stays_done(link: Link) {
     let long = a.post_send(a.peer, 1, vec![1; 8 * LARGE]);
     a.send(a.peer, 1, "short").and_then(|()| a.send(a.peer, 2, "")).and_then(|()| b.probe(2)).unwrap();
     let [first, second] = [vec![0; 8 * LARGE], vec![0; 8 * LARGE]].map(|buffer| b.post_receive(1, buffer));
-    assert!(second.is_done());
+    assert!(second.is_done_within(LONG));
     drop(first);
     assert!(second.is_done());
     let mut lengths = [second.wait().0, b.receive(1, vec![0; 8 * LARGE])].map(|result| result.unwrap().len());

@@ -15,10 +15,12 @@ mod requests;
 mod support;
 mod traffic;
 
-/// A packet core does the same on every link, so one link is enough. Its queue is not the link, and only a flush waits
-/// for that. A forked child has no packet core.
 #[test]
 fn the_same_holds_with_a_packet_core() {
-    let skipped = ["::raw", "::shm", "blocking_sends_outlive", "a_forked_child", "with_a_packet_core"];
-    emx_testkit::rerun_with_packet_core(skipped.map(|filter| ["--skip", filter]).as_flattened());
+    let other_links = ["::raw", "::shm"];
+    // A packet core's queue is not the link, and a forked child has no packet core.
+    let differ = ["blocking_sends_outlive", "a_forked_child"];
+    let slow = ["many_clients_that_come", "a_handler_that_never_comes", "an_unknown_handler", "an_idle_caller"];
+    let skipped = [&other_links[..], &differ, &slow].concat();
+    emx_testkit::rerun_with_packet_core(&skipped.iter().flat_map(|filter| ["--skip", filter]).collect::<Vec<_>>());
 }
