@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use emx_link::{interfaces, raw, shm, udp, wait};
-use emx_proto::{Config, Engine, Io, Key, Time};
+use emx_proto::{Config, Engine, Host, Key, Time};
 use emx_wire::{Address, EndpointId, HostId, Secret};
 
 use crate::forks::Generation;

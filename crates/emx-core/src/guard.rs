@@ -302,7 +302,7 @@ impl<'a, S> Guard<'a, S> {
 
     /// Totals so far.
     pub fn counters(&mut self) -> Counters {
-        self.with_engine(|engine, _| *engine.counters())
+        self.with_engine(|engine, _| engine.counters())
     }
 
     /// The link that a small message to `peer` would take now.

@@ -35,7 +35,7 @@ mod topology;
 pub mod user_key;
 
 pub use emx_link::wait::spawn;
-pub use emx_proto::{Access, Buffer, Key, Operands, Rights, Verb};
+pub use emx_proto::{Access, Buffer, Key, Operands, Rights, Verb, report};
 pub use emx_proto::{
     Claim, Context, Counters, Cursor, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, Selector, SendMode,
 };

@@ -36,7 +36,7 @@ impl News {
         if let Some(socket) = socket {
             socket.read_errors(|to, start| {
                 if let Some(quote) = Quote::of(start) {
-                    engine.on_vacant(output, &Route::Udp(to, Source::ANY), quote);
+                    engine.on_unreachable(output, &Route::Udp(to, Source::ANY), quote);
                 }
             });
         }

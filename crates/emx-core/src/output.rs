@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use emx_link::wait::Clock;
 use emx_link::{interfaces, raw, shm, udp};
-use emx_proto::{Candidate, Io, Link, Refusal, Route, Source, Time, Transmit};
+use emx_proto::{Candidate, Host, Io, Link, Refusal, Route, Source, Time, Transmit};
 use emx_wire::{Address, EndpointId, Offer, Port};
 
 use crate::forks::Generation;
@@ -91,7 +91,7 @@ impl Output {
     }
 }
 
-impl Io for Output {
+impl Host for Output {
     #[inline]
     fn now(&mut self) -> Time {
         *self.now.get_or_insert_with(|| Time(self.clock.now()))
@@ -103,6 +103,29 @@ impl Io for Output {
         self.now()
     }
 
+    fn offer(&mut self, bytes: &[u8]) -> Option<Offer> {
+        let (at, pass_at, pass) = self.shm.as_ref()?.offer(bytes);
+        Some(Offer { at, pass_at, pass })
+    }
+
+    fn revoke(&mut self) {
+        if let Some(outbox) = &mut self.shm {
+            outbox.revoke();
+        }
+    }
+
+    fn fetch(&mut self, peer: EndpointId, offer: &Offer, offset: usize, into: &mut [u8]) -> bool {
+        self.time_passes();
+        let at = offer.at.wrapping_add(offset as u64);
+        self.shm.as_mut().is_some_and(|outbox| outbox.fetch(peer.0, at, offer.pass_at, offer.pass, into))
+    }
+
+    fn warn(&mut self, text: &str) {
+        say(text);
+    }
+}
+
+impl Io for Output {
     fn wall_clock(&mut self) -> u64 {
         UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
     }
@@ -165,23 +188,6 @@ impl Io for Output {
         if link == Link::Raw { self.raw_capacity } else { self.udp_capacity }
     }
 
-    fn offer(&mut self, bytes: &[u8]) -> Option<Offer> {
-        let (at, pass_at, pass) = self.shm.as_ref()?.offer(bytes);
-        Some(Offer { at, pass_at, pass })
-    }
-
-    fn revoke(&mut self) {
-        if let Some(outbox) = &mut self.shm {
-            outbox.revoke();
-        }
-    }
-
-    fn fetch(&mut self, peer: EndpointId, offer: &Offer, offset: usize, into: &mut [u8]) -> bool {
-        self.time_passes();
-        let at = offer.at.wrapping_add(offset as u64);
-        self.shm.as_mut().is_some_and(|outbox| outbox.fetch(peer.0, at, offer.pass_at, offer.pass, into))
-    }
-
     fn forget(&mut self, peer: EndpointId) {
         if let Some(outbox) = &mut self.shm {
             outbox.forget(peer.0);
@@ -190,10 +196,6 @@ impl Io for Output {
 
     fn is_forked(&self) -> bool {
         self.key_holder.is_some_and(|holder| !holder.is_current())
-    }
-
-    fn warn(&mut self, text: &str) {
-        say(text);
     }
 }
 

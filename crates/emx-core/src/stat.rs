@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 
 use emx_link::mailbox::Mailbox;
 use emx_link::wait;
-use emx_proto::{Report, record};
+use emx_proto::report::{Endpoint, Post, Posted};
 use emx_wire::EndpointId;
 
 use crate::Guard;
@@ -19,21 +19,19 @@ use crate::endpoint::Hub;
 pub const THREAD: &str = "emx-stat";
 
 trait Inspect: Send + Sync {
-    fn inspect(&self) -> Report;
+    fn inspect(&self) -> Posted;
 }
 
 impl<S: Send> Inspect for Hub<S> {
-    fn inspect(&self) -> Report {
+    fn inspect(&self) -> Posted {
         let mut guard = Guard::new(self);
         let sleepers = &guard.locked().sleepers;
         let asleep = sleepers.leader.is_some() || sleepers.armed || !sleepers.tasks.is_empty();
-        let waiting = record! { rounds: self.beat.load(Relaxed), asleep: asleep };
-        waiting.and(guard.with_driver(|driver| {
-            let links = driver.output.topology.links.names().map(Report::from).collect::<Vec<_>>();
-            let port = Some(usize::from(driver.address.port())).filter(|&port| port != 0);
-            let listener = driver.engine.card().map(|card| usize::from(card.number));
-            record! { port: port, listener: listener, links: links }.and(driver.engine.inspect())
-        }))
+        let endpoint = guard.with_driver(|driver| {
+            let links = driver.output.topology.links.names().map(String::from).collect();
+            Endpoint { links, ..driver.engine.inspect() }
+        });
+        Posted { id: String::new(), rounds: self.beat.load(Relaxed), asleep, endpoint }
     }
 }
 
@@ -43,7 +41,7 @@ struct Member {
     hub: Mutex<Option<Arc<dyn Inspect>>>,
 }
 
-struct Desk {
+struct Registry {
     mailbox: Mailbox,
     members: Mutex<Vec<Arc<Member>>>,
     stopping: AtomicBool,
@@ -51,7 +49,7 @@ struct Desk {
 
 /// The thread, which ends with the last endpoint, so that the library can be unloaded.
 struct Service {
-    desk: Arc<Desk>,
+    registry: Arc<Registry>,
     thread: Option<JoinHandle<()>>,
     process: u32,
 }
@@ -71,10 +69,11 @@ impl Service {
     }
 
     fn start() -> io::Result<Arc<Self>> {
-        let desk = Arc::new(Desk { mailbox: Mailbox::open()?, members: Mutex::default(), stopping: false.into() });
-        let shared = desk.clone();
+        let registry =
+            Arc::new(Registry { mailbox: Mailbox::open()?, members: Mutex::default(), stopping: false.into() });
+        let shared = registry.clone();
         let thread = Some(wait::spawn(THREAD, move || shared.serve())?);
-        Ok(Arc::new(Self { desk, thread, process: std::process::id() }))
+        Ok(Arc::new(Self { registry, thread, process: std::process::id() }))
     }
 }
 
@@ -84,13 +83,13 @@ impl Drop for Service {
         if self.process != std::process::id() {
             return std::mem::forget(thread);
         }
-        self.desk.stopping.store(true, Relaxed);
-        self.desk.mailbox.nudge();
+        self.registry.stopping.store(true, Relaxed);
+        self.registry.mailbox.nudge();
         let _ = thread.join();
     }
 }
 
-impl Desk {
+impl Registry {
     fn serve(&self) {
         for serial in 1.. {
             let Ok(asked) = self.mailbox.wait() else { return };
@@ -99,12 +98,12 @@ impl Desk {
             }
             let members = lock(&self.members).clone();
             let describe = |member: &Arc<Member>| {
-                let id = record! { id: member.id.to_string() };
-                if asked { lock(&member.hub).as_ref().map(|hub| id.and(hub.inspect())) } else { Some(id) }
+                let posted = if asked { lock(&member.hub).as_ref()?.inspect() } else { Posted::default() };
+                Some(Posted { id: member.id.to_string(), ..posted })
             };
-            let text = record! { answer: asked, endpoints: members.iter().filter_map(describe).collect::<Vec<_>>() };
-            // The caller finds that no answer comes.
-            let _ = self.mailbox.post(serial, &text.to_string());
+            let post = Post { answer: asked, endpoints: members.iter().filter_map(describe).collect() };
+            // After a failure, the caller finds that no answer comes.
+            let _ = serde_json::to_string(&post).map(|text| self.mailbox.post(serial, &text));
         }
     }
 }
@@ -118,8 +117,8 @@ pub(crate) struct Listing {
 impl Listing {
     pub fn new<S: Send + 'static>(id: EndpointId, hub: &Arc<Hub<S>>) -> io::Result<Self> {
         let (service, member) = (Service::shared()?, Arc::new(Member { id, hub: Mutex::new(Some(hub.clone())) }));
-        lock(&service.desk.members).push(member.clone());
-        service.desk.mailbox.nudge();
+        lock(&service.registry.members).push(member.clone());
+        service.registry.mailbox.nudge();
         Ok(Self { service, member })
     }
 }
@@ -128,8 +127,8 @@ impl Drop for Listing {
     fn drop(&mut self) {
         if self.service.process == std::process::id() {
             lock(&self.member.hub).take();
-            lock(&self.service.desk.members).retain(|other| !Arc::ptr_eq(other, &self.member));
-            self.service.desk.mailbox.nudge();
+            lock(&self.service.registry.members).retain(|other| !Arc::ptr_eq(other, &self.member));
+            self.service.registry.mailbox.nudge();
         }
     }
 }

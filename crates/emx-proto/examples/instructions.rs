@@ -9,7 +9,9 @@
 //! "Collected" is for 100,000 messages of 8 bytes, each sent, received and followed by a poll, or for as many
 //! empty polls.
 
-use emx_proto::{Arrival, Buffer, Candidate, Config, Context, Engine, Io, Link, PeerId, Refusal, Route, Selector};
+use emx_proto::{
+    Arrival, Buffer, Candidate, Config, Context, Engine, Host, Io, Link, PeerId, Refusal, Route, Selector,
+};
 use emx_proto::{SendMode, Source, Time, Transmit};
 use emx_wire::{Address, EndpointId, HostId, Label, Port, Secret};
 
@@ -49,11 +51,13 @@ struct Wire {
     ends: Vec<usize>,
 }
 
-impl Io for Wire {
+impl Host for Wire {
     fn now(&mut self) -> Time {
         self.now
     }
+}
 
+impl Io for Wire {
     fn random(&mut self, bytes: &mut [u8]) -> bool {
         fastrand::fill(bytes);
         true

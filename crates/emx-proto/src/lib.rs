@@ -1,43 +1,53 @@
 //! Internal to emx, with no stable API: the protocol, with no I/O.
 //!
-//! An [`Engine`] is one endpoint. It is given operations and arriving packets, and gives back
-//! completions and a deadline. Time and links reach it only through [`Io`], and memory only
-//! through [`Buffer`], so the same code runs on sockets and in the simulator.
+//! An [`Engine`] is one endpoint. It is given operations and arriving packets, and gives back completions and a
+//! deadline. Time and links reach it only through [`Io`], and memory only through [`Buffer`], so the same code runs on
+//! sockets and in the simulator.
 //!
-//! From the top down: `engine` has the calls and the table of peers; a `session` is all that is
-//! kept for one peer; a `path` is one way to it. [`matching`] pairs messages with receives,
-//! `remote` has the windows, and `seal` encrypts where there is a [`Key`].
+//! Imports point down this table.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `engine` | The calls, the table of peers, and finding each packet's session |
+//! | `session`, `shared` | All that is kept for one peer, and for all. A session routes events between its parts |
+//! | `handshake`, `greeter`, `health` | Beginning a session, and noticing that its peer is gone |
+//! | `message`, [`matching`] | Matching, order, credit and remote memory. They know no link |
+//! | `transport`, `crypto` | Packets, paths, acks, recovery, MTU and congestion. They know no message |
+//! | `seam` | What those two layers give each other |
+//! | `link`, [`tuning`], [`report`], the rest | What all share |
 #![forbid(unsafe_code)]
 
-mod coalesce;
 mod counters;
-mod credit;
+mod crypto;
 mod engine;
-mod io;
-mod journal;
+mod greeter;
+mod handshake;
+mod health;
+mod link;
 mod listener;
 pub mod matching;
 mod memory;
-mod path;
-mod ranges;
-mod remote;
-mod report;
-mod seal;
+mod message;
+pub mod report;
+mod seam;
 mod session;
 mod shared;
+mod stats;
 mod timers;
+mod transport;
+pub mod tuning;
 mod types;
 
 pub use counters::Counters;
-pub use engine::{Arrival, Claim, Config, Engine};
-pub use io::{Candidate, Io, Link, Refusal, Route, Source, Transmit};
-pub use journal::{Journal, LogLevel};
+pub use crypto::{Key, Salt, Seeker};
+pub use engine::{Claim, Engine};
+pub use link::{Arrival, Candidate, Host, Io, Link, LinkCaps, Refusal, Route, Source, Transmit};
 pub use listener::{Admission, Listener, Surroundings, is_name_of};
 pub use matching::{Cursor, ReceiveId};
 pub use memory::update;
-pub use remote::{Access, Operands, Rights, Verb};
-pub use report::Report;
-pub use seal::{Key, Salt, Seeker};
+pub use message::{Access, Operands, Rights, Verb};
+pub use shared::Config;
+pub use stats::{Journal, LogLevel};
 pub use types::{
     Buffer, Completion, Context, Envelope, Error, Failure, Order, Outcome, PeerId, Posted, Selector, SendMode, Time,
 };

@@ -3,7 +3,7 @@
 use emx_wire::lookup::{Answer, Card, Lookup, Reject, Seek, Verdict, Who};
 use emx_wire::{Address, Mac};
 
-use crate::seal::grant;
+use crate::crypto::grant;
 use crate::{Key, Salt};
 
 /// An endpoint that listens under a name.

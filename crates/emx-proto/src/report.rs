@@ -1,107 +1,125 @@
-//! The form in which an endpoint describes itself to `emx stat`.
+//! What an endpoint tells `emx stat`. These types are part of its JSON, which `docs/tools.md` describes.
+//!
+//! A process may run another release of emx, so what it leaves out has a default. Nothing here may hold a secret, a
+//! token or a payload.
+#![expect(missing_docs, reason = "docs/tools.md describes each field")]
 
-use std::fmt::{self, Write};
+use std::collections::BTreeMap;
 
-/// A tree of facts, which displays as JSON.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Report {
-    /// Not known.
-    Null,
-    /// Yes or no.
-    Flag(bool),
-    /// A count or a measure.
-    Number(u64),
-    /// Text, which may be a peer's.
-    Text(String),
-    /// Several of a kind.
-    List(Vec<Report>),
-    /// Facts by name.
-    Record(Vec<(&'static str, Report)>),
+use serde::{Deserialize, Serialize};
+
+pub type Counts = BTreeMap<String, u64>;
+
+/// What is in a process's mailbox. Unless it is an answer, its endpoints have only ids.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Post {
+    pub answer: bool,
+    pub endpoints: Vec<Posted>,
 }
 
-/// A [`Report::Record`], from `name: value` pairs.
-#[macro_export]
-macro_rules! record {
-    ($($name:ident: $value:expr),* $(,)?) => {
-        $crate::Report::Record(vec![$((stringify!($name), $crate::Report::from($value))),*])
-    };
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Posted {
+    pub id: String,
+    /// The application's rounds of progress.
+    pub rounds: u64,
+    pub asleep: bool,
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
 }
 
-impl Report {
-    /// A record with the facts of both records.
-    #[must_use]
-    pub fn and(mut self, other: Self) -> Self {
-        if let (Self::Record(own), Self::Record(more)) = (&mut self, other) {
-            own.extend(more);
-        }
-        self
-    }
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Endpoint {
+    pub port: Option<u16>,
+    pub listener: Option<u16>,
+    pub links: Vec<String>,
+    pub encrypted: bool,
+    pub closing: bool,
+    pub counters: Counts,
+    pub receives_from_any: Queue,
+    pub unexpected_messages: u64,
+    pub unexpected_bytes: u64,
+    pub unexpected_max: u64,
+    pub copied_bytes: u64,
+    pub completions_unread: u64,
+    pub peers: Vec<Peer>,
+    pub strangers: Vec<Stranger>,
 }
 
-macro_rules! from {
-    ($($from:ty => |$value:ident| $report:expr,)+) => {
-        $(impl From<$from> for Report {
-            fn from($value: $from) -> Self {
-                $report
-            }
-        })+
-    };
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Queue {
+    pub count: u64,
+    pub oldest: Vec<Entry>,
 }
 
-from! {
-    bool => |flag| Self::Flag(flag),
-    u64 => |number| Self::Number(number),
-    usize => |number| Self::Number(number as u64),
-    String => |text| Self::Text(text),
-    &str => |text| Self::Text(text.into()),
-    Vec<Report> => |list| Self::List(list),
-}
+impl Queue {
+    /// So many of the oldest are described.
+    const SHOWN: usize = 3;
 
-impl<T: Into<Report>> From<Option<T>> for Report {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Null, Into::into)
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let comma = |nth| if nth == 0 { "" } else { "," };
-        match self {
-            Self::Null => out.write_str("null"),
-            Self::Flag(flag) => flag.fmt(out),
-            Self::Number(number) => number.fmt(out),
-            Self::Text(text) => {
-                out.write_char('"')?;
-                text.chars().try_for_each(|c| match c {
-                    '"' | '\\' | '\0'..' ' => write!(out, "\\u{:04x}", u32::from(c)),
-                    c => out.write_char(c),
-                })?;
-                out.write_char('"')
-            }
-            Self::List(list) => {
-                out.write_char('[')?;
-                list.iter().enumerate().try_for_each(|(nth, item)| write!(out, "{}{item}", comma(nth)))?;
-                out.write_char(']')
-            }
-            Self::Record(facts) => {
-                out.write_char('{')?;
-                for (nth, (name, fact)) in facts.iter().enumerate() {
-                    write!(out, "{}\"{name}\":{fact}", comma(nth))?;
-                }
-                out.write_char('}')
-            }
+    pub(crate) fn push(&mut self, tag: u64, ignore: Option<u64>, bytes: u64) {
+        self.count += 1;
+        if self.oldest.len() < Self::SHOWN {
+            let hex = |bits| format!("{bits:#x}");
+            self.oldest.push(Entry { tag: hex(tag), ignore: ignore.map(hex), bytes });
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_peers_text_cannot_leave_its_string() {
-        let report = record! { host: "a\"\\\né", paths: vec![record! {}, 7u64.into()], rtt: None::<u64> };
-        assert_eq!(
-            report.and(record! { up: true }).to_string(),
-            r#"{"host":"a\u0022\u005c\u000aé","paths":[{},7],"rtt":null,"up":true}"#
-        );
-    }
+/// A receive, or an unexpected message. Tags are text, since JSON's readers round 64 bits.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Entry {
+    pub tag: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ignore: Option<String>,
+    pub bytes: u64,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Peer {
+    pub id: String,
+    pub host: Option<String>,
+    pub state: String,
+    pub error: Option<String>,
+    pub silent_ms: u64,
+    pub receives: Queue,
+    pub unexpected: Queue,
+    pub receives_under_way: u64,
+    pub sends_queued: u64,
+    pub sends_unmatched: u64,
+    pub sends_under_way: u64,
+    pub accesses_unanswered: u64,
+    pub backlog_bytes: u64,
+    pub credit_bytes: u64,
+    pub paths: Vec<Path>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Path {
+    pub link: String,
+    pub route: String,
+    pub state: String,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub round_trip_ns: Option<u64>,
+    pub round_trip_min_ns: Option<u64>,
+    pub resends: u64,
+    pub drops: Counts,
+    pub in_flight_bytes: u64,
+    pub window_bytes: Option<u64>,
+    pub packet_bytes: Option<u64>,
+    pub batches: bool,
+}
+
+/// Drops from a route that is no peer's.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Stranger {
+    pub route: String,
+    pub drops: Counts,
 }

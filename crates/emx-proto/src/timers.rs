@@ -1,8 +1,24 @@
-//! The next deadline of each peer that has one.
+//! Which sessions need attention, and when.
 
 use crate::{PeerId, Time};
 
 const ABSENT: u32 = u32::MAX;
+
+/// A session's places in the lists of a [`Scheduler`].
+#[derive(Debug, Default)]
+pub(crate) struct Listed {
+    pub dirty: bool,
+    pub owing: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Scheduler {
+    pub timers: Timers,
+    /// Sessions with something to send at the next poll.
+    pub dirty: Vec<PeerId>,
+    /// Sessions that owe a delayed ack.
+    pub owing: Vec<PeerId>,
+}
 
 /// A heap with at most one entry a peer. A deadline only moves earlier: a peer that is woken too
 /// soon asks again, which is cheaper than moving its entry for every packet.

@@ -41,11 +41,13 @@ struct Wire {
     sent: Vec<Vec<u8>>,
 }
 
-impl Io for Wire {
+impl Host for Wire {
     fn now(&mut self) -> Time {
         self.now
     }
+}
 
+impl Io for Wire {
     fn wall_clock(&mut self) -> u64 {
         self.wall_clock
     }

@@ -9,7 +9,8 @@ use std::time::Instant;
 
 use emx_proto::matching::{Receives, Unexpected};
 use emx_proto::{
-    Buffer, Candidate, Config, Context, Engine, Envelope, Io, Link, PeerId, Refusal, Selector, SendMode, Time, Transmit,
+    Buffer, Candidate, Config, Context, Engine, Envelope, Host, Io, Link, PeerId, Refusal, Selector, SendMode, Time,
+    Transmit,
 };
 use emx_wire::{Address, EndpointId, HostId, Label, Port, Secret};
 
@@ -92,11 +93,13 @@ impl Buffer for Word {
 
 struct NoLinks;
 
-impl Io for NoLinks {
+impl Host for NoLinks {
     fn now(&mut self) -> Time {
         Time(1)
     }
+}
 
+impl Io for NoLinks {
     fn random(&mut self, _: &mut [u8]) -> bool {
         false
     }

@@ -135,7 +135,7 @@ pub struct Challenge {
 }
 
 impl Challenge {
-    /// Writes it, to be ended by [`crate::seal`].
+    /// Writes it, to be ended by [`crate::finish`].
     pub fn write(&self, out: &mut Writer<'_>) {
         header(out, if self.is_response { RESPONSE } else { CHALLENGE }, self.to.0);
         out.put([self.from.0, self.nonce, self.proof].map(u64::to_le_bytes).as_flattened());

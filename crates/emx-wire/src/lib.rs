@@ -24,7 +24,7 @@ pub use cursor::Writer;
 pub use frame::{Ack, Announce, Credit, Frame, Frames, Gap, Gaps, MessageNumber, Offer, Place};
 pub use handshake::{Challenge, Greeting, Handshake, Port, Ports};
 pub use label::{Label, Space};
-pub use packet::{Damage, Packet, Quote, Sequence, Token, begin, refusal, seal};
+pub use packet::{Damage, Packet, Quote, Sequence, Token, begin, finish, refusal};
 pub use remote::{Action, AtomicOp, Datatype, Denial, Reply, Request};
 pub use sealed::{Keyed, Mismatch, Sealed, Serial, Step, Tag};
 

@@ -3,7 +3,7 @@
 use crate::cursor::{Cursor, Writer};
 use crate::handshake::{read_host, write_host};
 use crate::packet::{HEADER, REFUSAL, header};
-use crate::{Address, Check, Mac, VERSION, marker, seal, version_of};
+use crate::{Address, Check, Mac, VERSION, finish, marker, version_of};
 
 const SEEK: u8 = 6;
 const ANSWER: u8 = 7;
@@ -202,7 +202,7 @@ impl Lookup {
                 out.put(&[*why as u8]);
             }
         }
-        seal(&mut out, CHECK, 0);
+        finish(&mut out, CHECK);
         out.written().to_vec()
     }
 }
@@ -232,7 +232,7 @@ impl OtherVersion {
         let mut bytes = [0; HEADER];
         let mut out = Writer::new(&mut bytes);
         header(&mut out, REFUSAL, self.ticket);
-        seal(&mut out, Check::None, 0);
+        finish(&mut out, Check::None);
         bytes.to_vec()
     }
 }

@@ -18,7 +18,7 @@ const VACANT: u8 = 15;
 pub(crate) const HEADER: usize = 12;
 
 /// Chosen by a packet's receiver, to find the peer by and to keep strangers out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Token(pub u64);
 
 /// A packet's place on its path.
@@ -77,7 +77,7 @@ impl Quote {
         (first == marker(VERSION) && is_quoted).then_some(Self(u64::from_le_bytes(name)))
     }
 
-    /// Writes a [`Packet::Vacant`], to be ended by [`seal`]. No packet is shorter.
+    /// Writes a [`Packet::Vacant`], to be ended by [`finish`]. No packet is shorter.
     pub fn vacant(self, out: &mut Writer<'_>) {
         header(out, VACANT, self.0);
     }
@@ -154,13 +154,13 @@ impl<'a> Packet<'a> {
         }
     }
 
-    /// Writes a [`Packet::Hello`], to be ended by [`seal`].
+    /// Writes a [`Packet::Hello`], to be ended by [`finish`].
     pub fn put_hello(out: &mut Writer<'_>, to: EndpointId, encrypted: &[u8]) {
         header(out, HELLO, to.0);
         out.put(encrypted);
     }
 
-    /// Writes a [`Packet::Welcome`], to be ended by [`seal`].
+    /// Writes a [`Packet::Welcome`], to be ended by [`finish`].
     pub fn put_welcome(out: &mut Writer<'_>, from: EndpointId, encrypted: &[u8]) {
         header(out, WELCOME, from.0);
         out.put(encrypted);
@@ -183,10 +183,10 @@ pub fn begin(out: &mut Writer<'_>, token: Token, sequence: Option<Sequence>) {
     out.put(&sequence.reach.to_le_bytes());
 }
 
-/// Ends a packet. Where it has no check, its last `unwritten` bytes may be sent from elsewhere.
+/// Ends a packet with its length and its check.
 #[inline]
-pub fn seal(out: &mut Writer<'_>, check: Check, unwritten: usize) {
-    let len = (out.position() + unwritten + check.size()) as u16;
+pub fn finish(out: &mut Writer<'_>, check: Check) {
+    let len = (out.position() + check.size()) as u16;
     out.written()[2..4].copy_from_slice(&len.to_le_bytes());
     check.put(out);
 }
@@ -196,6 +196,6 @@ pub fn refusal(id: EndpointId) -> [u8; HEADER] {
     let mut bytes = [0; HEADER];
     let mut out = Writer::new(&mut bytes);
     header(&mut out, REFUSAL, id.0);
-    seal(&mut out, Check::None, 0);
+    finish(&mut out, Check::None);
     bytes
 }

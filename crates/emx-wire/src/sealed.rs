@@ -173,7 +173,7 @@ pub enum Step<'a> {
 }
 
 impl Step<'_> {
-    /// Writes a [`Keyed`] packet, to be ended by [`crate::seal`]. `prove` makes its proof.
+    /// Writes a [`Keyed`] packet, to be ended by [`crate::finish`]. `prove` makes its proof.
     pub fn write(&self, out: &mut Writer<'_>, prove: impl FnOnce(&Keyed<'_>) -> Tag) {
         let (kind, name) = match *self {
             Self::Hello { to, .. } => (HELLO, to.0),

@@ -23,7 +23,7 @@ fn packet(check: Check) -> Vec<u8> {
         begin(out, Token(0x11), Some(Sequence { path: 2, number: 3, reach: 1, urgent: true }));
         Frame::put_inline(out, MessageNumber(4), &Label { tag: 5, ..Label::default() }, 2);
         out.put(b"hi");
-        seal(out, check, 0);
+        finish(out, check);
     })
 }
 

@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use emx_core::report::{Post, Posted};
 use emx_link::mailbox::Caller;
-use serde::Deserialize;
 
 use super::model::{Endpoint, Inside, Process, State};
 use super::procfs::{self, Found};
@@ -16,13 +16,6 @@ pub const PATIENCE: Duration = Duration::from_secs(4);
 const TRACED_PATIENCE: Duration = Duration::from_millis(300);
 /// Each takes two descriptors, of a usual limit of 1,024.
 const AT_ONCE: usize = 200;
-
-/// What is in a mailbox. Unless it is an answer, its endpoints have only ids.
-#[derive(Default, Deserialize)]
-struct Post {
-    answer: bool,
-    endpoints: Vec<Inside>,
-}
 
 struct Question {
     caller: Caller,
@@ -59,9 +52,10 @@ impl Question {
     fn endpoints(self, found: &Found) -> impl Iterator<Item = Endpoint> {
         let is_fresh = self.post.answer;
         let post = if is_fresh { self.post } else { self.read().map_or(self.post, |(_, post)| post) };
-        post.endpoints.into_iter().map(move |mut inside| {
-            inside.dropped_by_kernel = inside.port.and_then(|port| found.udp_drops(port));
-            Endpoint { id: inside.id.clone(), inside: is_fresh.then_some(inside) }
+        post.endpoints.into_iter().map(move |Posted { id, rounds, asleep, endpoint: told }| {
+            let dropped_by_kernel = told.port.and_then(|port| found.udp_drops(port));
+            let inside = Inside { id: id.clone(), rounds, asleep, dropped_by_kernel, told, ..Inside::default() };
+            Endpoint { id, inside: is_fresh.then_some(inside) }
         })
     }
 }

@@ -60,7 +60,11 @@ pub fn run(Args { pids, watch, json }: Args) -> Result<ExitCode> {
 /// Those of all this process's endpoints.
 pub fn own_paths() -> Result<Vec<Path>> {
     let endpoints = ask::all(&[std::process::id()], ask::PATIENCE)?.into_iter().flat_map(|process| process.endpoints);
-    Ok(endpoints.filter_map(|each| each.inside).flat_map(|inside| inside.peers).flat_map(|peer| peer.paths).collect())
+    Ok(endpoints
+        .filter_map(|each| each.inside)
+        .flat_map(|inside| inside.told.peers)
+        .flat_map(|peer| peer.paths)
+        .collect())
 }
 
 fn check_named(pids: &[u32], processes: &[Process]) -> Result<()> {

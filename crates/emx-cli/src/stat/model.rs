@@ -1,15 +1,14 @@
 //! What `emx stat` knows. These types are its JSON, which docs/tools.md describes.
-//!
-//! A process may run another release of emx, so what it leaves out has a default.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::ops::Deref;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use emx_core::report;
+pub use emx_core::report::{Counts, Path, Peer, Queue};
+use serde::Serialize;
 
 use super::waits::{self, Wait};
-
-pub type Counts = BTreeMap<String, u64>;
 
 #[derive(Serialize)]
 pub struct Survey {
@@ -64,103 +63,34 @@ pub struct Endpoint {
 }
 
 /// What only a process that answers can tell.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
+#[derive(Default, Serialize)]
 pub struct Inside {
-    #[serde(skip_serializing)]
+    #[serde(skip)]
     pub id: String,
-    #[serde(skip_serializing)]
+    #[serde(skip)]
     pub rounds: u64,
-    #[serde(skip_serializing)]
+    #[serde(skip)]
     pub asleep: bool,
-    #[serde(skip_deserializing)]
     pub activity: Option<Activity>,
     pub messages_per_second: Option<f64>,
     pub bytes_per_second: Option<f64>,
-    pub port: Option<u16>,
-    pub listener: Option<u16>,
-    pub links: Vec<String>,
-    pub encrypted: bool,
-    pub closing: bool,
-    pub counters: Counts,
     pub dropped_by_kernel: Option<u64>,
-    pub receives_from_any: Queue,
-    pub unexpected_messages: u64,
-    pub unexpected_bytes: u64,
-    pub unexpected_max: u64,
-    pub copied_bytes: u64,
-    pub completions_unread: u64,
-    pub peers: Vec<Peer>,
-    pub strangers: Vec<Stranger>,
+    #[serde(flatten)]
+    pub told: report::Endpoint,
+}
+
+impl Deref for Inside {
+    type Target = report::Endpoint;
+
+    fn deref(&self) -> &report::Endpoint {
+        &self.told
+    }
 }
 
 impl Inside {
     pub fn counter(&self, name: &str) -> u64 {
         self.counters.get(name).copied().unwrap_or(0)
     }
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Queue {
-    pub count: u64,
-    pub oldest: Vec<Entry>,
-}
-
-/// A receive, or an unexpected message. Tags are text, since JSON's readers round 64 bits.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Entry {
-    pub tag: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ignore: Option<String>,
-    pub bytes: u64,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Peer {
-    pub id: String,
-    pub host: Option<String>,
-    pub state: String,
-    pub error: Option<String>,
-    pub silent_ms: u64,
-    pub receives: Queue,
-    pub unexpected: Queue,
-    pub receives_under_way: u64,
-    pub sends_queued: u64,
-    pub sends_unmatched: u64,
-    pub sends_under_way: u64,
-    pub accesses_unanswered: u64,
-    pub backlog_bytes: u64,
-    pub credit_bytes: u64,
-    pub paths: Vec<Path>,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Path {
-    pub link: String,
-    pub route: String,
-    pub state: String,
-    pub bytes_sent: u64,
-    pub bytes_received: u64,
-    pub round_trip_ns: Option<u64>,
-    pub round_trip_min_ns: Option<u64>,
-    pub resends: u64,
-    pub drops: Counts,
-    pub in_flight_bytes: u64,
-    pub window_bytes: Option<u64>,
-    pub packet_bytes: Option<u64>,
-    pub batches: bool,
-}
-
-/// Drops from a route that is no peer's.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Stranger {
-    pub route: String,
-    pub drops: Counts,
 }
 
 /// Every endpoint whose process has answered.

@@ -112,7 +112,7 @@ mod tests {
                 id: own.to_string(),
                 activity: Some(if busy == Some(own) { Activity::Away } else { Activity::Polling }),
                 messages_per_second: Some(0.0),
-                peers: vec![peer],
+                told: emx_core::report::Endpoint { peers: vec![peer], ..Default::default() },
                 ..Inside::default()
             };
             Process { endpoints: vec![Endpoint { id: own.to_string(), inside: Some(inside) }], ..Process::default() }

@@ -126,7 +126,7 @@ fn rare_packets() -> Vec<(Vec<u8>, &'static str)> {
         let mut bytes = [0; 1200];
         let mut out = Writer::new(&mut bytes);
         write(&mut out);
-        seal(&mut out, Check::Crc32c, 0);
+        finish(&mut out, Check::Crc32c);
         out.written().to_vec()
     }
     // A frame after it shows that its length was read rightly.

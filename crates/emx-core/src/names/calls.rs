@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use emx_proto::{Engine, Io, Key, Time};
+use emx_proto::{Engine, Host, Key, Time};
 
 use super::finder::{Finder, pause};
 use super::responder::ResponderThread;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
-use emx_proto::{Io, Time};
+use emx_proto::{Host, Time};
 
 use super::queues::{Command, INLINE_MAX, Notice, PAYLOAD_BYTES, StationEnds, Status};
 use super::tickets::{Ticket, Tickets};

@@ -1,37 +1,29 @@
-//! Finds the packets in what a link has read, and the session that each belongs to.
+//! Finds the packets in what a link has read, and the session that each belongs to. Nothing reaches a session before it has
+//! passed its check, or with a key has proved authentic.
 
-use emx_wire::{Brief, Check, Damage, Frame, Frames, Packet, Quote, Sequence, Token};
+use emx_wire::{Brief, Check, Damage, Frame, Frames, Packet, Quote, Sealed, Sequence, Token};
 
 use super::Engine;
-use super::train::Train;
-use crate::journal::Dropped;
+use crate::crypto::TrainSeal;
 use crate::memory::reader;
-use crate::{Buffer, Io, Link, Route, Transmit};
+use crate::stats::Dropped;
+use crate::transport::{Fed, Proof, Train};
+use crate::{Arrival, Buffer, Io, Route, Transmit};
 
-/// Packets that arrived together, from one route.
-#[derive(Clone, Copy, Debug)]
-pub struct Arrival<'a> {
-    /// Where they came from. For shared memory, the id in it does not matter.
-    pub route: &'a Route,
-    /// One packet, or for UDP several, as GRO merges them.
-    pub bytes: &'a [u8],
-    /// The length of every packet but the last. It only serves to go on after a bad one, so a link
-    /// that does not know may give the whole length.
-    pub segment: usize,
-    /// Whether the network marked them as having met congestion (ECN).
-    pub congested: bool,
+/// What became of a packet that passed.
+enum Read {
+    /// It has so many bytes, and is dealt with, but for its train.
+    Taken(usize, Option<Train>),
+    /// It does not begin the train that was asked for, and nothing was done with it.
+    Left,
 }
 
 impl<B: Buffer> Engine<B> {
     /// Takes input. Call `poll` after a run of these.
     #[inline]
     pub fn handle(&mut self, io: &mut impl Io, arrival: Arrival<'_>) {
-        let (mut at, route) = (0, arrival.route);
-        let check = self.shared.seal.check(route);
-        if check == Check::Sealed {
-            return self.handle_sealed(io, arrival);
-        }
-        if route.link() == Link::Shm
+        let (mut at, caps) = (0, arrival.route.caps());
+        if caps.local
             && let Some((head, payload)) = arrival.bytes.split_first_chunk()
             && let Some(brief) = Brief::parse(head)
         {
@@ -39,21 +31,14 @@ impl<B: Buffer> Engine<B> {
         }
         loop {
             let rest = &arrival.bytes[at..];
-            match Packet::parse(rest, check) {
-                Ok((Packet::Frames { token, sequence, frames }, len)) => {
-                    at += len;
-                    if let Some(train) = self.on_frames(io, &arrival, len, token, sequence, frames) {
-                        at += self.feed_from(io, &arrival, train, &rest[len..]);
-                    }
-                }
-                Ok((greeting, len)) => {
-                    at += len;
-                    self.on_greeting(io, route, greeting);
-                }
-                Err(damage) => at += self.on_other(io, &arrival, at, damage),
-            }
-            // What follows a raw packet is padding.
-            if at >= arrival.bytes.len() || route.link() != Link::Udp {
+            at += match self.read(io, &arrival, rest, None) {
+                Ok(Read::Taken(len, None)) => len,
+                Ok(Read::Taken(len, Some(train))) => len + self.feed_from(io, &arrival, train, &rest[len..]),
+                Ok(Read::Left) => return,
+                Err(damage) => self.on_other(io, &arrival, at, damage),
+            };
+            // What follows a lone packet is padding.
+            if at >= arrival.bytes.len() || !caps.batches {
                 return;
             }
         }
@@ -63,18 +48,18 @@ impl<B: Buffer> Engine<B> {
     #[inline(always)]
     pub fn handle_brief(&mut self, io: &mut impl Io, brief: Brief, len: usize, read: impl Fn(usize, &mut [u8])) {
         let shared = &mut self.shared;
-        let Some((session, _)) = self.peers.by_token(brief.token) else { return shared.counters.dropped_stray += 1 };
-        match session.on_inline(shared, io, (brief.number, brief.label, len), read) {
-            Ok(()) => session.count_shm_received(shared, Brief::HEAD + len),
-            Err(_) => shared.dropped(&session.shm_route(), Dropped::Corrupt),
+        let Some((session, address)) = self.peers.by_token(brief.token) else {
+            return shared.wire.stats.counters.dropped_stray += 1;
+        };
+        if session.on_brief(shared, io, brief, len, read).is_err() {
+            shared.wire.stats.dropped(&Route::Shm(address.id()), Dropped::Corrupt);
         }
     }
 
-    /// The way round the copy that `handle` makes, for a link that can peek. `start` is the first
-    /// [`crate::PEEK`] bytes of an arrival of `len` bytes. `read` is called at most once, with the
-    /// number of bytes to skip and the place for the rest, and says whether it filled it. After
-    /// `false`, nothing was done: give the arrival to `handle`. After `true`, it is used up,
-    /// whether or not `read` was called.
+    /// The way round the copy that `handle` makes, for a link that can peek. `start` is the first [`crate::PEEK`] bytes of an
+    /// arrival of `len` bytes. `read` is called at most once, with the number of bytes to skip and the place for the rest,
+    /// and says whether it filled it. After `false`, nothing was done: give the arrival to `handle`. After `true`, it is used
+    /// up, whether or not `read` was called.
     pub fn handle_in_place(
         &mut self,
         io: &mut impl Io,
@@ -82,20 +67,12 @@ impl<B: Buffer> Engine<B> {
         len: usize,
         read: impl FnOnce(usize, &mut [u8]) -> bool,
     ) -> bool {
-        let check = self.shared.seal.check(start.route);
-        if check == Check::Sealed {
-            return self.handle_sealed_in_place(io, start, len, read);
-        }
-        let (train, skip) = match Packet::parse(start.bytes, check) {
-            Ok((Packet::Frames { token, sequence, frames }, skip))
-                if train_len(frames.clone()).is_some_and(|train| skip + train >= len) =>
-            {
-                (self.on_frames(io, &start, skip, token, sequence, frames), skip)
-            }
+        let (skip, train) = match self.read(io, &start, start.bytes, Some(len)) {
+            Ok(Read::Taken(skip, train)) => (skip, train),
             Err(Damage::Foreign | Damage::OtherVersion)
-                if self.trains.get(start.route).is_some_and(|train| train.missing() >= len) =>
+                if self.trains.get(start.route).is_some_and(|it| it.missing() >= len) =>
             {
-                (self.trains.remove(start.route), 0)
+                (0, self.trains.take(start.route))
             }
             _ => return false,
         };
@@ -105,9 +82,73 @@ impl<B: Buffer> Engine<B> {
         true
     }
 
+    /// Takes the packet at the start of `bytes`. With `whole`, only if it and its train make up at least so many bytes.
+    #[inline(always)]
+    fn read(
+        &mut self,
+        io: &mut impl Io,
+        arrival: &Arrival<'_>,
+        bytes: &[u8],
+        whole: Option<usize>,
+    ) -> Result<Read, Damage> {
+        let is_keyed = self.shared.wire.check(arrival.route) == Check::Sealed;
+        if is_keyed && let Some(packet) = Sealed::parse(bytes) {
+            let mut opened = std::mem::take(&mut self.opened);
+            let read = self.read_sealed(io, arrival, &packet, whole, &mut opened[..packet.contents.len()]);
+            self.opened = opened;
+            return read;
+        }
+        match Packet::parse(bytes, arrival.route.caps().check) {
+            Ok((Packet::Frames { token, sequence, frames }, len)) if !is_keyed && covers(&frames, len, whole) => {
+                Ok(Read::Taken(len, self.on_frames(io, arrival, len, token, sequence, frames)))
+            }
+            Ok(_) if whole.is_some() => Ok(Read::Left),
+            Ok((packet, len)) => {
+                self.on_sessionless(io, arrival.route, packet);
+                Ok(Read::Taken(len, None))
+            }
+            // Anybody who has seen a hello could forge a refusal. The address has told the version.
+            Err(Damage::Refusal(..)) if is_keyed => Err(Damage::OtherVersion),
+            Err(damage) => Err(damage),
+        }
+    }
+
+    #[inline(never)]
+    fn read_sealed(
+        &mut self,
+        io: &mut impl Io,
+        arrival: &Arrival<'_>,
+        packet: &Sealed<'_>,
+        whole: Option<usize>,
+        opened: &mut [u8],
+    ) -> Result<Read, Damage> {
+        if whole.is_some() && !packet.has_train() {
+            return Ok(Read::Left);
+        }
+        let ((session, _), len) = (self.peers.by_token(packet.token()).ok_or(Damage::Foreign)?, packet.size());
+        let Some(ciphers) = &session.transport().framer.ciphers else {
+            // The welcome was lost, or is late. The peer will send this again.
+            return Ok(if whole.is_some() { Read::Left } else { Read::Taken(len, None) });
+        };
+        let contents = if ciphers.open(packet, opened) { packet.read(opened) } else { None };
+        let Some((Packet::Frames { token, sequence, frames }, tag)) = contents else { return Err(Damage::Corrupt) };
+        if !covers(&frames, len, whole) {
+            return Ok(Read::Left);
+        }
+        if !session.admit_serial(packet.serial) {
+            self.shared.wire.stats.dropped(arrival.route, Dropped::Replayed);
+            return Ok(Read::Taken(len, None));
+        }
+        let seal = |(mut train, tag): (Train, _)| {
+            train.proof = Proof::Seal(TrainSeal { serial: packet.serial, tag });
+            train
+        };
+        Ok(Read::Taken(len, self.on_frames(io, arrival, len, token, sequence, frames).zip(tag).map(seal)))
+    }
+
     /// Returns the train that the packet begins, if any.
     #[inline]
-    pub(super) fn on_frames(
+    fn on_frames(
         &mut self,
         io: &mut impl Io,
         arrival: &Arrival<'_>,
@@ -116,11 +157,12 @@ impl<B: Buffer> Engine<B> {
         sequence: Option<Sequence>,
         frames: Frames<'_>,
     ) -> Option<Train> {
+        let (route, shared) = (arrival.route, &mut self.shared);
         let Some((session, _)) = self.peers.by_token(token) else {
             // One datagram can hold ninety packets, and must not draw as many back.
             match len >= arrival.segment.min(arrival.bytes.len()) {
-                true => self.turn_away(io, arrival.route, Quote(token.0)),
-                false => self.shared.dropped(arrival.route, Dropped::Stray),
+                true => self.reset_statelessly(io, route, Quote(token.0)),
+                false => shared.wire.stats.dropped(route, Dropped::Stray),
             }
             return None;
         };
@@ -128,30 +170,70 @@ impl<B: Buffer> Engine<B> {
         if !session.has_met() {
             return None;
         }
-        if !self.trains.is_empty()
-            && let Some(broken) = self.trains.remove(arrival.route)
-        {
-            broken.discard(&mut self.shared);
+        if let Some(broken) = self.trains.take(route) {
+            self.trains.discard(broken);
         }
-        session.count_received(&mut self.shared, arrival.route.link(), len);
-        let accepted = match (session.on_frames(&mut self.shared, io, arrival.route, frames), sequence) {
-            (Ok(Some(head)), _) => return Some(Train::new(token, sequence, head)),
-            (Ok(None), Some(sequence)) => {
-                session.accept(&mut self.shared, io, arrival.route, (sequence, len), arrival.congested)
+        let accepted = match (session.on_frames(shared, io, route, len, frames), sequence) {
+            (Ok(Some((place, len, hash))), _) => {
+                let proof = if route.caps().check == Check::None { Proof::None } else { Proof::Hash(hash) };
+                return Some(Train::new(token, sequence, place, len, proof));
             }
+            (Ok(None), Some(sequence)) => session.accept(shared, io, route, (sequence, len, arrival.congested)),
             (result, _) => result.map(drop),
         };
         if accepted.is_err() {
-            self.shared.dropped(arrival.route, Dropped::Corrupt);
+            shared.wire.stats.dropped(route, Dropped::Corrupt);
         }
         None
     }
 
+    /// Adds what the train lacks from `bytes`, and returns how many that was.
+    fn feed_from(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, train: Train, bytes: &[u8]) -> usize {
+        let len = train.missing().min(bytes.len());
+        self.feed(io, arrival, train, len, |place| {
+            place.copy_from_slice(&bytes[..len]);
+            true
+        });
+        len
+    }
+
+    /// Adds `len` bytes, which `fill` writes.
+    fn feed(
+        &mut self,
+        io: &mut impl Io,
+        arrival: &Arrival<'_>,
+        mut train: Train,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> bool,
+    ) {
+        let (shared, route) = (&mut self.shared, arrival.route);
+        let Some((session, _)) = self.peers.by_token(train.token) else { return self.trains.discard(train) };
+        train.congested |= arrival.congested;
+        let is_sound = match session.feed(shared, io, (&mut self.trains, &mut train), route.link(), (len, fill)) {
+            Fed::Part => {
+                if !self.trains.keep(route, train) {
+                    shared.wire.stats.dropped(route, Dropped::Cut);
+                }
+                return;
+            }
+            Fed::Whole => train
+                .sequence
+                .is_none_or(|it| session.accept(shared, io, route, (it, train.len, train.congested)).is_ok()),
+            Fed::Corrupt => false,
+            Fed::Nothing => true,
+        };
+        if !is_sound {
+            shared.wire.stats.dropped(route, Dropped::Corrupt);
+        }
+        self.trains.discard(train);
+    }
+
     /// Deals with bytes that are no packet of ours. Returns how many it used up.
     #[inline(never)]
-    pub(super) fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
+    fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
+        let route = arrival.route;
         if at < arrival.bytes.len()
-            && let Some(train) = self.trains.remove(arrival.route)
+            && let Some(train) = self.trains.take(route)
         {
             return self.feed_from(io, arrival, train, &arrival.bytes[at..]);
         }
@@ -161,18 +243,18 @@ impl<B: Buffer> Engine<B> {
             Damage::Corrupt => Dropped::Corrupt,
             Damage::OtherHello(_) | Damage::Refusal(..) | Damage::OtherVersion => Dropped::Version,
         };
-        self.shared.dropped(arrival.route, why);
-        let id = self.shared.address.id();
+        self.shared.wire.stats.dropped(route, why);
         match damage {
-            Damage::OtherHello(to) if to == id && arrival.route.link() != Link::Shm => {
-                let head = &emx_wire::refusal(id);
+            Damage::OtherHello(to) if to == self.shared.greeter.address.id() && !route.caps().local => {
+                let head = &emx_wire::refusal(to);
                 // If it does not leave, the next hello draws another.
-                let _ = io.transmit(Transmit { route: arrival.route, head, tail: &[], segment: head.len() });
+                let _ = io.transmit(Transmit { route, head, tail: &[], segment: head.len() });
             }
             Damage::Refusal(from, version) => {
-                if let Some(session) = self.peers.find(from).and_then(|peer| self.peers.session_mut(peer)) {
-                    session.on_refusal(&mut self.shared, io, version);
-                }
+                self.peers
+                    .session_of(from)
+                    .into_iter()
+                    .for_each(|session| session.on_refusal(&mut self.shared, io, version));
             }
             _ => {}
         }
@@ -181,11 +263,12 @@ impl<B: Buffer> Engine<B> {
     }
 }
 
-/// The length of the train that these frames begin, if they do.
-pub(super) fn train_len(mut frames: Frames<'_>) -> Option<usize> {
-    loop {
-        if let Frame::Train(_, len, _) = frames.read()? {
-            return Some(len.into());
-        }
-    }
+/// Whether a packet of `len` bytes with these frames, and the train that they begin, make up `whole`, if that is given.
+#[inline]
+fn covers(frames: &Frames<'_>, len: usize, whole: Option<usize>) -> bool {
+    whole.is_none_or(|whole| {
+        let mut frames = frames.clone();
+        std::iter::from_fn(|| frames.read())
+            .any(|frame| matches!(frame, Frame::Train(_, train, _) if len + usize::from(train) >= whole))
+    })
 }

@@ -3,65 +3,51 @@
 use emx_wire::lookup::Card;
 
 use super::Engine;
-use crate::shared::Shared;
 use crate::{Buffer, Context, Error, Io, Outcome, PeerId};
-
-/// The most callers that wait to be accepted, as for a TCP socket. Beyond it the oldest is left
-/// out, though it stays a peer.
-const CALLERS_MAX: usize = 4096;
-
-impl<B> Shared<B> {
-    /// `peer` has said hello for the first time.
-    pub fn note_caller(&mut self, peer: PeerId) {
-        if self.card.is_some() {
-            if self.callers.len() == CALLERS_MAX {
-                self.callers.pop_front();
-            }
-            self.callers.push_back(peer);
-        }
-    }
-}
 
 impl<B: Buffer> Engine<B> {
     /// From now on, peers are told `card` in the handshake, and callers are queued.
     pub fn listen(&mut self, card: Card) {
-        self.shared.card = Some(card);
+        self.shared.greeter.card = Some(card);
     }
 
     /// As given to [`Engine::listen`].
     pub fn card(&self) -> Option<Card> {
-        self.shared.card
+        self.shared.greeter.card
     }
 
     /// The oldest caller not yet taken.
     pub fn accept(&mut self) -> Option<PeerId> {
-        self.shared.callers.pop_front()
+        self.shared.greeter.callers.pop_front()
     }
 
     /// Whether [`Engine::accept`] has one.
     pub fn has_caller(&self) -> bool {
-        !self.shared.callers.is_empty()
+        !self.shared.greeter.callers.is_empty()
     }
 
     /// The name of the host of a peer that has been met, and its card if it listens.
     pub fn peer_name(&self, io: &impl Io, peer: PeerId) -> Option<(String, Option<Card>)> {
-        if self.local.peer == Some(peer) {
-            return Some((io.host_name(), self.shared.card));
+        if self.loopback.peer == Some(peer) {
+            return Some((io.host_name(), self.shared.greeter.card));
         }
         self.peers.session(peer)?.introduction()
     }
 
     /// Begins the handshake with `peer` if need be, and tells whether it is done.
     pub fn meet(&mut self, io: &mut impl Io, peer: PeerId) -> Result<bool, Error> {
-        if self.local.peer == Some(peer) {
+        if self.loopback.peer == Some(peer) {
             return Ok(true);
         }
+        if self.closing {
+            return Err(Error::Closed);
+        }
         let session = self.peers.connected(&mut self.shared, io, peer)?;
-        session.check().map(|()| session.has_met())
+        session.status().map(|()| session.has_met())
     }
 
     /// Queues the completion of an operation that ran outside the engine.
     pub fn complete(&mut self, context: Context, outcome: Outcome) {
-        self.shared.complete(context, B::nothing(), outcome);
+        self.shared.store.complete(context, B::nothing(), outcome);
     }
 }

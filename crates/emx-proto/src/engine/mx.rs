@@ -3,26 +3,26 @@
 use std::time::Duration;
 
 use super::{Claim, Engine};
-use crate::shared::Held;
+use crate::health::Timeouts;
+use crate::message::Held;
 use crate::{Buffer, Cursor, Envelope, Error, Io, PeerId, Selector};
 
 impl<B: Buffer> Engine<B> {
     /// From now on, where a receive is too short for a send that waited for it, the buffer in the
     /// send's completion is only the part that was taken.
     pub fn report_cuts(&mut self) {
-        self.shared.reports_cuts = true;
+        self.shared.store.reports_cuts = true;
     }
 
     /// Replaces [`crate::Config::peer_timeout`].
     pub fn set_peer_timeout(&mut self, timeout: Option<Duration>) {
-        self.shared.config.peer_timeout = timeout;
-        self.shared.config.patient = false;
+        self.shared.timeouts = Timeouts { silence: timeout, patient: false };
     }
 
     /// Gives one peer a timeout of its own, or with `None` the common one again.
     pub fn limit_silence(&mut self, io: &mut impl Io, peer: PeerId, timeout: Option<Duration>) {
         if let Some(session) = self.peers.session_mut(peer) {
-            session.limit_silence(&mut self.shared, io, timeout);
+            session.limit_silence(&mut self.shared, io.now(), timeout);
         }
     }
 
@@ -30,17 +30,17 @@ impl<B: Buffer> Engine<B> {
     /// messages have matched with [`Error::Withdrawn`]. The session goes on.
     pub fn abandon(&mut self, io: &mut impl Io, peer: PeerId) {
         if let Some(session) = self.peers.session_mut(peer) {
-            session.cancel_sends(&mut self.shared, io, &Error::Cancelled, |_| true);
-            session.abandon_matched(&mut self.shared);
-        } else if self.local.peer == Some(peer) {
-            self.local.cancel(&mut self.shared, &Error::Cancelled, |_| true);
+            session.cancel_sends(&mut self.shared, io, |_| true);
+            session.abandon_matched(&mut self.shared, io);
+        } else if self.loopback.peer == Some(peer) {
+            self.loopback.cancel(&mut self.shared.store, &Error::Cancelled, |_| true);
         }
     }
 
     /// The oldest unexpected message that `cursor` has not passed, and whether its body, which
     /// came with its envelope, has been copied into `data`.
     pub fn show_next(&self, cursor: &mut Cursor, data: &mut Vec<u8>) -> Option<(Envelope, bool)> {
-        let (envelope, held) = self.shared.unexpected.show_next(cursor)?;
+        let (envelope, held) = self.shared.store.unexpected.show_next(cursor)?;
         let body = match held {
             Held::Tiny(bytes) => &bytes[..],
             Held::Whole(block) => &block[..],
@@ -53,12 +53,12 @@ impl<B: Buffer> Engine<B> {
 
     /// Moves `cursor` past the message last shown, and claims that if asked to.
     pub fn pass_shown(&mut self, cursor: &mut Cursor, claim: bool) -> Option<Claim> {
-        let message = self.shared.unexpected.pass_shown(cursor, claim)?;
+        let message = self.shared.store.unexpected.pass_shown(cursor, claim)?;
         Some(Claim(self.claimed.insert(message)))
     }
 
     /// As [`Engine::probe`], for the messages that `cursor` has passed.
     pub fn probe_passed(&mut self, selector: &Selector, cursor: Cursor) -> Option<Envelope> {
-        self.shared.unexpected.peek_passed(selector, cursor)
+        self.shared.store.unexpected.peek_passed(selector, cursor)
     }
 }

@@ -42,7 +42,7 @@ impl<B> Peer<B> {
     const EMPTY: Self = Self { id: NOBODY, session: None, address: None };
 }
 
-impl<B> Peers<B> {
+impl<B: Buffer> Peers<B> {
     pub fn new(seed: [u64; 2]) -> Self {
         let key = SipHasher13::new_with_keys(seed[0], seed[1]);
         let (table, by_id) = (vec![Peer::EMPTY], FxHashMap::default());
@@ -144,6 +144,11 @@ impl<B> Peers<B> {
         self.get_mut(peer)?.session.as_deref_mut()
     }
 
+    /// That of the newest peer for an endpoint.
+    pub fn session_of(&mut self, id: EndpointId) -> Option<&mut Session<B>> {
+        self.session_mut(self.find(id)?)
+    }
+
     pub fn sessions(&mut self) -> impl Iterator<Item = &mut Session<B>> {
         self.table.iter_mut().filter_map(|peer| peer.session.as_deref_mut())
     }
@@ -153,11 +158,12 @@ impl<B> Peers<B> {
     pub fn by_token(&mut self, token: Token) -> Option<(&mut Session<B>, &Address)> {
         let place = self.place(PeerId((token.0 ^ self.mask) as u32));
         let peer = self.table.get_mut(place)?;
-        Some((peer.session.as_deref_mut().filter(|session| session.token == token)?, peer.address.as_ref()?))
+        Some((
+            peer.session.as_deref_mut().filter(|session| session.transport().framer.token == token)?,
+            peer.address.as_ref()?,
+        ))
     }
-}
 
-impl<B: Buffer> Peers<B> {
     /// The session with `peer`. One that is new here is handed to `begin` first.
     #[inline]
     pub fn ensure(
@@ -198,9 +204,8 @@ impl<B: Buffer> Peers<B> {
         io: &mut impl Io,
         peer: PeerId,
     ) -> Result<&mut Session<B>, Error> {
-        let closing = shared.closing;
         let session = self.ensure(shared, peer, |session, shared, address| session.connect(shared, io, address))?;
-        if session.is_closing() && !closing { Err(forgotten()) } else { Ok(session) }
+        if session.health().is_closing() { Err(forgotten()) } else { Ok(session) }
     }
 }
 
@@ -223,7 +228,7 @@ mod tests {
     #[test]
     fn ids_are_never_used_again_and_the_table_follows_the_count() {
         let mut rng = fastrand::Rng::with_seed(7);
-        let (mut peers, mut timers) = (Peers::<()>::new([1, 2]), Timers::default());
+        let (mut peers, mut timers) = (Peers::<Vec<u8>>::new([1, 2]), Timers::default());
         let (mut present, mut gone) = (Vec::new(), Vec::new());
         for (step, wanted) in [300, 10, 1000, 999, 1].into_iter().flat_map(|wanted| [wanted; 2000]).enumerate() {
             if present.len() < wanted {

@@ -25,7 +25,7 @@ pub(crate) fn seal(link: Link, contents: &[u8]) -> Vec<u8> {
     let mut out = Writer::new(&mut bytes);
     out.put(contents);
     if contents.len() >= HEADER {
-        emx_wire::seal(&mut out, check, 0);
+        emx_wire::finish(&mut out, check);
     }
     bytes
 }

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use emx_proto::{Candidate, Io, Link, Refusal, Time, Transmit};
+use emx_proto::{Candidate, Host, Io, Link, Refusal, Time, Transmit};
 use emx_wire::{Address, EndpointId, Frame, Offer, Packet, Port};
 
 use super::{Flight, Network, addresses, forge};
@@ -64,11 +64,36 @@ fn body_bytes(link: Link, mut packets: &[u8]) -> u64 {
     total
 }
 
-impl Io for Links<'_> {
+impl Host for Links<'_> {
     fn now(&mut self) -> Time {
         self.network.now
     }
 
+    fn offer(&mut self, bytes: &[u8]) -> Option<Offer> {
+        self.network.setup.shm.filter(|shm| shm.offers)?;
+        self.network.stations[self.endpoint].loans.offer(bytes)
+    }
+
+    fn revoke(&mut self) {
+        self.network.stations[self.endpoint].loans.revoke();
+    }
+
+    fn fetch(&mut self, peer: EndpointId, offer: &Offer, offset: usize, into: &mut [u8]) -> bool {
+        let network = &mut *self.network;
+        let denied = network.setup.shm.is_none_or(|shm| chance(&mut network.rng, shm.denied));
+        let owner = network.addresses.endpoint(peer).map(|peer| &network.stations[peer]);
+        let fetched = owner.is_some_and(|owner| !denied && !owner.gone && owner.loans.fetch(offer, offset, into));
+        network.log(|| format!("  {} fetches {} bytes at {offset}: {fetched}", self.endpoint, into.len()));
+        fetched
+    }
+
+    fn warn(&mut self, text: &str) {
+        self.network.log(|| format!("{} warns: {text}", self.endpoint));
+        self.network.stations[self.endpoint].warnings.push(text.to_owned());
+    }
+}
+
+impl Io for Links<'_> {
     fn random(&mut self, bytes: &mut [u8]) -> bool {
         self.network.entropy.fill(bytes);
         true
@@ -149,28 +174,5 @@ impl Io for Links<'_> {
     fn capacity(&self, link: Link) -> usize {
         let setup = &self.network.setup;
         if link == Link::Shm { setup.shm.map_or(0, |shm| shm.capacity) } else { setup.capacity }
-    }
-
-    fn offer(&mut self, bytes: &[u8]) -> Option<Offer> {
-        self.network.setup.shm.filter(|shm| shm.offers)?;
-        self.network.stations[self.endpoint].loans.offer(bytes)
-    }
-
-    fn revoke(&mut self) {
-        self.network.stations[self.endpoint].loans.revoke();
-    }
-
-    fn fetch(&mut self, peer: EndpointId, offer: &Offer, offset: usize, into: &mut [u8]) -> bool {
-        let network = &mut *self.network;
-        let denied = network.setup.shm.is_none_or(|shm| chance(&mut network.rng, shm.denied));
-        let owner = network.addresses.endpoint(peer).map(|peer| &network.stations[peer]);
-        let fetched = owner.is_some_and(|owner| !denied && !owner.gone && owner.loans.fetch(offer, offset, into));
-        network.log(|| format!("  {} fetches {} bytes at {offset}: {fetched}", self.endpoint, into.len()));
-        fetched
-    }
-
-    fn warn(&mut self, text: &str) {
-        self.network.log(|| format!("{} warns: {text}", self.endpoint));
-        self.network.stations[self.endpoint].warnings.push(text.to_owned());
     }
 }

@@ -101,7 +101,7 @@ impl World {
 
     /// What an endpoint's engine has counted.
     pub fn counters(&self, endpoint: usize) -> Counters {
-        *self.endpoints[endpoint].engine.counters()
+        self.endpoints[endpoint].engine.counters()
     }
 
     /// What the network has counted of an endpoint's packets.

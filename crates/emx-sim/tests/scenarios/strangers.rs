@@ -15,7 +15,7 @@ pub fn packet(version: u8, kind: u8, name: &[u8], body: &[u8], link: Link) -> Ve
     let mut bytes = [0; 1500];
     let mut out = Writer::new(&mut bytes);
     out.put(&[&[0xe0 | version, kind, 0, 0], name, body].concat());
-    emx_wire::seal(&mut out, if link == Link::Udp { Check::Xxh3 } else { Check::Crc32c }, 0);
+    emx_wire::finish(&mut out, if link == Link::Udp { Check::Xxh3 } else { Check::Crc32c });
     out.written().to_vec()
 }
 

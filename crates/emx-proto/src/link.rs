@@ -1,0 +1,296 @@
+//! What the engine asks of its surroundings: a clock, and links to put packets on.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use emx_wire::{Address, Check, EndpointId, Locator, Mac, Offer, Port};
+
+use crate::Time;
+
+/// A way to move packets. The protocol asks what one can do, by [`Link::caps`], and never which it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Link {
+    /// UDP, in batches where the kernel can.
+    Udp,
+    /// Raw Ethernet frames.
+    Raw,
+    /// Shared memory.
+    Shm,
+}
+
+/// What a link can do.
+#[derive(Debug)]
+pub struct LinkCaps {
+    /// As users know it.
+    pub name: &'static str,
+    /// It joins the endpoints of one host. It loses, alters and reorders nothing, nobody else sees it, and it tells of a
+    /// peer's end beyond doubt. So it needs no acks, no window and no encryption, and takes all of a peer's traffic.
+    pub local: bool,
+    /// It runs over IP, so hosts report what they cannot deliver, and NAT, firewalls and IPsec apply.
+    pub ip: bool,
+    /// One call takes several packets, and one arrival may hold several, or a part of a train.
+    pub batches: bool,
+    /// What ends a packet that is not encrypted.
+    pub check: Check,
+    /// Small packets take the link with the lowest of these that is up,
+    pub latency_rank: u8,
+    /// and bodies that with the lowest of these.
+    pub bulk_rank: u8,
+}
+
+impl Link {
+    /// How many there are.
+    pub const COUNT: usize = 3;
+
+    /// What it can do.
+    #[inline(always)]
+    pub const fn caps(self) -> &'static LinkCaps {
+        const CAPS: [LinkCaps; Link::COUNT] = [
+            LinkCaps {
+                name: "udp",
+                local: false,
+                ip: true,
+                batches: true,
+                check: Check::Xxh3,
+                latency_rank: 2,
+                bulk_rank: 1,
+            },
+            LinkCaps {
+                name: "raw",
+                local: false,
+                ip: false,
+                batches: false,
+                check: Check::Crc32c,
+                latency_rank: 1,
+                bulk_rank: 2,
+            },
+            LinkCaps {
+                name: "shm",
+                local: true,
+                ip: false,
+                batches: false,
+                check: Check::None,
+                latency_rank: 0,
+                bulk_rank: 0,
+            },
+        ];
+        &CAPS[self as usize]
+    }
+}
+
+/// One of this host's addresses, by a number that only the [`Io`] understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Source(pub u16);
+
+impl Source {
+    /// Whichever the kernel chooses.
+    pub const ANY: Self = Self(0);
+}
+
+/// Where a packet goes, or where it came from. A reply to a packet takes the route it came by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Route {
+    /// The peer's UDP socket, and this end's address.
+    Udp(SocketAddr, Source),
+    /// An endpoint on the same Ethernet.
+    Raw {
+        /// The local interface's index.
+        interface: u32,
+        /// The peer's interface.
+        mac: Mac,
+        /// The peer's [`EndpointId::raw_port`].
+        port: u32,
+    },
+    /// An endpoint's queue on this host.
+    Shm(EndpointId),
+}
+
+impl Route {
+    /// The link that the route is on.
+    #[inline(always)]
+    pub fn link(&self) -> Link {
+        match self {
+            Self::Udp(..) => Link::Udp,
+            Self::Raw { .. } => Link::Raw,
+            Self::Shm(_) => Link::Shm,
+        }
+    }
+
+    /// What that link can do.
+    #[inline(always)]
+    pub fn caps(&self) -> &'static LinkCaps {
+        self.link().caps()
+    }
+
+    /// The way back to `sender`, for a packet that came by this route. Shared memory does not tell who sent it.
+    #[inline]
+    pub(crate) fn back_to(&self, sender: EndpointId) -> Self {
+        if let Self::Shm(_) = self { Self::Shm(sender) } else { *self }
+    }
+
+    /// Whether no other host can see what takes it.
+    pub(crate) fn stays_on_host(&self) -> bool {
+        match self {
+            Self::Udp(socket, _) => socket.ip().is_loopback(),
+            Self::Raw { mac, .. } => *mac == Mac::default(),
+            Self::Shm(_) => true,
+        }
+    }
+
+    /// Its far end on the network.
+    pub(crate) fn locator(&self) -> Option<Locator> {
+        match *self {
+            Self::Udp(socket, _) => Some(Locator::Ip(socket.ip())),
+            Self::Raw { mac, .. } => Some(Locator::Mac(mac)),
+            Self::Shm(_) => None,
+        }
+    }
+
+    /// The route as it is where the kernel chooses this end's address.
+    pub(crate) fn loose(&self) -> Self {
+        if let Self::Udp(socket, _) = *self { Self::Udp(socket, Source::ANY) } else { *self }
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Udp(socket, _) => write!(f, "udp {socket}"),
+            Self::Raw { mac, .. } => write!(f, "raw {mac}"),
+            Self::Shm(_) => f.write_str("shared memory"),
+        }
+    }
+}
+
+/// A route that may reach a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    /// The route.
+    pub route: Route,
+    /// The largest packet that the interfaces at both ends allow: 1472 for UDP on plain Ethernet.
+    pub max_packet: usize,
+    /// Routes of one link with the same rail share a wire, so only one of them is used.
+    pub rail: u32,
+}
+
+/// Bytes to put on a route: `head` followed by `tail`, cut into packets of `segment` bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Transmit<'a> {
+    /// Where to.
+    pub route: &'a Route,
+    /// The first bytes.
+    pub head: &'a [u8],
+    /// The rest, often empty.
+    pub tail: &'a [u8],
+    /// The length of every packet but the last. Only a link that [batches](LinkCaps::batches) is given several.
+    pub segment: usize,
+}
+
+/// Packets that arrived together, from one route.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival<'a> {
+    /// Where they came from. For shared memory, the id in it does not matter.
+    pub route: &'a Route,
+    /// One packet, or several, as GRO merges them.
+    pub bytes: &'a [u8],
+    /// The length of every packet but the last. It only serves to go on after a bad one, so a link
+    /// that does not know may give the whole length.
+    pub segment: usize,
+    /// Whether the network marked them as having met congestion (ECN).
+    pub congested: bool,
+}
+
+/// Why a link did not take a transmit. None of it was sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// There is no room now.
+    Busy,
+    /// The packets are too large for the route.
+    TooLarge,
+    /// The route takes only one packet at a time.
+    NoBatches,
+    /// The route leads nowhere, at least for now.
+    Unreachable,
+}
+
+/// What the message layer asks of its surroundings.
+pub trait Host {
+    /// The time, which never goes back.
+    fn now(&mut self) -> Time;
+
+    /// As [`Host::now`], after work that may have taken microseconds.
+    fn later(&mut self) -> Time {
+        self.now()
+    }
+
+    /// Lets a peer on this host read `bytes` by itself, until the next [`Host::revoke`].
+    fn offer(&mut self, _bytes: &[u8]) -> Option<Offer> {
+        None
+    }
+
+    /// Makes every offer so far fail.
+    fn revoke(&mut self) {}
+
+    /// Copies what `peer` offered, from `offset` on. After `false`, `into` holds no meaning.
+    fn fetch(&mut self, _peer: EndpointId, _offer: &Offer, _offset: usize, _into: &mut [u8]) -> bool {
+        false
+    }
+
+    /// Tells the user of a fault that may reach no caller, such as a lost peer.
+    fn warn(&mut self, _text: &str) {}
+}
+
+/// The engine's only contact with the world.
+pub trait Io: Host {
+    /// The time of day, in nanoseconds. Handshakes are quickest where hosts roughly agree on it, and right regardless.
+    fn wall_clock(&mut self) -> u64 {
+        self.now().0
+    }
+
+    /// Fills `bytes` with fresh ones that are fit for a key. After `false`, they are not.
+    fn random(&mut self, bytes: &mut [u8]) -> bool;
+
+    /// Sends.
+    fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal>;
+
+    /// This endpoint's interfaces, to be told to peers in the handshake.
+    fn ports(&mut self) -> Vec<Port>;
+
+    /// The routes that may reach `peer`, the most promising first. `ports` is empty until the
+    /// handshake has told them.
+    fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate>;
+
+    /// Whether a peer with no candidates may yet get some, or call by itself, once a link comes up.
+    fn may_yet_reach(&self, _peer: &Address) -> bool {
+        false
+    }
+
+    /// Whether the host may be applying IPsec to what takes `route`, which is by UDP and has carried packets.
+    fn is_protected(&mut self, _route: &Route) -> bool {
+        false
+    }
+
+    /// A peer has said hello by `route`. Routes of later arrivals may be the more exact for it.
+    fn note_caller(&mut self, _route: &Route) {}
+
+    /// This host's name, which peers give in their messages.
+    fn host_name(&self) -> String {
+        String::new()
+    }
+
+    /// Asks whether a silent peer on this host still runs. If not, [`crate::Engine::on_departure`]
+    /// follows, once all that it sent has been read.
+    fn check_on(&mut self, _peer: EndpointId) {}
+
+    /// How many bytes of packets `link` can hold for this endpoint before it drops some.
+    fn capacity(&self, link: Link) -> usize;
+
+    /// Frees what is kept for reaching `peer`, whose session is over.
+    fn forget(&mut self, _peer: EndpointId) {}
+
+    /// Whether the engine is a copy, made by `fork`, of one with a key. It would repeat the
+    /// original's nonces, so it seals nothing.
+    fn is_forked(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,167 @@
+//! When the packets from one peer are acknowledged.
+//!
+//! An ack rides on whatever goes to the peer next. It goes alone after a short delay, or at once where it was asked for,
+//! or where a packet is missing or marked (RFC 9000, 13.2.1).
+
+use emx_wire::{Sequence, Writer};
+
+use super::ack_tracker::{AckTracker, Owed};
+use super::paths::PATHS_MAX;
+use super::replies::ReplyPredictor;
+use crate::seam::Violation;
+use crate::tuning::tuning;
+use crate::{Io, Route, Time};
+
+/// Some of the peer's paths, as bits, and the length of their acks.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct AckSet {
+    bits: u32,
+    pub len: usize,
+}
+
+pub(crate) struct Acks {
+    /// By the peer's numbers for its paths.
+    trackers: Vec<Option<AckTracker>>,
+    /// When owed acks stop waiting for a ride.
+    deadline: Time,
+    replies: ReplyPredictor,
+}
+
+impl Default for Acks {
+    fn default() -> Self {
+        Self { trackers: Vec::new(), deadline: Time::NEVER, replies: ReplyPredictor::default() }
+    }
+}
+
+impl Acks {
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.deadline
+    }
+
+    pub(super) fn stop_timer(&mut self) {
+        self.deadline = Time::NEVER;
+    }
+
+    /// The application sends something.
+    #[inline]
+    pub fn on_send(&mut self, now: impl FnOnce() -> Time) {
+        self.replies.sending(now);
+    }
+
+    #[inline]
+    pub(super) fn knows(&self, path: u8) -> bool {
+        matches!(self.trackers.get(usize::from(path)), Some(Some(_)))
+    }
+
+    #[cold]
+    pub(super) fn add(&mut self, path: u8, route: &Route, first: u32) -> Result<(), Violation> {
+        let id = usize::from(path);
+        if id >= PATHS_MAX {
+            return Err(Violation);
+        }
+        self.trackers.resize_with(self.trackers.len().max(id + 1), || None);
+        self.trackers[id] = Some(AckTracker::new(*route, first.into()));
+        Ok(())
+    }
+
+    /// Books a packet of a known path. `may_be_answered`: it has completed a receive, so that a reply may follow. Returns
+    /// whether an ack is owed at once.
+    #[inline]
+    pub(super) fn record(
+        &mut self,
+        route: &Route,
+        (sequence, len, congested): (Sequence, usize, bool),
+        may_be_answered: bool,
+        now: Time,
+    ) -> bool {
+        let Some(Some(tracker)) = self.trackers.get_mut(usize::from(sequence.path)) else { return false };
+        let rides = sequence.urgent && may_be_answered && self.replies.asked(now);
+        tracker.record(route, Sequence { urgent: sequence.urgent && !rides, ..sequence }, congested);
+        tracker.bytes += len as u64;
+        self.deadline = now + if rides { tuning().reply_within } else { tuning().ack_delay };
+        tracker.owed == Owed::Now
+    }
+
+    pub(super) fn trackers(&self) -> impl Iterator<Item = &AckTracker> {
+        self.trackers.iter().flatten()
+    }
+
+    /// The first path from `id` on that owes at least `least`, and the way that its packets came by.
+    #[inline]
+    pub(super) fn next_owing(&self, id: usize, least: Owed) -> Option<(usize, Route)> {
+        let owing = |id: usize| Some((id, self.trackers[id].as_ref().filter(|tracker| tracker.owed >= least)?.route));
+        (id..self.trackers.len()).find_map(owing)
+    }
+
+    /// The acks that owe at least `least` and fit `room`, and that of path `also` regardless.
+    #[inline]
+    pub(super) fn select(&self, room: usize, least: Owed, also: Option<usize>) -> AckSet {
+        let mut set = AckSet { bits: also.map_or(0, |id| 1 << id), len: 0 };
+        for (id, tracker) in self.trackers.iter().enumerate() {
+            if let Some(tracker) = tracker.as_ref().filter(|it| it.owed >= least && set.len + it.ack_size() <= room) {
+                set.bits |= 1 << id;
+                set.len += tracker.ack_size();
+            }
+        }
+        set
+    }
+
+    /// Each tells the peer its share of what its link holds for this endpoint, which has so many `senders`.
+    #[inline]
+    pub(super) fn write(&self, out: &mut Writer<'_>, io: &impl Io, senders: usize, set: AckSet) {
+        for (id, tracker) in self.trackers.iter().enumerate() {
+            if let Some(tracker) = tracker.as_ref().filter(|_| set.bits >> id & 1 != 0) {
+                let window = (io.capacity(tracker.route.link()) >> 10) as u32 / senders as u32;
+                tracker.write(out, id, window.clamp(1, u16::MAX.into()) as u16, senders > 1);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn on_sent(&mut self, set: AckSet) {
+        let mut owing = false;
+        for (id, tracker) in self.trackers.iter_mut().enumerate() {
+            if let Some(tracker) = tracker {
+                tracker.owed = if set.bits >> id & 1 == 0 { tracker.owed } else { Owed::Nothing };
+                owing |= tracker.owed != Owed::Nothing;
+            }
+        }
+        if !owing {
+            self.stop_timer();
+        }
+    }
+
+    /// A link has refused the ack of path `id`. It rides on whatever leaves next, or the peer would give that path up.
+    pub(super) fn on_refused(&mut self, id: usize) {
+        self.trackers[id].iter_mut().for_each(|tracker| tracker.owed = Owed::Soon);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use emx_wire::EndpointId;
+
+    use super::*;
+
+    #[test]
+    fn an_ack_waits_for_a_ride_unless_it_is_asked_for_or_shows_a_gap_or_a_mark() {
+        let route = Route::Shm(EndpointId(0));
+        for (number, urgent, marked, at_once) in
+            [(0, false, false, false), (0, true, false, true), (1, false, false, true), (0, false, true, true)]
+        {
+            let mut acks = Acks::default();
+            acks.add(3, &route, 0).unwrap();
+            let sequence = Sequence { path: 3, number, reach: 1, urgent };
+            assert_eq!(acks.record(&route, (sequence, 20, marked), false, Time(0)), at_once);
+            assert_eq!(
+                (acks.deadline(), acks.next_owing(0, Owed::Soon)),
+                (Time(0) + tuning().ack_delay, Some((3, route)))
+            );
+            acks.on_sent(acks.select(5, Owed::Soon, None));
+            assert_ne!(acks.deadline(), Time::NEVER, "an ack that had no room counts as sent");
+            acks.on_sent(acks.select(100, Owed::Soon, None));
+            assert_eq!((acks.deadline(), acks.next_owing(0, Owed::Soon)), (Time::NEVER, None));
+        }
+    }
+}

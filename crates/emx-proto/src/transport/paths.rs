@@ -1,0 +1,232 @@
+//! All the paths to one peer: which to use, which to probe, and which to give up.
+//!
+//! A new route is only ever a path that is down. It carries nothing until a probe on it is answered.
+
+use std::time::Duration;
+
+use emx_wire::EndpointId;
+
+use super::mtu::ETHERNET_PACKET;
+use super::path::{Path, PathState};
+use super::wire::Wire;
+use crate::seam::{BASE_PACKET, Outgoing};
+use crate::tuning::tuning;
+use crate::{Candidate, Io, Link, Route, Time};
+
+/// The most paths to one peer. Two are left for routes that its packets come by.
+pub(super) const PATHS_MAX: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct PathSet {
+    pub all: Vec<Path>,
+    /// The path for small packets, where any is up.
+    primary: Option<usize>,
+    /// Whether that path is on a local link, which then takes everything.
+    local: bool,
+    /// How much the peer lets be in flight on each link.
+    windows: [usize; Link::COUNT],
+}
+
+impl Default for PathSet {
+    fn default() -> Self {
+        Self { all: Vec::new(), primary: None, local: false, windows: [tuning().peer_window_start; Link::COUNT] }
+    }
+}
+
+impl PathSet {
+    #[inline(always)]
+    pub fn primary(&self) -> Option<usize> {
+        self.primary
+    }
+
+    #[inline(always)]
+    pub fn is_local(&self) -> bool {
+        self.local
+    }
+
+    pub fn up(&self) -> impl Iterator<Item = (usize, &Path)> + Clone {
+        self.all.iter().enumerate().filter(|(_, path)| path.is_up())
+    }
+
+    /// The most that may be in flight on `path`, by its own window and the peer's.
+    #[inline]
+    pub fn limit(&self, path: &Path) -> usize {
+        let link = path.route.link();
+        let on_link: usize =
+            self.all.iter().filter(|it| it.route.link() == link).map(|it| it.recovery.in_flight()).sum();
+        path.recovery
+            .congestion
+            .window()
+            .min(self.windows[link as usize].saturating_sub(on_link - path.recovery.in_flight()))
+    }
+
+    /// The longest of the paths' least round trips.
+    pub fn slowest(&self) -> Duration {
+        self.all.iter().filter_map(|path| path.recovery.rtt.min()).max().unwrap_or_default()
+    }
+
+    /// Whether `path` is up, or is worth a try while none is.
+    pub fn uses(&self, path: &Path) -> bool {
+        path.is_up() || (self.primary.is_none() && (path.validated || path.route.stays_on_host()))
+    }
+
+    /// When path `index` is next to be probed. Those that are down are sought only while the session is `in_use`.
+    #[inline]
+    pub fn probe_at(&self, index: usize, in_use: bool) -> Time {
+        let sought = || in_use && !self.local && (!self.is_spare(index) || self.rival(index).is_some());
+        if self.all[index].is_up() || sought() { self.all[index].probe_at() } else { Time::NEVER }
+    }
+
+    /// Whether another path serves the same wire.
+    fn is_spare(&self, index: usize) -> bool {
+        self.all.iter().any(|twin| twin.is_twin_of(&self.all[index]) && twin.is_sound())
+    }
+
+    /// The path in use that spare path `index` is still being raced against.
+    pub fn rival(&self, index: usize) -> Option<usize> {
+        let path = &self.all[index];
+        let has_turns = path.races < tuning().race_probes && path.recovery.pto_count() < tuning().race_patience;
+        let races = !path.is_up() && !path.learned && has_turns;
+        races.then(|| self.all.iter().position(|twin| twin.is_up() && !twin.learned && twin.is_twin_of(path)))?
+    }
+
+    /// Spare path `index` has answered. After its last race, it takes the place of a rival that is farther.
+    fn judge_race(&mut self, out: &mut impl Outgoing, index: usize) {
+        let Some(rival) = self.rival(index) else { return };
+        self.all[index].races += 1;
+        let trips = self.all[index].recovery.rtt.min().zip(self.all[rival].recovery.rtt.min());
+        let wins = trips.is_some_and(|(own, other)| own * 5 / 4 + tuning().race_margin < other);
+        if self.all[index].races == tuning().race_probes && wins {
+            self.all[rival].abandon(out);
+            self.all[rival].races = tuning().race_probes;
+        }
+    }
+
+    /// Path `index` has had an ack that tells the peer's `window`. Returns whether paths may have changed their states.
+    #[inline]
+    pub fn on_answer(
+        &mut self,
+        wire: &mut Wire,
+        out: &mut impl Outgoing,
+        peer: EndpointId,
+        (index, window): (usize, usize),
+        now: Time,
+    ) -> bool {
+        self.windows[self.all[index].route.link() as usize] = window;
+        let is_due = !self.all[index].is_up() || self.all.iter().any(Path::is_silent);
+        if is_due {
+            self.review(wire, out, peer, index, now);
+        }
+        is_due
+    }
+
+    /// A peer that is merely away answers on no path, so it costs none.
+    #[cold]
+    fn review(&mut self, wire: &mut Wire, out: &mut impl Outgoing, peer: EndpointId, answered: usize, now: Time) {
+        self.judge_race(out, answered);
+        let journal = &mut wire.stats.journal;
+        if !self.all[answered].is_up() && !self.is_spare(answered) {
+            self.all[answered].state = PathState::Active;
+            journal.info(format_args!("peer {peer}: {} is up", self.all[answered].route));
+        }
+        let queued =
+            wire.full_at.filter(|&at| now - at < tuning().suspect_grace_queued).map(|_| self.all[answered].rail);
+        for path in self.all.iter_mut().filter(|path| path.is_silent() && !path.caps().local) {
+            let grace = if queued == Some(path.rail) { tuning().suspect_grace_queued } else { tuning().suspect_grace };
+            if path.suspect(now, grace) {
+                journal.info(format_args!("peer {peer}: {} is silent, and is given up", path.route));
+                path.abandon(out);
+            }
+        }
+        self.choose_primary();
+    }
+
+    /// Small packets take the quickest link, on the first rail that no other clearly beats.
+    pub fn choose_primary(&mut self) {
+        let measures = |rail| {
+            let on_rail = self.up().filter(move |(_, path)| path.rail == rail).map(|(_, path)| &path.recovery);
+            (
+                on_rail.clone().filter_map(|it| it.rtt.min()).min(),
+                on_rail.filter_map(|it| it.speed.get()).reduce(f64::max),
+            )
+        };
+        let is_beaten = |rail| {
+            let (rtt, speed) = measures(rail);
+            self.up().map(|(_, other)| measures(other.rail)).any(|(other_rtt, other_speed)| {
+                let nearer = rtt.zip(other_rtt).is_some_and(|(own, other)| own > 2 * other + tuning().clearly_nearer);
+                let farther = rtt.zip(other_rtt).is_some_and(|(own, other)| other > 2 * own + tuning().clearly_nearer);
+                nearer || (!farther && speed.zip(other_speed).is_some_and(|(own, other)| other > 3.0 * own))
+            })
+        };
+        let best =
+            self.up().min_by_key(|(_, path)| (!path.caps().local && is_beaten(path.rail), path.caps().latency_rank));
+        (self.primary, self.local) = (best.map(|(index, _)| index), best.is_some_and(|(_, path)| path.caps().local));
+    }
+
+    /// Frames that are not IP are seen neither by its firewall nor by IPsec. So they wait until IP works on their wire,
+    /// and never replace it where IPsec protects it.
+    pub fn would_bypass_ip(&self, io: &mut impl Io, path: &Path) -> bool {
+        let ip = || self.all.iter().filter(|other| other.caps().ip);
+        match ip().filter(|other| other.rail == path.rail).max_by_key(|other| other.is_up()) {
+            _ if path.caps().ip || path.caps().local => false,
+            Some(same_wire) => !same_wire.is_up() || io.is_protected(&same_wire.route),
+            None => ip().any(|other| other.is_up() && io.is_protected(&other.route)),
+        }
+    }
+
+    /// Gives each candidate a path, and starts the search on those that are down afresh.
+    pub fn derive(&mut self, candidates: &[Candidate], first: u32) {
+        let candidates = &candidates[..candidates.len().min(PATHS_MAX - 2)];
+        let is_stale = |path: &Path| !candidates.iter().any(|candidate| candidate.route == path.route);
+        for candidate in candidates {
+            let known = self.all.iter().position(|path| path.route == candidate.route);
+            let known = known.or_else(|| self.all.iter().position(|path| path.route.loose() == candidate.route));
+            match known.map(|index| &mut self.all[index]) {
+                Some(path) if path.is_up() => (path.rail, path.learned) = (candidate.rail, false),
+                Some(path) => path.reroute(*candidate),
+                None => drop(self.add(*candidate, first, is_stale)),
+            }
+        }
+    }
+
+    /// Takes the place of a path that is down and `is_stale`, or else a new one.
+    fn add(&mut self, candidate: Candidate, first: u32, is_stale: impl Fn(&Path) -> bool) -> Option<usize> {
+        if let Some(index) = self.all.iter().position(|path| !path.is_up() && is_stale(path)) {
+            self.all[index].reroute(candidate);
+            return Some(index);
+        }
+        (self.all.len() < PATHS_MAX).then(|| {
+            self.all.push(Path::new(candidate, first.into()));
+            self.all.len() - 1
+        })
+    }
+
+    /// The path that leads back along `route`, made if need be, and whether it shows the peer to be behind NAT. It leaves
+    /// from the address that the peer asked for, since NAT and strict firewalls let nothing else back in. `heard` are the
+    /// routes that the peer's packets last came by.
+    pub fn way_back(&mut self, route: &Route, rail: u32, first: u32, heard: &[Route]) -> Option<(usize, bool)> {
+        let known = self.all.iter().position(|path| path.route == *route);
+        if let Some(index) = known.or_else(|| self.all.iter().position(|path| path.route == route.loose())) {
+            self.all[index].route = *route;
+            self.all[index].validated = true;
+            return Some((index, false));
+        }
+        let listed = self.all.iter().any(|path| !path.learned && path.route.loose() == route.loose());
+        let max_packet = if route.caps().ip { ETHERNET_PACKET } else { BASE_PACKET };
+        let is_stale = |path: &Path| path.learned && !heard.contains(&path.route);
+        let index = self.add(Candidate { route: *route, max_packet, rail }, first, is_stale)?;
+        self.all[index].learned = true;
+        self.all[index].validated = true;
+        Some((index, route.caps().ip && !listed))
+    }
+
+    /// The routes on which the peer's host must say that it is gone, for that to be believed. Only IP and local links
+    /// can, and NAT says so of a peer that it has merely forgotten. `None`: nothing would be proof.
+    pub fn witnesses(&self) -> Option<Vec<Route>> {
+        if self.local {
+            return self.primary.map(|index| vec![self.all[index].route]);
+        }
+        let in_use = self.all.iter().filter(|path| self.uses(path) && (path.caps().ip || path.caps().local));
+        in_use.map(|path| (!(path.is_up() && path.learned && path.caps().ip)).then(|| path.route.loose())).collect()
+    }
+}

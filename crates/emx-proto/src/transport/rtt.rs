@@ -1,0 +1,85 @@
+//! A path's round-trip time and speed.
+
+use std::time::Duration;
+
+use crate::Time;
+use crate::tuning::tuning;
+
+#[derive(Debug, Default)]
+pub(crate) struct Rtt {
+    smoothed: Duration,
+    min: Option<Duration>,
+}
+
+impl Rtt {
+    pub fn smoothed(&self) -> Duration {
+        self.smoothed
+    }
+
+    #[inline]
+    pub fn min(&self) -> Option<Duration> {
+        self.min
+    }
+
+    /// `prompt`: the receiver was asked to answer at once. Either side may still have been away,
+    /// which cannot be seen from here, so a sample pulls the estimate up only a little.
+    #[inline]
+    pub fn sample(&mut self, sample: Duration, prompt: bool) {
+        let (old, new) = (self.smoothed.as_nanos() as u64, sample.as_nanos() as u64);
+        self.smoothed = Duration::from_nanos(match self.min {
+            None if prompt => new,
+            None => return,
+            Some(_) if new < old / 2 => (old + new) / 2,
+            Some(_) if new < old || prompt => (7 * old + new.min(3 * old + 10_000)) / 8,
+            Some(_) => return,
+        });
+        self.min = Some(self.min.map_or(sample, |min| min.min(sample)));
+    }
+
+    /// Whether most of the round trip is spent waiting in queues.
+    #[inline]
+    pub fn is_queued(&self) -> bool {
+        self.min.is_some_and(|min| self.smoothed > 2 * min)
+    }
+
+    /// The probe timeout (RFC 9002, 6.2): how long silence lasts before it draws the first probe.
+    #[inline]
+    pub fn pto(&self) -> Duration {
+        (2 * self.smoothed).max(tuning().pto_min)
+    }
+}
+
+/// The estimate covers about this much time spent sending: long enough to see past the burst that
+/// a shaper allows.
+const SPEED_HORIZON: f64 = 40e6;
+
+/// Bytes delivered over the time that bytes were in flight.
+#[derive(Debug, Default)]
+pub(crate) struct Speed {
+    bytes: f64,
+    nanos: f64,
+    since: Time,
+}
+
+impl Speed {
+    /// Notes that the path was idle until now.
+    #[inline]
+    pub fn resume(&mut self, now: Time) {
+        self.since = now;
+    }
+
+    pub fn delivered(&mut self, bytes: usize, now: Time) {
+        self.bytes += bytes as f64;
+        self.nanos += ((now - self.since).as_nanos() as f64).min(SPEED_HORIZON / 4.0);
+        self.since = now;
+        if self.nanos > SPEED_HORIZON {
+            self.bytes *= 0.75;
+            self.nanos *= 0.75;
+        }
+    }
+
+    /// In bytes a nanosecond, once bodies have been delivered.
+    pub fn get(&self) -> Option<f64> {
+        (self.bytes > 0.0 && self.nanos > 0.0).then(|| self.bytes / self.nanos)
+    }
+}

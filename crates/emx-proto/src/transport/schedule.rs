@@ -1,0 +1,113 @@
+//! Which path takes the next bundle, or the next chunk of a body and how much of it.
+
+use super::path::Path;
+use super::paths::PathSet;
+use super::recovery::{JUMBO, PACKET_COST};
+use crate::Time;
+use crate::tuning::tuning;
+
+/// Fifteen pages, which with their header fit one UDP batch.
+const TRAIN_MAX: usize = 60 << 10;
+/// Envelopes and control may pass a full window by this much.
+const CONTROL_SLACK: usize = 4 * PACKET_COST;
+
+/// One call that a path has room for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slot {
+    pub path: usize,
+    /// The most of a body that it takes.
+    pub len: usize,
+    /// Whether the window needs an ack for it at once.
+    pub urgent: bool,
+}
+
+/// The most that may be in flight on a path whose queue is to stay short.
+fn queue_cap(Path { recovery, .. }: &Path) -> usize {
+    let queue = if recovery.congestion.is_mixed() { tuning().queue_max_mixed } else { tuning().queue_max };
+    let (span, stripe) = (2 * recovery.rtt.min().unwrap_or_default() + queue, tuning().stripe_min);
+    recovery.speed.get().map_or(4 * stripe, |speed| (speed * span.as_nanos() as f64) as usize).max(2 * stripe)
+}
+
+/// The path for a bundle alone, if it has room.
+#[inline]
+pub(super) fn for_bundle(paths: &PathSet) -> Option<Slot> {
+    let (index, path) = paths.primary().map(|index| (index, &paths.all[index]))?;
+    let limit = paths.limit(path).max(CONTROL_SLACK);
+    let urgent = 2 * path.recovery.unasked() >= limit || path.recovery.rtt.min().is_none();
+    (path.recovery.in_flight() < limit + CONTROL_SLACK).then_some(Slot { path: index, len: 0, urgent })
+}
+
+/// Where the start of `wanted` bytes can go now, of a `backlog` of so many. `Err` tells when pacing lets them.
+pub(super) fn for_chunk(
+    paths: &PathSet,
+    wanted: usize,
+    backlog: usize,
+    now: impl FnOnce() -> Time,
+) -> Result<Slot, Time> {
+    let primary = paths.primary().ok_or(Time::NEVER)?;
+    if paths.is_local() {
+        let most = if wanted > 8 * tuning().slot_max { tuning().slot_max } else { tuning().slot_short };
+        return Ok(Slot { path: primary, len: wanted.min(most), urgent: false });
+    }
+    let best = paths.up().map(|(_, path)| path.caps().bulk_rank).min();
+    let bulk = paths.up().filter(|(_, path)| Some(path.caps().bulk_rank) == best);
+    let (most, count, stripe) = (wanted.min(TRAIN_MAX), bulk.clone().count(), tuning().stripe_min);
+    if count == 1 {
+        let (index, path) = bulk.clone().next().ok_or(Time::NEVER)?;
+        let cap = if path.recovery.congestion.is_mixed() { queue_cap(path).max(4 * stripe) } else { usize::MAX };
+        return room(paths, index, (most.min(cap / 3), backlog), cap, now);
+    }
+
+    // The path that would deliver the chunk first takes it. Another may only where that cannot delay the end of all that
+    // is queued, so a slow path never does harm.
+    let (now, len) = (now(), most.min((backlog / count).max(stripe)));
+    let fastest = bulk.clone().filter_map(|(_, path)| path.recovery.speed.get()).reduce(f64::max).unwrap_or(1.0);
+    let speed = |path: &Path| path.recovery.speed.get().unwrap_or(fastest);
+    let queued = backlog + bulk.clone().map(|(_, path)| path.recovery.in_flight()).sum::<usize>();
+    let total: f64 = bulk.clone().map(|(_, path)| speed(path)).sum();
+    let (mut best, mut soonest, mut paced) = (None::<(f64, Slot)>, f64::MAX, Time::NEVER);
+    for (index, path) in bulk {
+        let cap = queue_cap(path);
+        let done = (path.recovery.in_flight() + len.min(cap / 2)) as f64 / speed(path);
+        soonest = soonest.min(done);
+        match room(paths, index, (len.min(cap / 2), backlog), cap, || now) {
+            Ok(slot) if best.is_none_or(|(other, _)| done < other) => {
+                best = Some((done, Slot { urgent: true, ..slot }))
+            }
+            Ok(_) => {}
+            Err(at) => paced = paced.min(at),
+        }
+    }
+    best.filter(|&(done, _)| done <= soonest.max(queued as f64 / total)).map(|(_, slot)| slot).ok_or(paced)
+}
+
+/// What path `index` takes now, where at most `cap` is to be in flight on it.
+fn room(
+    paths: &PathSet,
+    index: usize,
+    (wanted, backlog): (usize, usize),
+    cap: usize,
+    now: impl FnOnce() -> Time,
+) -> Result<Slot, Time> {
+    let (recovery, limit) = (&paths.all[index].recovery, paths.limit(&paths.all[index]).min(cap));
+    let (shape, in_flight, paced) = (recovery.mtu.shape(), recovery.in_flight(), recovery.congestion.paced_until());
+    // A congested path gets half its window at a time, so that one half is always on its way.
+    let most = if shape.batched { limit >> u32::from(paced.is_some()) } else { 0 };
+    let (len, room) = (wanted.min(most.max(shape.packet.min(JUMBO))), limit.saturating_sub(in_flight));
+    // Scraps of a window are not worth a call.
+    let len = if in_flight == 0 || len <= room {
+        len
+    } else if 2 * room >= limit && room >= shape.packet {
+        room
+    } else {
+        return Err(Time::NEVER);
+    };
+    if let Some(until) = paced.filter(|&until| until > now()) {
+        return Err(until);
+    }
+    // An ack costs the receiver half of what a train does, so it is asked for only where the window would otherwise stop
+    // what is queued, or what may be sent next.
+    let fills = in_flight + backlog > if backlog > len { limit } else { limit * 2 / 3 };
+    let urgent = (fills && 3 * (recovery.unasked() + len) > limit) || recovery.rtt.min().is_none();
+    Ok(Slot { path: index, len, urgent })
+}

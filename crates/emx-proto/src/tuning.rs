@@ -1,0 +1,228 @@
+//! Every value that is a matter of judgement, with where it comes from. Limits that both ends must agree on stand
+//! beside the code that checks them.
+//!
+//! These are constants, and no settings. With the feature `sweep`, the simulator can scale each.
+
+use std::time::Duration;
+
+const fn ns(count: u64) -> Duration {
+    Duration::from_nanos(count)
+}
+
+const fn us(count: u64) -> Duration {
+    Duration::from_micros(count)
+}
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+macro_rules! tuning {
+    ($($(#[doc = $origin:literal])+ $name:ident: $kind:ident = $value:expr,)+) => {
+        /// See the module.
+        #[derive(Clone, Debug)]
+        pub struct Tuning {
+            $($(#[doc = $origin])+ pub $name: $kind,)+
+        }
+
+        const DEFAULT: Tuning = Tuning { $($name: $value,)+ };
+
+        /// The names of all values.
+        #[cfg(feature = "sweep")]
+        pub const NAMES: &[&str] = &[$(stringify!($name),)+];
+
+        /// Gives this thread the defaults, with each named value multiplied by its factor.
+        #[cfg(feature = "sweep")]
+        pub fn scale(factors: &[(&str, f64)]) {
+            let factor = |name| factors.iter().find(|(other, _)| *other == name).map_or(1.0, |&(_, factor)| factor);
+            let scaled = Tuning { $($name: tuning!(@scale $kind, DEFAULT.$name, factor(stringify!($name))),)+ };
+            CURRENT.set(Box::leak(Box::new(scaled)));
+        }
+    };
+    (@scale Duration, $value:expr, $factor:expr) => { $value.mul_f64($factor) };
+    (@scale $kind:ident, $value:expr, $factor:expr) => { ($value as f64 * $factor) as $kind };
+}
+
+#[cfg(feature = "sweep")]
+thread_local!(static CURRENT: std::cell::Cell<&'static Tuning> = const { std::cell::Cell::new(&DEFAULT) });
+
+/// The values in force.
+#[inline(always)]
+pub fn tuning() -> &'static Tuning {
+    #[cfg(feature = "sweep")]
+    return CURRENT.get();
+    #[cfg(not(feature = "sweep"))]
+    &DEFAULT
+}
+
+tuning! {
+    // Messages
+
+    /// How much of a rendezvous body goes with its envelope. Two trains fill the round trip of the pull on a LAN.
+    eager_part: usize = 120 * KIB,
+    /// With so many bundles unsent, new messages wait in their callers' buffers. About one UDP batch.
+    bundles_queued_max: usize = 64,
+    /// A send that a limit has held back for this long names the setting. Longer than a usual imbalance of ranks.
+    blocked_warning: Duration = ms(5000),
+    /// An inject that has lacked room for this long may exceed the limit. Longer than a scheduler's time slice.
+    overdraft_after: Duration = ms(10),
+    /// By so many bytes for each second of the stall. The default limit, once a second.
+    overdraft_rate: usize = 64 * MIB,
+    /// The credit of a new peer, which doubles each time that it is used up. Four of the largest eager messages.
+    credit_start: usize = 128 * KIB,
+    /// A receiver reads an offered body by itself once its sender has not fed the queue for this long. A sender that
+    /// polls fills several slots in that time.
+    single_copy_after: Duration = us(30),
+
+    // Coalescing
+
+    /// Sends this close together may share a packet. Less than a packet costs to send.
+    back_to_back: Duration = us(2),
+    /// The longest that sends go on being coalesced. About a round trip on a fast LAN.
+    hold_max: Duration = us(20),
+    /// A packet that waited this long after the last send was left behind by a caller that computes.
+    stranded_after: Duration = us(100),
+    /// Even such a caller gains by coalescing a run this long. Measured with a stream of 8 B messages.
+    unheld_max: u32 = 256,
+    /// So many packets that left promptly make up for one that was left behind.
+    forgive_after: u32 = 8,
+    /// Messages from this size on are aggregated into trains. Shorter ones go about eight to a packet anyway.
+    aggregate_min: usize = 128,
+
+    // Acks
+
+    /// An ack goes alone once its path has been quiet for this long (`max_ack_delay` of RFC 9000, 13.2.1). Enough for a
+    /// reply to be made, and well short of `pto_min`.
+    ack_delay: Duration = us(40),
+    /// A send this soon after a message is a reply to it, even with a lone ack sent in between.
+    reply_within: Duration = us(25),
+    /// After so many replies in a row, an urgent ack waits for the next. Each wrong guess makes it four times as many.
+    replies_trusted: u32 = 8,
+
+    // Recovery
+
+    /// The least probe timeout (PTO; RFC 9002, 6.2). It covers `ack_delay` and a busy moment.
+    pto_min: Duration = us(100),
+    /// The most that it backs off to on a path in use, which bounds the stall after an outage. Linux's least RTO.
+    pto_max: Duration = ms(200),
+    /// The same on a suspect path, so that it is given up soon after its grace. A fifth of `suspect_grace`.
+    pto_max_suspect: Duration = ms(4),
+    /// The same on a path that is down, which bounds how long a mended link lies idle.
+    pto_max_down: Duration = ms(1000),
+    /// One lost packet takes a whole train with it, so after a loss this much goes with a header on each packet.
+    /// Measured with a stream under 0.1 to 1% loss.
+    trains_off_for: usize = 8 * MIB,
+    /// A full link is tried again at every poll. A sleeper is woken for it after this long, doubled at each refusal.
+    retry_start: Duration = us(10),
+
+    // Congestion
+
+    /// The first congestion window. Senders that start together lose most of it, and a larger one saves one round trip.
+    cwnd_start: usize = 32 * KIB,
+    /// The least. Pacing spreads packets over several round trips, which lets many senders through one shallow queue.
+    cwnd_min: usize = 256,
+    /// What may be in flight until the peer has told its window. A train fits the smallest socket buffer.
+    peer_window_start: usize = 64 * KIB,
+    /// Unused sending time that a paced path may catch up on. A sleeper wakes this late (Linux's timer slack).
+    pacing_slack: Duration = us(50),
+    /// From so many senders to one receiver on, a standing queue is taken for incast. From the simulator's scenario.
+    incast_senders: u16 = 6,
+    /// In incast, a small window grows by one part in this many for each packet, which loses about 0.6% of packets.
+    incast_growth: usize = 512,
+    /// Senders are counted over this long. Several round trips on a LAN.
+    fan_in_epoch: Duration = ms(5),
+    /// A lone loss spares a window up to this size. Two full batches.
+    random_loss_window: usize = 128 * KIB,
+    /// It does so while under this share of packets is lost. A full queue was seen to drop more.
+    random_loss_share: f32 = 0.025,
+    /// And while the round trip is under this. A longer one has a queue in it, or crosses networks that others share.
+    random_loss_rtt: Duration = us(600),
+
+    // Paths
+
+    /// So many rounds in a row in which large packets die and small ones pass are a black hole (RFC 8899, 4.3).
+    black_hole_rounds: u8 = 5,
+    /// Larger packets are tried again after this long (`PMTU_RAISE_TIMER`), doubled each time,
+    mtu_raise_start: Duration = ms(1000),
+    /// up to this.
+    mtu_raise_max: Duration = ms(32_000),
+    /// A path is silent once so many probes in a row have had no answer (RFC 9002's persistent congestion).
+    silent_after: u32 = 3,
+    /// It is given up once others have been answering for this long. Longer than a scheduler's time slice.
+    suspect_grace: Duration = ms(20),
+    /// And then for this long, since the peer may have been away for all of that.
+    suspect_last_grace: Duration = ms(1),
+    /// Probes wait in this host's own queue. Where that was full within this long, this is the grace. A queue of 1,000
+    /// packets takes 120 ms at 100 Mbit.
+    suspect_grace_queued: Duration = ms(400),
+    /// Round trips that differ by less may differ only by when they were measured. A NIC's interrupt moderation.
+    clearly_nearer: Duration = us(50),
+    /// A spare path is raced against the one in use so many times, since routes to a peer can differ by whole hops.
+    race_probes: u8 = 4,
+    /// It leaves the race after so many probes without an answer.
+    race_patience: u32 = 6,
+    /// It wins with a round trip that is shorter by a fifth, and by this. Less than a hop costs.
+    race_margin: Duration = us(2),
+    /// None of several paths gets more than it can send in this time beyond two round trips, since they share the
+    /// socket's buffers. Measured with rails of unequal speed.
+    queue_max: Duration = ms(2),
+    /// The same for any path while small messages go among bodies. It still covers a receiver that has to be woken.
+    queue_max_mixed: Duration = ms(1),
+    /// That lasts for so many bytes of bodies after the last such message.
+    mixed_for: usize = 32 * MIB,
+    /// A smaller chunk costs more in system calls than finer striping gains.
+    stripe_min: usize = 8 * KIB,
+    /// The most of a body in one slot of shared memory. Measured: the two copies overlap best at this size,
+    slot_max: usize = 32 * KIB,
+    /// and at this in a body of up to eight slots, or a message that goes whole.
+    slot_short: usize = 16 * KIB,
+
+    // Sessions
+
+    /// A hello is repeated after this long, doubled ten times. Two round trips on a LAN.
+    hello_start: Duration = us(200),
+    /// A refusal for another version has no check, and may be damage. It is believed once it has gone on this long.
+    refused_for: Duration = ms(50),
+    /// Anybody can say that a peer has another key, or is gone. The peer gets this long to refute it.
+    hearsay_grace: Duration = ms(100),
+    /// A silent peer that is waited for is probed at least this often. Only a packet makes its host say that it is gone.
+    tick_max: Duration = ms(250),
+    /// How long a close waits for a peer where the timeout is otherwise endless.
+    close_timeout: Duration = ms(30_000),
+    /// All has been delivered before a close is told, so that is given up after this long.
+    close_max: Duration = ms(250),
+    /// An idle ephemeral peer is probed this often. Ten thousand clients then cost a thousand probes a second.
+    keepalive: Duration = ms(10_000),
+    /// Its ended session stays this long, to answer a repeated close and to ignore a late hello (TCP's TIME-WAIT).
+    time_wait: Duration = ms(1000),
+
+    // Polling
+
+    /// A ring costs a memory read to poll, but a socket a system call, during which a packet in a ring waits. So sockets
+    /// are read at every round only for this long after they were last used,
+    sockets_busy: Duration = ms(1),
+    /// or once nothing has come for longer than a round trip by raw frames,
+    rings_idle: Duration = us(10),
+    /// and otherwise this often, which is under `pto_min`.
+    sockets_every: Duration = us(60),
+    /// How often to look for new peers on this host, and for other rare work. It then takes under 1% of the time.
+    chores_every: Duration = us(250),
+    /// While rings keep delivering, the clock and all that hangs on it get one round in so many.
+    busy_rounds: u32 = 16,
+    /// A caller whose rounds are this close together is waiting, not working. An MPI's loop takes about 100 ns.
+    spinning: Duration = ns(600),
+    /// A round for such a caller looks at shared memory so many times, for about as long as its own loop takes.
+    dwell_looks: u32 = 200,
+    /// A blocked call spins for this long before it sleeps. Waking takes half of that in a virtual machine, and two ends
+    /// that give up sooner keep each other asleep.
+    spin: Duration = us(100),
+    /// A thread that has found nothing for this long yields once, to learn whether its core is shared.
+    yield_every: Duration = us(80),
+    /// After a yield that ran another thread, so many more are made without counting switches.
+    yields_trusted: u32 = 16,
+    /// The core then counts as shared until so many in a row have come straight back, as several do by chance.
+    yields_checked: u32 = 32,
+}
