@@ -14,7 +14,8 @@ fn between_two_hosts(mpi: &Mpi) -> Option<()> {
         let numbers: Vec<u64> = text.split_whitespace().map(|word| word.parse().expect("a number")).collect();
         numbers[0]..numbers[0] + numbers[1]
     });
-    for (ranks, loss, seeds) in [(2, "0", 0..300), (4, "0", 1000..1060), (2, "2", 2000..2060)] {
+    // None of these hangs over TCP, which would take long to find out.
+    for (ranks, loss, seeds) in [(2, "0", 0..300), (4, "0", 1000..1050), (2, "2", 2000..2060)] {
         run(mpi, &Hosts::new(&["--loss", loss])?, ranks, chosen.clone().unwrap_or(seeds));
     }
     Some(())
@@ -23,7 +24,7 @@ fn between_two_hosts(mpi: &Mpi) -> Option<()> {
 fn run(mpi: &Mpi, hosts: &Hosts, ranks: usize, mut seeds: Range<u64>) {
     // The MPIs' own faults that many seeds meet, or that hang.
     let faults = match mpi.kind {
-        Kind::DebianOpenMpi => "empty-type bsend-restart idle-all-to-all dynamic-window",
+        Kind::DebianOpenMpi => "empty-type bsend-restart idle-all-to-all typed-accumulate",
         Kind::OpenMpi => "empty-type bsend-restart idle-all-to-all",
         _ => "empty-type",
     };

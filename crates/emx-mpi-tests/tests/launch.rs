@@ -72,7 +72,12 @@ fn under_slurm(mpi: &Mpi) -> Option<()> {
 fn python_gets_the_same_results_as_over_tcp(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
     let command = [mpi.prefix.join("bin/python"), repository("crates/emx-mpi-tests/python/ring.py")];
-    let job = || mpi.job_of(2, command.iter().map(Into::into).collect());
+    // As Intel's vars.sh does, without which that MPI finds no TCP.
+    let providers = mpi.prefix.join("lib/libfabric").display().to_string();
+    let job = || match mpi.job_of(2, command.iter().map(Into::into).collect()) {
+        job if mpi.kind == Kind::Intel => job.with("FI_PROVIDER_PATH", &providers),
+        job => job,
+    };
     let over_emx = job().passes(Some(&hosts));
     over_emx.check(over_emx.total("bytes_received") > 12_000_000, "emx carried the data");
     let over_tcp = job().over_tcp().run(Some(&hosts));

@@ -62,14 +62,14 @@ fn a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key(mpi: &Mpi) -> Opti
     let hosts = Hosts::new(&[])?;
     // Each host has a /dev/shm of its own, so emx is put where only the first can see it.
     let install = r#"cp -a "$0" "${0%/*}/libemx_fi.so" "${0%/*}/emx-openmpi" /dev/shm && exec /dev/shm/emx "$@""#;
-    let job = || mpi.job(4, "point_to_point").through(&["sh", "-c", install]);
-    let ran = job().run(Some(&hosts));
+    let job = |program| mpi.job(4, program).through(&["sh", "-c", install]);
+    let ran = job("datatypes").run(Some(&hosts));
     ran.check_passed(4);
     ran.check_told(&["cannot be reached by emx, so TCP will serve"]);
 
     let key = format!("{}/key-{}-{:?}", env!("CARGO_TARGET_TMPDIR"), std::process::id(), mpi.kind);
     assert!(Ran::new(bounded(&built().emx).args(["keygen", &key])).succeeded);
-    let ran = job().with("EMX_KEY_FILE", &key).run(Some(&hosts));
+    let ran = job("collectives").with("EMX_KEY_FILE", &key).run(Some(&hosts));
     std::fs::remove_file(key).unwrap();
     ran.check(!ran.succeeded && !ran.stdout.contains(" passed"), "with a key, the job fails");
     Some(())

@@ -18,9 +18,13 @@ struct Rule {
     barred: Vec<&'static str>,
 }
 
-fn rules(series: Series, settings: &Settings) -> [Rule; 4] {
+/// `has_threads`: whether the program has asked for `MPI_THREAD_MULTIPLE`.
+fn rules(series: Series, has_threads: bool, settings: &Settings) -> [Rule; 4] {
     // In 4.1, pt2pt is the only way for windows between hosts, and Debian's file leaves it out.
     let windows: &[&str] = if series == Series::V4_1 { &["pt2pt"] } else { &["rdma"] };
+    // pt2pt refuses such a program, whose windows then stay with UCX if it had that.
+    let keeps_ucx = series == Series::V4_1 && has_threads && settings.key_file.is_none();
+    let other_windows = if keeps_ucx { vec![] } else { vec!["ucx"] };
     let mut other_btls = vec!["ofi", "uct", "usnic", "openib"];
     // Otherwise btl/tcp stays, for peers that have no emx.
     other_btls.extend(settings.key_file.is_some().then_some("tcp"));
@@ -28,7 +32,7 @@ fn rules(series: Series, settings: &Settings) -> [Rule; 4] {
     [
         Rule { framework: c"ompi_pml_base_framework", needed: &["ob1"], barred: vec!["cm", "ucx", "yalla"] },
         Rule { framework: c"opal_btl_base_framework", needed: &["self", "emx"], barred: other_btls },
-        Rule { framework: c"ompi_osc_base_framework", needed: windows, barred: vec!["ucx"] },
+        Rule { framework: c"ompi_osc_base_framework", needed: windows, barred: other_windows },
         Rule { framework: c"ompi_coll_base_framework", needed: &[], barred: vec!["ucc", "hcoll"] },
     ]
 }
@@ -37,7 +41,9 @@ fn rules(series: Series, settings: &Settings) -> [Rule; 4] {
 ///
 /// Open MPI is starting, on this thread, and has opened none of these frameworks.
 pub unsafe fn correct(host: &Host, settings: &Settings) -> Result<(), String> {
-    for rule in rules(host.series, settings) {
+    // SAFETY: it is a `bool`, which only the starting thread sets.
+    let has_threads = unsafe { *host.library.symbol::<*const bool>(c"ompi_mpi_thread_multiple")? };
+    for rule in rules(host.series, has_threads, settings) {
         // SAFETY: the caller's promise.
         let mut selection = unsafe { Selection::read(host.library, rule.framework) }?;
         let (old, name) = (selection.value(), selection.name());
@@ -69,7 +75,8 @@ impl Rule {
         names.retain(|name| !removed.contains(name) && !added.contains(name));
         names.extend(added);
         match (excludes, names.is_empty()) {
-            (true, _) => format!("^{}", names.join(",")),
+            (true, true) => String::new(),
+            (true, false) => format!("^{}", names.join(",")),
             // To Open MPI an empty list means all.
             (false, true) => self.apply(""),
             (false, false) => names.join(","),
@@ -90,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_list_keeps_all_that_emx_does_not_mind() {
-        let [pml, btl, _, coll] = rules(Series::V5_0, &Settings::default());
+        let [pml, btl, _, coll] = rules(Series::V5_0, false, &Settings::default());
         let cases = [
             (&pml, "", "^cm,ucx,yalla", false),
             (&pml, "^ob1", "^cm,ucx,yalla", false),
@@ -109,8 +116,16 @@ mod tests {
     }
 
     #[test]
+    fn series_4_keeps_ucx_for_the_windows_that_only_it_can_make() {
+        let osc = |series, has_threads| rules(series, has_threads, &Settings::default())[2].apply("^pt2pt");
+        assert_eq!([osc(Series::V4_1, true), osc(Series::V4_1, false)], ["", "^ucx"]);
+        assert_eq!(osc(Series::V5_0, true), "^pt2pt,ucx");
+    }
+
+    #[test]
     fn with_a_key_nothing_can_take_tcp() {
-        let [_, btl, ..] = rules(Series::V5_0, &Settings { key_file: Some("key".into()), ..Settings::default() });
+        let [_, btl, ..] =
+            rules(Series::V5_0, false, &Settings { key_file: Some("key".into()), ..Settings::default() });
         assert_eq!(btl.apply("tcp,self"), "self,emx");
         assert!(parse(&btl.apply("")).1.contains(&"tcp"));
     }

@@ -46,7 +46,8 @@ impl Variable {
 
     /// Says that `value` is used in place of `own`, unless it only extends that.
     pub fn tell(&self, value: &str, whose: &str, own: &str) {
-        if self.role != Role::Extends {
+        let leaves_out_more = own.starts_with('^') && value.starts_with(own);
+        if self.role != Role::Extends && !leaves_out_more {
             eprintln!("emx: using {}={}, not {whose} {own:?}", self.name, value.escape_debug());
         }
     }

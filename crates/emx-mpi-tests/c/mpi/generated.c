@@ -23,7 +23,7 @@ static void tolerate(const char *fault) {
   else if (strcmp(fault, "bsend-restart") == 0) tolerated.bsend_restart = 1;
   else if (strcmp(fault, "idle-all-to-all") == 0) tolerated.idle_all_to_all = 1;
   else if (strcmp(fault, "empty-type") == 0) tolerated.empty_type = 1;
-  else if (strcmp(fault, "dynamic-window") == 0) tolerated.dynamic_window = 1;
+  else if (strcmp(fault, "typed-accumulate") == 0) tolerated.typed_accumulate = 1;
   else REQUIRE(!"the fault has one of the names above");
 }
 

@@ -166,17 +166,17 @@ CASE(an_inject_frees_its_buffer_at_once) {
   quiet(&a);
 }
 
-CASE(an_inject_to_self_that_finds_no_room_can_be_sent_instead) {
+// Only its caller could make room, and an MPI retries instead.
+CASE(an_inject_to_self_is_taken_beyond_the_limit) {
   setenv("EMX_UNEXPECTED_MAX", "1048576", 1);
   struct node c = open_node((struct options){0});
   fi_addr_t self = introduce(&c, &c);
-  ssize_t result = 0;
-  for (int i = 0; i < 100 && !result; i++) result = fi_tinject(c.ep, out, 32768, self, 1);
-  EQUAL(result, -FI_EAGAIN);
-  OK(fi_tsend(c.ep, fill(out, 32768, 1), 32768, NULL, self, 2, CONTEXT(1)));
-  OK(fi_trecv(c.ep, in, 32768, NULL, self, 2, 0, CONTEXT(1)));
-  for (int i = 0; i < 2; i++) success(&c, CONTEXT(1));
-  CHECK(holds(in, 32768, 1));
+  for (int i = 0; i < 100; i++) POST(fi_tinject(c.ep, fill(out, 32768, i), 32768, self, 1));
+  for (int i = 0; i < 100; i++) {
+    OK(fi_trecv(c.ep, in, 32768, NULL, self, 1, 0, CONTEXT(1)));
+    success(&c, CONTEXT(1));
+    CHECK(holds(in, 32768, i));
+  }
   close_node(&c);
 }
 

@@ -95,7 +95,7 @@ impl Btl {
     /// Open MPI has exchanged the modex, and `proc` is one of its processes.
     pub unsafe fn peer_of(&self, proc: *const Proc) -> Option<PeerId> {
         // SAFETY: the caller's promise.
-        let (name, is_own) = unsafe { ((*proc).proc_name, proc == (self.host.own_proc)()) };
+        let (name, flags, is_own) = unsafe { ((*proc).proc_name, (*proc).proc_flags, proc == (self.host.own_proc)()) };
         if let Some(&known) = self.endpoint.lock().state().peers.by_name.get(&name) {
             return known;
         }
@@ -109,13 +109,20 @@ impl Btl {
         };
         let mut guard = self.endpoint.lock();
         let added = address.and_then(|address| guard.add_peer(&address).map_err(|error| error.to_string()));
+        if let Err(why) = &added
+            && !self.has_tcp
+            && flags & OPAL_PROC_ON_HOST == 0
+        {
+            drop(guard);
+            // Open MPI says that it will abort, but after some calls it hangs instead.
+            crate::fail(format_args!("rank {} cannot be reached by emx, and TCP is not allowed: {why}", name.vpid));
+        }
         let peers = &mut guard.state().peers;
-        let otherwise = if self.has_tcp { "so TCP will serve" } else { "and TCP is not allowed" };
         match &added {
             Ok(peer) => peers.get(*peer).name = Some(name),
             // One line for a job's thousand other ranks.
             Err(_) if peers.by_name.values().any(Option::is_none) => {}
-            Err(why) => say(&format!("rank {} cannot be reached by emx, {otherwise}: {why}", name.vpid)),
+            Err(why) => say(&format!("rank {} cannot be reached by emx, so TCP will serve: {why}", name.vpid)),
         }
         peers.by_name.insert(name, added.as_ref().ok().copied());
         added.ok()

@@ -37,8 +37,8 @@ static struct {
   int idle_all_to_all;
   // A collective hangs if one rank says "nothing" by a count of 0, and another by a type of no bytes.
   int empty_type;
-  // Accesses with datatypes to a dynamic window write the wrong bytes, or hang.
-  int dynamic_window;
+  // An accumulate with a datatype at the target writes to the wrong place.
+  int typed_accumulate;
 } tolerated;
 
 // The ranks that run a program.

@@ -113,7 +113,6 @@ static void run_epoch(const Team *team, const Window *window, Rng *own, Epoch ep
 static void run_window(const Team *team, Rng *rng) {
   int me = team->me, size = team->size;
   Flavour flavour = below(rng, N_FLAVOURS);
-  if (flavour == DYNAMIC && tolerated.dynamic_window) flavour = CREATED;
   Epoch epoch = below(rng, N_EPOCHS);
   Access accesses[MAX_RANKS][MAX_RANKS];
   Buffer *counter = new_buffer((Layout){1, MPI_INT64_T}, 0);
@@ -125,6 +124,8 @@ static void run_window(const Team *team, Rng *rng) {
       access->kind = below(rng, N_ACCESSES);
       access->content = draw(rng);
       access->remote = draw_buffer(rng, MPI_UINT32_T, draw_size(rng, MOST_BLOCK_BYTES) / 4);
+      if (access->kind >= ACCUMULATE && tolerated.typed_accumulate && access->remote->type != MPI_UINT32_T)
+        access->kind = PUT;
       if (target == me) load(access->remote, access->content);
     }
   }
