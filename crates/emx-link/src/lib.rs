@@ -9,7 +9,6 @@ pub mod interfaces;
 pub mod local;
 pub mod mailbox;
 pub mod raw;
-pub mod resolver;
 pub mod shm;
 pub mod sys;
 pub mod udp;

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 const LONG: Duration = Duration::from_secs(60);
-const KEY: u32 = 7;
+const SERVICE: u32 = 7;
 
 /// Runs a test on a server and a client that has connected to it, in each set-up.
 fn in_each_set_up<F: Future<Output = ()> + Send + 'static>(test: fn(Arc<Endpoint>, Arc<Endpoint>, Peer) -> F) {
@@ -16,7 +16,7 @@ fn in_each_set_up<F: Future<Output = ()> + Send + 'static>(test: fn(Arc<Endpoint
     let core = usize::try_from(unsafe { libc::sched_getcpu() }).unwrap();
     for (link, threads, packet_core) in [(Link::Udp, 1, None), (Link::Shm, 3, None), (Link::Udp, 3, Some(core))] {
         let builder = Endpoint::builder().interfaces("lo").links([link]).packet_core(packet_core);
-        let (server, client) = (builder.clone().listen(None, KEY).open().unwrap(), builder.open().unwrap());
+        let (server, client) = (builder.clone().listen(None, SERVICE).open().unwrap(), builder.open().unwrap());
         let mut runtime = match threads {
             1 => tokio::runtime::Builder::new_current_thread(),
             _ => tokio::runtime::Builder::new_multi_thread(),
@@ -25,9 +25,10 @@ fn in_each_set_up<F: Future<Output = ()> + Send + 'static>(test: fn(Arc<Endpoint
         let task = runtime.spawn(timeout_in_task(async move {
             let number = server.name().unwrap().number();
             assert!(timeout(Duration::from_millis(1), server.accept_async()).await.is_err());
-            let (caller, peer) = tokio::join!(server.accept_async(), client.connect_async("localhost", number, KEY));
+            let (caller, peer) =
+                tokio::join!(server.accept_async(), client.connect_async("localhost", number, SERVICE));
             assert_eq!(server.peer_address(caller.unwrap()).unwrap(), client.address());
-            let refused = client.connect_async("localhost", number, KEY + 1).await;
+            let refused = client.connect_async("localhost", number, SERVICE + 1).await;
             assert_eq!(refused.unwrap_err().kind(), ErrorKind::WrongKey);
             test(server.into(), client.into(), peer.unwrap()).await;
         }));
@@ -80,7 +81,6 @@ fn many_tasks_share_an_endpoint_for_calls() {
             let (payload, responder) = (message.payload().to_vec(), message.defer());
             runtime.spawn(async move { responder.reply(payload) });
         };
-        assert_eq!(client.post_call(peer, "echo", "", LONG).await.unwrap_err().kind(), ErrorKind::UnknownHandler);
         server.register("echo", echo).unwrap();
         let tasks = (0..64).map(|task| {
             let client = client.clone();

@@ -145,12 +145,8 @@ fn a_probe_finds_a_last_message_before_the_close_that_follows_it() {
 /// Layers above search for one kind of message and then for another, and rely on none coming in between.
 #[test]
 fn searches_see_new_messages_only_after_progress() {
-    let core = {
-        let progress = last_core();
-        let variables = [("EMX_LINKS", "shm".into()), ("EMX_INTERFACES", "lo".into()), ("EMX_PROGRESS", progress)];
-        let lookup = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into());
-        emx_core::Endpoint::open(&emx_core::Settings::from_lookup(lookup).unwrap(), ()).unwrap()
-    };
+    let variables = [("EMX_LINKS", "shm"), ("EMX_INTERFACES", "lo"), ("EMX_PROGRESS", &last_core())];
+    let core = emx_core::Endpoint::open(&emx_core::Settings::from_pairs(variables, None).unwrap(), ()).unwrap();
     let sender = builder(Link::Shm).open().unwrap();
     let peer = sender.add_peer(&core.address().to_string().parse().unwrap()).unwrap();
     let tagged = |tag| emx_core::Selector { tag, ..Default::default() };

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use emx_link::{resolver, wait};
+use dns_lookup::{AddrInfoHints, LookupErrorKind};
+use emx_link::wait;
 
 /// A resolver that has failed is asked again after this long.
 const RETRY: Duration = Duration::from_millis(500);
@@ -26,7 +27,7 @@ impl Dns {
         let (name, outcome) = match std::mem::replace(self, Self::Done) {
             Self::Due(name, at) if now >= at => {
                 let asked = name.clone();
-                match wait::spawn("emx-resolver", move || resolver::addresses_of(&asked)) {
+                match wait::spawn("emx-resolver", move || addresses_of(&asked)) {
                     Ok(thread) => {
                         *self = Self::Asking(name, thread);
                         return None;
@@ -46,5 +47,15 @@ impl Dns {
             *self = Self::Due(name, now + RETRY);
         }
         Some(outcome)
+    }
+}
+
+/// Unlike the standard library's call, this tells "no such name" from "no answer".
+fn addresses_of(name: &str) -> io::Result<Vec<SocketAddr>> {
+    let hints = AddrInfoHints { socktype: libc::SOCK_DGRAM, ..AddrInfoHints::default() };
+    match dns_lookup::getaddrinfo(Some(name), None, Some(hints)) {
+        Ok(entries) => entries.map(|entry| Ok(entry?.sockaddr)).collect(),
+        Err(error) if matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData) => Ok(Vec::new()),
+        Err(error) => Err(error.into()),
     }
 }

@@ -28,8 +28,11 @@ pub(super) fn parse(text: &str) -> Option<Vec<u16>> {
 }
 
 /// 0 for a process that no launcher started.
-pub(super) fn local_rank(mut lookup: impl FnMut(&str) -> Option<OsString>) -> usize {
-    LOCAL_RANK.iter().find_map(|name| lookup(name)?.to_str()?.parse().ok()).unwrap_or(0)
+pub(super) fn local_rank(environment: &[(OsString, OsString)]) -> usize {
+    LOCAL_RANK
+        .iter()
+        .find_map(|name| environment.iter().rfind(|pair| pair.0 == *name)?.1.to_str()?.parse().ok())
+        .unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -38,8 +41,7 @@ mod tests {
 
     fn core(value: &str, launcher: &[(&str, &str)]) -> Result<Option<usize>, crate::SettingError> {
         let variables = [&[("EMX_PROGRESS", value)], launcher].concat();
-        let lookup = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into());
-        Settings::from_lookup(lookup).map(|settings| settings.packet_core())
+        Settings::from_pairs(variables, None).map(|settings| settings.packet_core())
     }
 
     #[test]

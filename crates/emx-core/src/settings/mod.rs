@@ -122,45 +122,28 @@ impl Settings {
     ) -> Result<Self, SettingError> {
         let pairs: Vec<_> = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
         let given = variables::select(&pairs, alias)?;
-        let chosen = |setting: &str| {
-            let last = |is_own| given.iter().rfind(|it| it.setting == setting && (it.name == setting) == is_own);
-            let (own, second) = (last(true), last(false));
-            let Variable { name, value, .. } = own.filter(|own| !own.value.is_empty()).or(second).or(own)?;
-            Some((name.clone(), value.clone()))
-        };
-        let lookup = |name: &str| pairs.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1.clone());
-        Ok(Self::read(chosen)?.with_local_rank(lookup))
-    }
-
-    /// The defaults, changed by the values that `lookup` gives for the variables' names. It cannot see a misspelt
-    /// name, so read a user's environment with [`from_pairs`](Self::from_pairs).
-    pub fn from_lookup(mut lookup: impl FnMut(&str) -> Option<OsString>) -> Result<Self, SettingError> {
-        Ok(Self::read(|name| Some((name.into(), lookup(name)?)))?.with_local_rank(lookup))
-    }
-
-    /// `variable` gives the name under which a setting is set, and its value.
-    fn read(mut variable: impl FnMut(&str) -> Option<(String, OsString)>) -> Result<Self, SettingError> {
         let mut settings = Self::default();
         for setting in TABLE {
-            let Some((name, value)) = variable(setting.name) else { continue };
+            let last =
+                |is_own| given.iter().rfind(|it| it.setting == setting.name && (it.name == it.setting) == is_own);
+            let (own, alias) = (last(true), last(false));
+            let Some(Variable { name, value, .. }) = own.filter(|own| !own.value.is_empty()).or(alias).or(own) else {
+                continue;
+            };
             let accepted = value.to_str().map(str::trim).and_then(|text| match text {
                 // `EMX_KEY_FILE=$UNSET` must not turn encryption off.
                 "" => (setting.name != "EMX_KEY_FILE").then_some(()),
                 text => (setting.apply)(&mut settings, text),
             });
             if accepted.is_none() {
-                let value = value.to_string_lossy().into_owned();
+                let (name, value) = (name.clone(), value.to_string_lossy().into_owned());
                 return Err(SettingError::Value { name, value, allowed: setting.allowed });
             }
         }
-        Ok(settings)
-    }
-
-    fn with_local_rank(mut self, lookup: impl FnMut(&str) -> Option<OsString>) -> Self {
-        if self.cores.len() > 1 {
-            self.local_rank = cores::local_rank(lookup);
+        if settings.cores.len() > 1 {
+            settings.local_rank = cores::local_rank(&pairs);
         }
-        self
+        Ok(settings)
     }
 
     /// The core that does this process's packet work, if one does.
