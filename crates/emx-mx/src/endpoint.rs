@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use emx_core::names::{Card, Listen, ListenError};
+use emx_core::names::{Listen, ListenError, NameRecord};
 use emx_core::{OpenError, Selector};
 
 use crate::abi::{ANY, Array, Param, Pointer, RawParam, Timeout};
@@ -55,7 +55,7 @@ fn is_handler_due(guard: &mut Guard) -> bool {
 
 pub struct Endpoint {
     pub core: emx_core::Endpoint<State>,
-    pub card: Card,
+    pub record: NameRecord,
     pub addr: Addr,
     pub on_error: Option<ErrorHandler>,
     /// The match bits that hold a context id.
@@ -219,14 +219,14 @@ impl Endpoint {
         let mut guard = core.lock();
         guard.report_cuts();
         guard.forget_passing_peers();
-        let card = guard.listen(&Listen { board, number, service: key }).map_err(listen_fault)?;
+        let record = guard.listen(&Listen { board, number, service: key }).map_err(listen_fault)?;
         let itself = guard.add_peer(core.address()).map_err(|error| fault(Code::NO_RESOURCES, error))?;
         let addr = peers::addr_of(&mut guard, itself);
         drop(guard);
         // A status needs its source's name, so completions must be taken before that peer can be forgotten.
         core.attend_with(reap);
         core.deliver_at_exit();
-        Ok(Self { core, card, addr, on_error, context_id })
+        Ok(Self { core, record, addr, on_error, context_id })
     }
 
     fn close(&self) {

@@ -18,7 +18,7 @@ extern "C" fn mx_get_info(ep: Handle, key: u32, given: Array<u8>, given_len: u32
     let ep = ep.get();
     call("mx_get_info", ep.and_then(|ep| ep.on_error), || {
         let board = || match ep {
-            Some(ep) => ep.card.board.into(),
+            Some(ep) => ep.record.board.into(),
             None => match given.get(given_len) {
                 Some(&[a, b, c, d, ..]) => u32::from_ne_bytes([a, b, c, d]),
                 // Open-MX also takes the number as one byte.
@@ -73,7 +73,7 @@ fn counters(ep: Option<&Endpoint>, board: u32) -> Result<Vec<u32>> {
         Some(ep) => add(ep),
         None => {
             boards::board(board)?;
-            endpoint::all().iter().filter(|ep| u32::from(ep.card.board) == board).for_each(|ep| add(ep));
+            endpoint::all().iter().filter(|ep| u32::from(ep.record.board) == board).for_each(|ep| add(ep));
         }
     }
     Ok(sums)

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use emx_wire::lookup::Card;
+use emx_wire::lookup::NameRecord;
 use emx_wire::{Address, EndpointId, Handshake, Mismatch, Packet, Step, Token, Writer};
 
 use crate::crypto::{Floors, Noise, cipher_box, noise};
@@ -62,7 +62,7 @@ pub(crate) struct Greeter {
     pub address: Address,
     pub key: Option<Key>,
     /// The endpoint's name, if it listens, and the peers that have called it and are yet to be accepted.
-    pub card: Option<Card>,
+    pub record: Option<NameRecord>,
     pub callers: VecDeque<PeerId>,
     /// Counts the changes to this endpoint's interfaces.
     pub ports_serial: u32,
@@ -74,12 +74,12 @@ pub(crate) struct Greeter {
 impl Greeter {
     pub fn new(address: Address, key: Option<Key>) -> Self {
         let (callers, floors, reported) = Default::default();
-        Self { address, key, card: None, callers, ports_serial: 0, floors, reported }
+        Self { address, key, record: None, callers, ports_serial: 0, floors, reported }
     }
 
     /// `peer` has said hello for the first time.
     pub fn note_caller(&mut self, peer: PeerId) {
-        if self.card.is_some() {
+        if self.record.is_some() {
             if self.callers.len() == CALLERS_MAX {
                 self.callers.pop_front();
             }

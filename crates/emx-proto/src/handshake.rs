@@ -3,7 +3,7 @@
 //! Both ends may say hello at once. Without a key, each then takes the other's as its welcome. With one, a session has one
 //! Noise handshake: the end with the lower id answers the other's hello with its own, and the other drops its own.
 
-use emx_wire::lookup::Card;
+use emx_wire::lookup::NameRecord;
 use emx_wire::{Address, EndpointId, Greeting, Locator, Mismatch, Port, Step, Token};
 
 use crate::crypto::{Ciphers, Noise, noise};
@@ -47,7 +47,7 @@ pub(crate) struct Handshake {
     stamp: Option<u64>,
     peer_stamp: Option<u64>,
     pub host: String,
-    pub card: Option<Card>,
+    pub record: Option<NameRecord>,
     ports: Vec<Port>,
     /// The serials of those ports, and of the ones that the peer has been told.
     ports_heard: u32,
@@ -90,7 +90,7 @@ impl Handshake {
     fn greeting(&mut self, greeter: &Greeter, io: &mut impl Io, token: Token) -> Greeting {
         let stamp = *self.stamp.get_or_insert_with(|| io.wall_clock());
         let confined = self.confinement().is_some();
-        Greeting { token, stamp, confined, ports: io.ports(), host: io.host_name(), card: greeter.card }
+        Greeting { token, stamp, confined, ports: io.ports(), host: io.host_name(), record: greeter.record }
     }
 
     /// Says hello, and returns when to do so again.
@@ -201,7 +201,7 @@ impl Handshake {
         self.routes = Vec::new();
         self.host = greeting.host.clone();
         self.ports = greeting.ports.clone();
-        self.card = greeting.card;
+        self.record = greeting.record;
     }
 
     pub fn note_peer_stamp(&mut self, stamp: u64) {

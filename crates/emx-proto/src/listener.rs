@@ -1,6 +1,6 @@
 //! How an endpoint that listens answers lookups. It keeps nothing of them, and its engine sees none.
 
-use emx_wire::lookup::{Answer, Card, Lookup, Reject, Seek, Verdict, Who};
+use emx_wire::lookup::{Answer, Lookup, NameRecord, Reject, Seek, Verdict, Who};
 use emx_wire::{Address, Mac};
 
 use crate::crypto::grant;
@@ -12,7 +12,7 @@ pub struct Listener {
     /// What it gives to a seeker that it admits.
     pub address: Address,
     /// Its name.
-    pub card: Card,
+    pub record: NameRecord,
     /// Whether it also answers to its host's other boards.
     pub any_board: bool,
     /// Its service id, which keeps programs from meeting by mistake.
@@ -31,7 +31,7 @@ pub enum Admission {
 }
 
 /// What a listener needs to know of its host and of a packet's way.
-pub struct Surroundings<'a> {
+pub struct ReplyContext<'a> {
     /// The host's name.
     pub host: &'a str,
     /// Its boards.
@@ -52,7 +52,7 @@ pub struct Surroundings<'a> {
 
 impl Listener {
     /// The reply to `packet`, which is never longer than that.
-    pub fn reply(&self, packet: &[u8], around: &Surroundings<'_>) -> Option<Vec<u8>> {
+    pub fn reply(&self, packet: &[u8], context: &ReplyContext<'_>) -> Option<Vec<u8>> {
         let (ticket, packet) = Lookup::parse(packet)?;
         let unseal = |key: &Key, sealed: &[u8], otherwise| match key.open_lookup(ticket, sealed) {
             Some(Lookup::Seek(seek)) => Ok((seek, Some(key.clone()))),
@@ -60,53 +60,53 @@ impl Listener {
         };
         let admitted = match (packet, &self.admission) {
             (Lookup::Answer(_) | Lookup::SealedAnswer(_) | Lookup::Reject(..), _) => return None,
-            _ if !around.allowed => Err(Reject::Network),
+            _ if !context.allowed => Err(Reject::Network),
             (Lookup::SealedSeek(sealed), Admission::KeyFile(key)) => unseal(key, &sealed, Reject::OtherKey),
             (_, Admission::KeyFile(_)) => Err(Reject::KeyWanted),
             (Lookup::SealedSeek(_), _) => Err(Reject::NoKey),
             (Lookup::UserSeek(sealed), Admission::User(Some(key))) => unseal(key, &sealed, Reject::OtherUser),
             (Lookup::UserSeek(_), _) => Err(Reject::NoUserKey),
-            (Lookup::Seek(seek), _) if around.trusted => Ok((seek, None)),
+            (Lookup::Seek(seek), _) if context.trusted => Ok((seek, None)),
             (Lookup::Seek(_), _) => Err(Reject::Stranger),
         };
         // A firewall for IP does not see frames. So where UDP could carry the lookup it must, and on a wire with IP a
         // frame that is not admitted draws nothing.
         let (seek, key) = match admitted {
-            Ok((seek, _)) if (0..2).any(|family| seek.has_ip[family] && around.has_ip[family]) => return None,
+            Ok((seek, _)) if (0..2).any(|family| seek.has_ip[family] && context.has_ip[family]) => return None,
             Ok(admitted) => admitted,
-            Err(_) if around.has_ip.contains(&true) => return None,
-            Err(why) => return Some(Lookup::Reject(self.card.number, why).write(ticket)),
+            Err(_) if context.has_ip.contains(&true) => return None,
+            Err(why) => return Some(Lookup::Reject(self.record.number, why).write(ticket)),
         };
-        let answer = Lookup::Answer(self.answer(&seek, around)?);
+        let answer = Lookup::Answer(self.answer(&seek, context)?);
         Some(match key {
-            Some(key) => Lookup::SealedAnswer(key.seal_lookup(ticket, &answer, around.salt)?).write(ticket),
+            Some(key) => Lookup::SealedAnswer(key.seal_lookup(ticket, &answer, context.salt)?).write(ticket),
             None => answer.write(ticket),
         })
     }
 
-    fn answer(&self, seek: &Seek, around: &Surroundings<'_>) -> Option<Answer> {
-        let (own, is_sought) = (self.card, seek.number == Some(self.card.number));
-        let mut boards = (0..=u8::MAX).zip(around.boards).map(|(board, &nic)| Card { nic, board, ..own });
-        // Interfaces may have come and gone since the card was made.
-        let mut find = |wanted: &dyn Fn(&Card) -> bool| Some(own).filter(wanted).or_else(|| boards.find(wanted));
-        let card = match &seek.who {
-            Who::Named(name) if !is_name_of(name, around.host) => return None,
-            Who::Nic(nic) => find(&|card| card.nic == *nic),
-            Who::Any | Who::Named(_) => find(&|card| seek.board.is_none_or(|board| card.board == board)),
+    fn answer(&self, seek: &Seek, context: &ReplyContext<'_>) -> Option<Answer> {
+        let (own, is_sought) = (self.record, seek.number == Some(self.record.number));
+        let mut boards = (0..=u8::MAX).zip(context.boards).map(|(board, &nic)| NameRecord { nic, board, ..own });
+        // Interfaces may have come and gone since the record was made.
+        let mut find = |wanted: &dyn Fn(&NameRecord) -> bool| Some(own).filter(wanted).or_else(|| boards.find(wanted));
+        let record = match &seek.who {
+            Who::Named(name) if !is_name_of(name, context.host) => return None,
+            Who::Nic(nic) => find(&|record| record.nic == *nic),
+            Who::Any | Who::Named(_) => find(&|record| seek.board.is_none_or(|board| record.board == board)),
         };
-        let verdict = match (card, seek.number, seek.request) {
+        let verdict = match (record, seek.number, seek.request) {
             // A seek that asks for no address may have gone to every host.
             (None, _, None) if matches!(seek.who, Who::Nic(_)) => return None,
-            (_, Some(other), _) if !is_sought && (around.is_open)(other) => Verdict::Open,
+            (_, Some(other), _) if !is_sought && (context.is_open)(other) => Verdict::Open,
             (None, ..) => Verdict::NoBoard,
             (_, None, _) => Verdict::Open,
             _ if !is_sought => Verdict::Vacant,
-            (Some(card), ..) if card != own && !self.any_board => Verdict::OtherBoard,
+            (Some(record), ..) if record != own && !self.any_board => Verdict::OtherBoard,
             (.., None) => Verdict::Open,
             (.., Some((service, _))) if service != self.service => Verdict::WrongService,
-            (.., Some((_, public_key))) => Verdict::Granted(grant(&self.address, &public_key, around.ephemeral)?),
+            (.., Some((_, public_key))) => Verdict::Granted(grant(&self.address, &public_key, context.ephemeral)?),
         };
-        Some(Answer { host: around.host.into(), card: card.unwrap_or(own), verdict })
+        Some(Answer { host: context.host.into(), record: record.unwrap_or(own), verdict })
     }
 }
 

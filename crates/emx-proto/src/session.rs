@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use emx_wire::lookup::Card;
+use emx_wire::lookup::NameRecord;
 use emx_wire::{Ack, Address, Challenge, EndpointId, Frame, Frames, Gaps, Greeting, Label, MessageNumber, Mismatch};
 use emx_wire::{Place, Request, Sequence, Serial, Space, Token};
 
@@ -122,8 +122,8 @@ impl<B: Buffer> Session<B> {
     }
 
     /// What the peer's greeting said of its name.
-    pub fn introduction(&self) -> Option<(String, Option<Card>)> {
-        self.has_met().then(|| (self.handshake.host.clone(), self.handshake.card))
+    pub fn introduction(&self) -> Option<(String, Option<NameRecord>)> {
+        self.has_met().then(|| (self.handshake.host.clone(), self.handshake.record))
     }
 
     /// The worst that it would mean to stop sending now.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use emx_proto::*;
-use emx_wire::lookup::Card;
+use emx_wire::lookup::NameRecord;
 use emx_wire::{Address, EndpointId, HostId, Mac, Port, Secret};
 
 const ROUTE: Route = Route::Raw { interface: 1, mac: Mac([2; 6]), port: 1 };
@@ -85,7 +85,7 @@ impl End {
     fn new(id: u64, wall_clock: u64, key: &Option<Key>) -> Self {
         let mut engine = Engine::new(address(id), Config { key: key.clone(), seed: [id; 2], ..Config::default() });
         engine.forget_passing_peers();
-        engine.listen(Card { nic: Mac([2; 6]), board: 0, number: 0 });
+        engine.listen(NameRecord { nic: Mac([2; 6]), board: 0, number: 0 });
         Self(engine, Wire { now: Time(1), wall_clock, rng: fastrand::Rng::with_seed(id), sent: Vec::new() })
     }
 

@@ -1,7 +1,7 @@
 //! What the fuzz targets run. Each takes any bytes, and panics only on a fault in emx.
 
-use emx_proto::{Admission, Config, Key, Link, Listener, SendMode, Surroundings};
-use emx_wire::lookup::{Card, Lookup, PACKET_MAX, Seek, Verdict};
+use emx_proto::{Admission, Config, Key, Link, Listener, ReplyContext, SendMode};
+use emx_wire::lookup::{Lookup, NameRecord, PACKET_MAX, Seek, Verdict};
 use emx_wire::{Address, EndpointId, Handshake, HostId, Label, Mac, Packet, Secret};
 
 use crate::checker::Life;
@@ -50,16 +50,16 @@ pub fn packet(input: &[u8]) {
 pub fn lookup(input: &[u8]) {
     const SERVICE: u32 = 0x0101_0101;
     let address = Address::new(EndpointId(1), Secret([0xa5; 12]), HostId(2), 3, &[]);
-    let card = Card { nic: Mac([1; 6]), board: 0, number: 0x0101 };
-    let (host, boards) = (&"h".repeat(64), &[card.nic, Mac([2; 6])]);
+    let record = NameRecord { nic: Mac([1; 6]), board: 0, number: 0x0101 };
+    let (host, boards) = (&"h".repeat(64), &[record.nic, Mac([2; 6])]);
     let mended = forge::seal(Link::Raw, &input[..input.len().min(PACKET_MAX - 4)]);
     for (bytes, mode) in [input, &mended].into_iter().flat_map(|bytes| (0..4).map(move |mode| (bytes, mode))) {
         let (trusted, key) = (mode & 1 == 0, Key::new([7; Key::LEN]));
         let admission = if mode & 2 == 0 { Admission::User(Some(key)) } else { Admission::KeyFile(key) };
-        let listener = Listener { address, card, any_board: input.len() & 1 == 0, service: SERVICE, admission };
+        let listener = Listener { address, record, any_board: input.len() & 1 == 0, service: SERVICE, admission };
         let (is_open, has_ip) = (&|number| number % 2 == 1, [false; 2]);
         let around =
-            Surroundings { host, boards, is_open, allowed: true, trusted, has_ip, salt: [0; 16], ephemeral: [1; 32] };
+            ReplyContext { host, boards, is_open, allowed: true, trusted, has_ip, salt: [0; 16], ephemeral: [1; 32] };
         let asked = Lookup::parse(bytes).map(|(_, packet)| packet);
         let Some(reply) = listener.reply(bytes, &around) else { continue };
         assert!(reply.len() <= bytes.len(), "a stranger drew a longer reply");

@@ -1,7 +1,7 @@
 //! What two endpoints tell each other when they meet.
 
 use crate::cursor::{Cursor, Writer};
-use crate::lookup::Card;
+use crate::lookup::NameRecord;
 use crate::packet::{CHALLENGE, RESPONSE, header};
 use crate::{Address, EndpointId, Locator, Token};
 
@@ -30,13 +30,13 @@ pub struct Greeting {
     /// The name of the greeter's host, for messages. What is read is short, and safe to print.
     pub host: String,
     /// The rest of its name, if it listens.
-    pub card: Option<Card>,
+    pub record: Option<NameRecord>,
 }
 
 /// The most that Linux allows a host's name.
 const HOST_MAX: usize = 64;
-/// The type of the extension that holds a card.
-const CARD: u8 = 1;
+/// The type of the extension that holds a record.
+const NAME_RECORD: u8 = 1;
 
 impl Greeting {
     /// As many as keep a hello within the smallest packet.
@@ -48,9 +48,9 @@ impl Greeting {
         out.put(&[self.confined.into()]);
         write_ports(out, &self.ports);
         write_host(out, &self.host);
-        if let Some(card) = &self.card {
-            out.put(&[CARD, Card::LEN]);
-            card.write(out);
+        if let Some(record) = &self.record {
+            out.put(&[NAME_RECORD, NameRecord::LEN]);
+            record.write(out);
         }
     }
 
@@ -59,14 +59,14 @@ impl Greeting {
         let (token, stamp, confined) = (Token(cursor.u64()?), cursor.u64()?, cursor.u8()? & 1 != 0);
         let (ports, host) = (read_ports(cursor)?, read_host(cursor)?);
         let extension = || cursor.array().and_then(|[kind, len]| Some((kind, cursor.bytes(len.into())?)));
-        let card = std::iter::from_fn(extension).find(|&(kind, _)| kind == CARD);
+        let record = std::iter::from_fn(extension).find(|&(kind, _)| kind == NAME_RECORD);
         Some(Self {
             token,
             stamp,
             confined,
             ports,
             host,
-            card: card.and_then(|(_, bytes)| Card::read(&mut Cursor(bytes))),
+            record: record.and_then(|(_, bytes)| NameRecord::read(&mut Cursor(bytes))),
         })
     }
 }
@@ -203,10 +203,10 @@ mod tests {
     #[test]
     fn the_longest_hello_reads_back() {
         let port = Port { rail: 1, mtu: 2, locator: Locator::Ip([7; 16].into()) };
-        let card = Some(Card { nic: crate::Mac([3; 6]), board: 4, number: 5 });
+        let record = Some(NameRecord { nic: crate::Mac([3; 6]), board: 4, number: 5 });
         let (ports, host) = (vec![port; Greeting::MAX_PORTS], "h".repeat(HOST_MAX));
         let from = Address::new(EndpointId(1), crate::Secret([2; 12]), crate::HostId(3), 4, &[]);
-        let hello = Handshake::Hello(from, Greeting { token: Token(1), stamp: 2, confined: true, ports, host, card });
+        let hello = Handshake::Hello(from, Greeting { token: Token(1), stamp: 2, confined: true, ports, host, record });
         assert_eq!(Handshake::parse(&[hello.write(), vec![0; 9]].concat()), Some(hello));
     }
 
@@ -214,7 +214,7 @@ mod tests {
     fn a_host_name_cannot_forge_a_line_or_drive_a_terminal() {
         let mut bytes = [0; 200];
         let host = format!("n1.example\n\x1b[2Jé{}", "x".repeat(300));
-        Greeting { token: Token(1), stamp: 2, confined: false, ports: Vec::new(), host, card: None }
+        Greeting { token: Token(1), stamp: 2, confined: false, ports: Vec::new(), host, record: None }
             .write(&mut Writer::new(&mut bytes));
         let read = Greeting::read(&mut Cursor(&bytes)).unwrap().host;
         assert_eq!(read, format!("n1.example???2J??{}", "x".repeat(47)));

@@ -35,7 +35,7 @@ pub fn port_of(number: u16) -> u16 {
 
 /// A listener's name, apart from its host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Card {
+pub struct NameRecord {
     /// The board's Ethernet address.
     pub nic: Mac,
     /// The board's place among its host's.
@@ -44,7 +44,7 @@ pub struct Card {
     pub number: u16,
 }
 
-impl Card {
+impl NameRecord {
     pub(crate) const LEN: u8 = 9;
 
     pub(crate) fn write(&self, out: &mut Writer<'_>) {
@@ -107,7 +107,7 @@ pub struct Answer {
     /// Its host's name. What is read is short, and safe to print.
     pub host: String,
     /// The board that was sought, or else its own, and its own number.
-    pub card: Card,
+    pub record: NameRecord,
     /// Whether the listener that was sought is there.
     pub verdict: Verdict,
 }
@@ -276,7 +276,7 @@ impl Seek {
 
 impl Answer {
     fn write(&self, out: &mut Writer<'_>) {
-        self.card.write(out);
+        self.record.write(out);
         write_host(out, &self.host);
         out.put(&[match self.verdict {
             Verdict::Open => 0,
@@ -292,7 +292,7 @@ impl Answer {
     }
 
     fn read(cursor: &mut Cursor<'_>) -> Option<Self> {
-        let (card, host) = (Card::read(cursor)?, read_host(cursor)?);
+        let (record, host) = (NameRecord::read(cursor)?, read_host(cursor)?);
         let verdict = match cursor.u8()? {
             0 => Verdict::Open,
             1 => Verdict::NoBoard,
@@ -302,6 +302,6 @@ impl Answer {
             5 => Verdict::Granted(cursor.array()?),
             _ => return None,
         };
-        Some(Self { host, card, verdict })
+        Some(Self { host, record, verdict })
     }
 }

@@ -3,7 +3,7 @@
 use emx_wire::lookup::*;
 use emx_wire::*;
 
-const CARD: Card = Card { nic: Mac([2, 0, 0, 0, 0, 9]), board: 1, number: 0x0203 };
+const NAME_RECORD: NameRecord = NameRecord { nic: Mac([2, 0, 0, 0, 0, 9]), board: 1, number: 0x0203 };
 
 #[track_caller]
 fn check(packet: Lookup, start: &str) {
@@ -31,7 +31,7 @@ fn each_packet_has_its_fields_in_place() {
         Lookup::Seek(seek),
         &format!("e2 06 d000 1100000000000000 16 00 0300 cdab0000 {} 01 026e37 00", "07".repeat(32)),
     );
-    let answer = Answer { host: "n7".into(), card: CARD, verdict: Verdict::WrongService };
+    let answer = Answer { host: "n7".into(), record: NAME_RECORD, verdict: Verdict::WrongService };
     check(Lookup::Answer(answer), "e2 07 1d00 1100000000000000 020000000009 01 0302 026e37 04");
     check(Lookup::Reject(3, Reject::Network), "e2 0a 1300 1100000000000000 0300 04");
     assert_eq!([0, 1023, 1024].map(port_of), [17_700, 18_723, 1024]);
@@ -40,7 +40,7 @@ fn each_packet_has_its_fields_in_place() {
 #[test]
 fn the_longest_answer_is_no_longer_than_the_shortest_seek() {
     let verdict = Verdict::Granted([0; _]);
-    let answer = Lookup::Answer(Answer { host: "h".repeat(300), card: CARD, verdict });
+    let answer = Lookup::Answer(Answer { host: "h".repeat(300), record: NAME_RECORD, verdict });
     let seek = Lookup::Seek(Seek { who: Who::Any, board: None, number: None, request: None, has_ip: [false; 2] });
     assert!(answer.write(0).len() <= seek.write(0).len());
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use emx_core::names::{Card, Listen, ListenError, Target};
+use emx_core::names::{Listen, ListenError, NameRecord, Target};
 
 use crate::operation::{self, Guard, Work};
 use crate::{Builder, Endpoint, Error, ErrorKind, Peer, Request, Result, Within};
@@ -11,7 +11,7 @@ use crate::{Builder, Endpoint, Error, ErrorKind, Peer, Request, Result, Within};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Name {
     host: String,
-    card: Card,
+    record: NameRecord,
 }
 
 impl Name {
@@ -22,24 +22,24 @@ impl Name {
 
     /// Its board: an interface, by its place among its host's.
     pub fn board(&self) -> u8 {
-        self.card.board
+        self.record.board
     }
 
     /// The board's Ethernet address. A board that has none gets one that is made up.
     pub fn nic_id(&self) -> [u8; 6] {
-        self.card.nic.0
+        self.record.nic.0
     }
 
     /// Its number, which no other listener on its host has.
     pub fn number(&self) -> u16 {
-        self.card.number
+        self.record.number
     }
 }
 
 /// As in `endpoint 3 of node7:0`.
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "endpoint {} of {}:{}", self.card.number, self.host, self.card.board)
+        write!(f, "endpoint {} of {}:{}", self.record.number, self.host, self.record.board)
     }
 }
 
@@ -92,14 +92,14 @@ impl Endpoint {
 
     /// The endpoint's name, if it [listens](Builder::listen).
     pub fn name(&self) -> Option<Name> {
-        let card = self.core.lock().card()?;
-        Some(Name { host: emx_core::names::host_name(), card })
+        let record = self.core.lock().record()?;
+        Some(Name { host: emx_core::names::host_name(), record })
     }
 
     /// The name of a peer, if it listens and has answered.
     pub fn peer_name(&self, peer: Peer) -> Result<Option<Name>> {
         let (id, mut guard) = (peer.id_at(self.serial)?, self.core.lock());
-        Ok(guard.peer_host(id).zip(guard.peer_card(id)).map(|(host, card)| Name { host, card }))
+        Ok(guard.peer_host(id).zip(guard.peer_record(id)).map(|(host, record)| Name { host, record }))
     }
 
     /// Finds the endpoint that [listens](Builder::listen) on `host` under `number` and the id `service`, and greets it.
@@ -194,7 +194,7 @@ fn take_caller(guard: &mut Guard<'_>) -> Option<Result<Peer>> {
     match guard.accept() {
         Some(id) => Some(Ok(Peer { endpoint: guard.state().serial, id })),
         None => {
-            guard.card().is_none().then(|| Err(Error::invalid("only an endpoint that listens has callers to accept")))
+            guard.record().is_none().then(|| Err(Error::invalid("only an endpoint that listens has callers to accept")))
         }
     }
 }

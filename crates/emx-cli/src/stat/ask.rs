@@ -11,19 +11,19 @@ use super::model::{Endpoint, Inside, Process, State};
 use super::procfs::{self, Found};
 
 /// A process answers within a millisecond, unless its host is overloaded or an endpoint's lock is stuck.
-pub const PATIENCE: Duration = Duration::from_secs(4);
+pub const TIMEOUT: Duration = Duration::from_secs(4);
 /// A debugger stops a thread for good, and `strace` only for moments.
-const TRACED_PATIENCE: Duration = Duration::from_millis(300);
+const TRACED_TIMEOUT: Duration = Duration::from_millis(300);
 /// Each takes two descriptors, of a usual limit of 1,024.
 const AT_ONCE: usize = 200;
 
-struct Question {
+struct MailboxQuery {
     caller: Caller,
     seen: u64,
     post: Post,
 }
 
-impl Question {
+impl MailboxQuery {
     fn ask(caller: Caller) -> Self {
         let seen = caller.serial();
         caller.ask();
@@ -60,14 +60,14 @@ impl Question {
     }
 }
 
-struct Interview<'a> {
+struct ProcessQuery<'a> {
     found: &'a Found,
-    questions: Vec<Question>,
+    mailboxes: Vec<MailboxQuery>,
     /// `Silent` until more is known, and `None` once the process has no endpoints.
     state: Option<State>,
 }
 
-impl<'a> Interview<'a> {
+impl<'a> ProcessQuery<'a> {
     fn begin(found: &'a Found) -> Result<Self> {
         let (callers, state) = match Caller::all_of(found.pid, found.own_pid) {
             Ok(callers) => (callers, Some(State::Silent)),
@@ -75,18 +75,18 @@ impl<'a> Interview<'a> {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => (Vec::new(), Some(State::Hidden)),
             Err(error) => return Err(error).with_context(|| format!("cannot ask process {}", found.pid)),
         };
-        Ok(Self { found, questions: callers.into_iter().map(Question::ask).collect(), state })
+        Ok(Self { found, mailboxes: callers.into_iter().map(MailboxQuery::ask).collect(), state })
     }
 
     /// Returns whether it is still open.
-    fn go_on(&mut self, waited: Duration) -> bool {
+    fn poll(&mut self, waited: Duration) -> bool {
         if self.state == Some(State::Silent) {
-            let open = self.questions.iter_mut().map(Question::is_answered).filter(|answered| !answered).count();
+            let open = self.mailboxes.iter_mut().map(MailboxQuery::is_answered).filter(|answered| !answered).count();
             self.state = match self.found.state() {
                 _ if open == 0 => Some(State::Running),
                 None => None,
                 Some('T') => Some(State::Stopped),
-                Some('t') if waited > TRACED_PATIENCE => Some(State::Stopped),
+                Some('t') if waited > TRACED_TIMEOUT => Some(State::Stopped),
                 Some(_) => self.state,
             };
         }
@@ -95,7 +95,7 @@ impl<'a> Interview<'a> {
 
     fn end(self) -> Option<Process> {
         let (found, state) = (self.found, self.state?);
-        let endpoints: Vec<_> = self.questions.into_iter().flat_map(|question| question.endpoints(found)).collect();
+        let endpoints: Vec<_> = self.mailboxes.into_iter().flat_map(|mailbox| mailbox.endpoints(found)).collect();
         let (command, rank, network_namespace) = (found.command(), found.rank(), found.network_namespace());
         (state != State::Running || !endpoints.is_empty()).then_some(Process {
             pid: found.pid,
@@ -109,21 +109,19 @@ impl<'a> Interview<'a> {
 }
 
 /// The processes among `pids`, or else this user's, that have endpoints.
-pub fn all(pids: &[u32], patience: Duration) -> Result<Vec<Process>> {
+pub fn all(pids: &[u32], timeout: Duration) -> Result<Vec<Process>> {
     let mut processes = Vec::new();
     for some in procfs::find(pids)?.chunks(AT_ONCE) {
-        let mut interviews = some.iter().map(Interview::begin).collect::<Result<Vec<_>>>()?;
+        let mut queries = some.iter().map(ProcessQuery::begin).collect::<Result<Vec<_>>>()?;
         let start = Instant::now();
         loop {
             let waited = start.elapsed();
-            if interviews.iter_mut().map(|each| each.go_on(waited)).filter(|&open| open).count() == 0
-                || waited > patience
-            {
+            if queries.iter_mut().map(|each| each.poll(waited)).filter(|&open| open).count() == 0 || waited > timeout {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1) + waited / 16);
         }
-        processes.extend(interviews.into_iter().filter_map(Interview::end));
+        processes.extend(queries.into_iter().filter_map(ProcessQuery::end));
     }
     processes.sort_by_key(|process| (process.rank, process.pid));
     Ok(processes)

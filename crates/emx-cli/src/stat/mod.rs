@@ -18,7 +18,7 @@ use crate::arguments::seconds;
 use crate::show;
 
 /// Between the two looks that tell what an application is doing. One that polls gets a core within it.
-const GLANCE: Duration = Duration::from_millis(200);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -40,11 +40,11 @@ pub struct Args {
 }
 
 pub fn run(Args { pids, watch, json }: Args) -> Result<ExitCode> {
-    let (mut earlier, mut then) = (ask::all(&pids, ask::PATIENCE / 4)?, Instant::now());
-    let mut pause = if earlier.is_empty() { Duration::ZERO } else { GLANCE };
+    let (mut earlier, mut then) = (ask::all(&pids, ask::TIMEOUT / 4)?, Instant::now());
+    let mut pause = if earlier.is_empty() { Duration::ZERO } else { SAMPLE_INTERVAL };
     loop {
         std::thread::sleep(pause);
-        let (mut processes, now) = (ask::all(&pids, ask::PATIENCE)?, Instant::now());
+        let (mut processes, now) = (ask::all(&pids, ask::TIMEOUT)?, Instant::now());
         model::compare(&mut processes, &earlier, now - then);
         let survey = Survey::of(processes);
         if watch.is_some() && !json && std::io::stdout().is_terminal() {
@@ -59,7 +59,7 @@ pub fn run(Args { pids, watch, json }: Args) -> Result<ExitCode> {
 
 /// Those of all this process's endpoints.
 pub fn own_paths() -> Result<Vec<Path>> {
-    let endpoints = ask::all(&[std::process::id()], ask::PATIENCE)?.into_iter().flat_map(|process| process.endpoints);
+    let endpoints = ask::all(&[std::process::id()], ask::TIMEOUT)?.into_iter().flat_map(|process| process.endpoints);
     Ok(endpoints
         .filter_map(|each| each.inside)
         .flat_map(|inside| inside.told.peers)

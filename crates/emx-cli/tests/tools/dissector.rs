@@ -151,15 +151,15 @@ fn rare_packets() -> Vec<(Vec<u8>, &'static str)> {
     let locators = [Locator::Ip("2001:db8::1".parse().unwrap()), Locator::Mac(Mac([2; 6]))];
     let ports = locators.map(|locator| Port { rail: 0, mtu: 1500, locator });
     let atomic = |op| Action::Atomic { op, datatype: Datatype::U64, fetches: true };
-    let card = lookup::Card { nic: Mac([2; 6]), board: 1, number: 63 };
+    let record = lookup::NameRecord { nic: Mac([2; 6]), board: 1, number: 63 };
     let seek = |who, number| {
         lookup::Lookup::Seek(lookup::Seek { who, board: None, number, request: None, has_ip: [true; 2] }).write(1)
     };
     let verdict = lookup::Verdict::Granted([2; _]);
-    let answer = lookup::Lookup::Answer(lookup::Answer { host: "node7".into(), card, verdict });
+    let answer = lookup::Lookup::Answer(lookup::Answer { host: "node7".into(), record, verdict });
     vec![
         (seek(lookup::Who::Named("node7".into()), Some(63)), "Seek listener 63 on node7"),
-        (seek(lookup::Who::Nic(card.nic), None), "Seek any listener on 02:02:02:02:02:02"),
+        (seek(lookup::Who::Nic(record.nic), None), "Seek any listener on 02:02:02:02:02:02"),
         (answer.write(1), "Answer from listener 63 on node7: Granted"),
         (lookup::Lookup::SealedAnswer(vec![1; 40]).write(1), "Sealed answer"),
         (lookup::Lookup::Reject(63, lookup::Reject::OtherKey).write(1), "Reject The key files differ"),

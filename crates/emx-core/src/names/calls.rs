@@ -7,7 +7,7 @@ use emx_proto::{Engine, Host, Key, Time};
 
 use super::finder::{Finder, pause};
 use super::responder::ResponderThread;
-use super::{Card, Failure, Listen, ListenError, Target};
+use super::{Failure, Listen, ListenError, NameRecord, Target};
 use crate::driver::Driver;
 use crate::output::Output;
 use crate::{Context, Error, Guard, Memory, Outcome, PeerId, Settings};
@@ -121,8 +121,8 @@ fn finish(engine: &mut Engine<Memory>, context: Context, end: Result<PeerId, Err
 }
 
 impl<S> Guard<'_, S> {
-    /// Lets others find this endpoint by name, until it closes. Peers that were met before do not learn its card.
-    pub fn listen(&mut self, listen: &Listen) -> Result<Card, ListenError> {
+    /// Lets others find this endpoint by name, until it closes. Peers that were met before do not learn its record.
+    pub fn listen(&mut self, listen: &Listen) -> Result<NameRecord, ListenError> {
         let (settings, key, own) = self.with_driver(|Driver { names, output, address, .. }| {
             let is_free = !names.closed && names.responder.is_none();
             let parts = is_free.then(|| (names.settings.clone(), names.key.clone(), (*address, output.topology.v6)));
@@ -131,18 +131,18 @@ impl<S> Guard<'_, S> {
         // Not within `with_driver`, where its thread would inherit a packet core.
         let responder = ResponderThread::open(&settings, listen, own, key)?;
         self.with_driver(|Driver { names, engine, output, .. }| {
-            let card = names.responder.insert(responder).card;
-            engine.listen(card);
+            let record = names.responder.insert(responder).record;
+            engine.listen(record);
             // A caller may have no other way to say hello.
             output.wants_raw |= output.topology.links.raw && !output.topology.is_confined();
             names.look_at = Time(0);
-            Ok(card)
+            Ok(record)
         })
     }
 
     /// This endpoint's name, if it listens.
-    pub fn card(&mut self) -> Option<Card> {
-        self.with_engine(|engine, _| engine.card())
+    pub fn record(&mut self) -> Option<NameRecord> {
+        self.with_engine(|engine, _| engine.record())
     }
 
     /// `EMX_PEER_TIMEOUT`, which suits a connect that has no other.
@@ -174,7 +174,7 @@ impl<S> Guard<'_, S> {
     }
 
     /// The name of a peer that listens and has been met.
-    pub fn peer_card(&mut self, peer: PeerId) -> Option<Card> {
+    pub fn peer_record(&mut self, peer: PeerId) -> Option<NameRecord> {
         self.with_engine(|engine, output| engine.peer_name(output, peer))?.1
     }
 

@@ -23,7 +23,7 @@ use std::time::Duration;
 pub use emx_link::interfaces::host_name;
 pub use emx_proto::Failure;
 pub use emx_wire::Mac;
-pub use emx_wire::lookup::{Card, Reject, SHARED_PORT, port_of};
+pub use emx_wire::lookup::{NameRecord, Reject, SHARED_PORT, port_of};
 
 pub(crate) use self::calls::Names;
 use self::finder::Finder;

@@ -10,8 +10,8 @@ use std::thread::JoinHandle;
 use emx_link::raw::{EVERYONE, Heard, Lookups};
 use emx_link::wait::{self, Waker};
 use emx_link::{interfaces, local, udp};
-use emx_proto::{Admission, Key, Listener, Surroundings};
-use emx_wire::lookup::{Card, LOW_NUMBERS, Lookup, OtherVersion, PACKET_MAX, Reject, SHARED_PORT, port_of};
+use emx_proto::{Admission, Key, Listener, ReplyContext};
+use emx_wire::lookup::{LOW_NUMBERS, Lookup, NameRecord, OtherVersion, PACKET_MAX, Reject, SHARED_PORT, port_of};
 use emx_wire::{Locator, Mac};
 
 use super::sockets::{READS_MAX, close_in_background, random, socket_name};
@@ -25,7 +25,7 @@ type Udp = (udp::Receiver, udp::Sender);
 
 /// Dropping it stops the thread, and frees the number.
 pub(super) struct ResponderThread {
-    pub card: Card,
+    pub record: NameRecord,
     stop: Arc<Waker>,
     thread: Option<JoinHandle<()>>,
 }
@@ -54,13 +54,13 @@ impl ResponderThread {
             opened => opened.transpose()?,
         };
         let frames = (outward && settings.links.raw).then(Lookups::open).and_then(Result::ok);
-        let card = Card { nic, board, number };
+        let record = NameRecord { nic, board, number };
         // Callers on this host need no key, so a listener does without one that cannot be had.
         let user_key = (outward && file_key.is_none()).then(user_key::load).transpose();
         let (user_key, key_error) = user_key.map_or_else(|why| (None, Some(why)), |user| (user.map(|it| it.key), None));
         let admission = file_key.map_or(Admission::User(user_key), Admission::KeyFile);
         let listener =
-            Listener { address, card, any_board: listen.board.is_none(), service: listen.service, admission };
+            Listener { address, record, any_board: listen.board.is_none(), service: listen.service, admission };
         let responder = Responder { listener, network, key_error: key_error.into(), has_told_of_version: false.into() };
         let (stop, udp) = (Arc::new(Waker::new()?), own.into_iter().chain(shared).collect());
         let stopped = stop.clone();
@@ -68,7 +68,7 @@ impl ResponderThread {
             responder.serve(&stopped, &local, udp, frames.as_ref());
             close_in_background(frames);
         })?;
-        Ok(Self { card, stop, thread: Some(thread) })
+        Ok(Self { record, stop, thread: Some(thread) })
     }
 }
 
@@ -181,7 +181,7 @@ impl Responder {
         }
         let has_key_file = matches!(self.listener.admission, Admission::KeyFile(_));
         let boards: Vec<Mac> = topology.boards().iter().map(|board| board.nic).collect();
-        let around = Surroundings {
+        let context = ReplyContext {
             host: &interfaces::host_name(),
             boards: &boards,
             is_open: &|number| local::is_bound(&socket_name(number)),
@@ -192,7 +192,7 @@ impl Responder {
             salt: random().ok()?,
             ephemeral: random().ok()?,
         };
-        let reply = self.listener.reply(packet, &around)?;
+        let reply = self.listener.reply(packet, &context)?;
         if matches!(Lookup::parse(&reply), Some((_, Lookup::Reject(_, Reject::NoUserKey))))
             && let Some(why) = self.key_error.take()
         {

@@ -274,7 +274,7 @@ impl Search {
                 self.add_way(way);
                 let seek = self.seek(true, true);
                 match way {
-                    Way::Raw(interface, mac) if number == Some(answer.card.number) => {
+                    Way::Raw(interface, mac) if number == Some(answer.record.number) => {
                         for question in self.questions(&seek, Some(way)) {
                             sockets.send_to_port((interface, mac), port, self.ticket, question);
                         }
@@ -327,8 +327,8 @@ impl Search {
         }
     }
 
-    fn on_answer(&mut self, way: Way, Answer { host, card, verdict }: Answer, sockets: &Sockets, now: Instant) {
-        let identity = Identity { host, board: card.board, nic: card.nic };
+    fn on_answer(&mut self, way: Way, Answer { host, record, verdict }: Answer, sockets: &Sockets, now: Instant) {
+        let identity = Identity { host, board: record.board, nic: record.nic };
         let address = match verdict {
             // Another host now has the address at which the board was cached.
             Verdict::NoBoard if way != Way::Local && self.query.host.as_nic().is_some() => {

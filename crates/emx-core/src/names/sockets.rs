@@ -204,7 +204,7 @@ impl Sockets {
             }
             Lookup::Answer(_) if self.has_key_file() => return None,
             Lookup::Answer(answer) if same_user || self.network.trusts(way) => Reply::Answer(answer, port),
-            Lookup::Answer(answer) => Reply::Reject(answer.card.number, Reject::Stranger),
+            Lookup::Answer(answer) => Reply::Reject(answer.record.number, Reject::Stranger),
             Lookup::Reject(number, why) => Reply::Reject(number, why),
             _ => return None,
         };

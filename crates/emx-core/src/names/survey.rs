@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use emx_wire::lookup::{Card, Reject, Seek, Verdict, Who};
+use emx_wire::lookup::{NameRecord, Reject, Seek, Verdict, Who};
 
 use super::Host;
 use super::finder::{Finder, refused};
@@ -25,15 +25,15 @@ const LISTED_MAX: usize = 1 << 14;
 pub struct Listed {
     /// Its number.
     pub number: u16,
-    /// Its host's name and its card, or why it does not tell them.
-    pub name: Result<(String, Card), Reject>,
+    /// Its host's name and its record, or why it does not tell them.
+    pub name: Result<(String, NameRecord), Reject>,
     /// The ways that it replied by.
     pub ways: Vec<String>,
 }
 
-/// The listeners that reply within `patience`: those on `host`, which has its own time to be found, or else those
+/// The listeners that reply within `span`: those on `host`, which has its own time to be found, or else those
 /// on this host and its LAN.
-pub fn survey(settings: &Settings, host: Option<(&Host, Duration)>, patience: Duration) -> Result<Vec<Listed>, Error> {
+pub fn survey(settings: &Settings, host: Option<(&Host, Duration)>, span: Duration) -> Result<Vec<Listed>, Error> {
     let mut finder = Finder::standalone(settings)?;
     let way = match host {
         None => Way::Local,
@@ -59,10 +59,10 @@ pub fn survey(settings: &Settings, host: Option<(&Host, Duration)>, patience: Du
         }
         let mut unasked = numbers.iter().flat_map(|&number| questions.iter().map(move |&it| (number, it))).peekable();
         // A Unix socket may queue as few as ten replies, so they are read as they come.
-        while unasked.peek().is_some() || began.elapsed() < patience / ROUNDS {
+        while unasked.peek().is_some() || began.elapsed() < span / ROUNDS {
             match unasked.next() {
                 Some((number, question)) => _ = sockets.send(way, number, ticket, question),
-                None => sockets.sleep((patience / ROUNDS).saturating_sub(began.elapsed())),
+                None => sockets.sleep((span / ROUNDS).saturating_sub(began.elapsed())),
             }
             for (_, way, reply) in sockets.read().into_iter().filter(|&(other, ..)| other == ticket) {
                 note(&mut listed, way, reply);
@@ -81,7 +81,7 @@ pub fn survey(settings: &Settings, host: Option<(&Host, Duration)>, patience: Du
 fn note(listed: &mut Vec<Listed>, way: Way, reply: Reply) {
     let (number, name) = match reply {
         Reply::Answer(answer, _) if answer.verdict == Verdict::Open => {
-            (answer.card.number, Ok((answer.host, answer.card)))
+            (answer.record.number, Ok((answer.host, answer.record)))
         }
         Reply::Reject(number, why) => (number, Err(why)),
         _ => return,

@@ -1,19 +1,19 @@
 //! The engine's part in connecting by name, which begins once a lookup has given the address.
 
-use emx_wire::lookup::Card;
+use emx_wire::lookup::NameRecord;
 
 use super::Engine;
 use crate::{Buffer, Context, Error, Io, Outcome, PeerId};
 
 impl<B: Buffer> Engine<B> {
-    /// From now on, peers are told `card` in the handshake, and callers are queued.
-    pub fn listen(&mut self, card: Card) {
-        self.shared.greeter.card = Some(card);
+    /// From now on, peers are told `record` in the handshake, and callers are queued.
+    pub fn listen(&mut self, record: NameRecord) {
+        self.shared.greeter.record = Some(record);
     }
 
     /// As given to [`Engine::listen`].
-    pub fn card(&self) -> Option<Card> {
-        self.shared.greeter.card
+    pub fn record(&self) -> Option<NameRecord> {
+        self.shared.greeter.record
     }
 
     /// The oldest caller not yet taken.
@@ -26,10 +26,10 @@ impl<B: Buffer> Engine<B> {
         !self.shared.greeter.callers.is_empty()
     }
 
-    /// The name of the host of a peer that has been met, and its card if it listens.
-    pub fn peer_name(&self, io: &impl Io, peer: PeerId) -> Option<(String, Option<Card>)> {
+    /// The name of the host of a peer that has been met, and its record if it listens.
+    pub fn peer_name(&self, io: &impl Io, peer: PeerId) -> Option<(String, Option<NameRecord>)> {
         if self.loopback.peer == Some(peer) {
-            return Some((io.host_name(), self.shared.greeter.card));
+            return Some((io.host_name(), self.shared.greeter.record));
         }
         self.peers.session(peer)?.introduction()
     }

@@ -47,7 +47,7 @@ impl<B: Buffer> Engine<B> {
         Endpoint {
             peers: others.chain(itself).map(with_queues).collect(),
             port: Some(greeter.address.port()).filter(|&port| port != 0),
-            listener: greeter.card.map(|card| card.number),
+            listener: greeter.record.map(|record| record.number),
             links: Vec::new(),
             encrypted: greeter.key.is_some(),
             closing: self.closing,
