@@ -3,9 +3,11 @@
 use std::io;
 use std::time::Duration;
 
+use emx_link::wait::Ready;
 use emx_proto::Time;
 
-use crate::driver::{Alarm, Driver, Woken};
+use crate::alarm::Alarm;
+use crate::driver::Driver;
 use crate::packet_core::{Front, Station};
 use crate::{Error, Settings};
 
@@ -91,9 +93,9 @@ impl Backend {
         }
     }
 
-    pub fn after_sleep(&mut self, woken: Woken) {
+    pub fn after_sleep(&mut self, ready: Option<Ready>) {
         if let Self::Own(driver) = self {
-            driver.after_sleep(woken);
+            driver.after_sleep(ready);
         }
     }
 

@@ -11,18 +11,15 @@ use emx_link::wait::{Set, Waker};
 use emx_proto::Time;
 
 use crate::Guard;
-use crate::driver::{Alarm, Woken};
+use crate::alarm::{Alarm, WAKER as BELL};
 use crate::endpoint::Locked;
-
-/// The bell's index in the set. The links' follow, as [`Woken::from_ready`] expects.
-const BELL: usize = 0;
 
 #[derive(Debug)]
 pub(crate) struct Descriptor {
     set: Set,
     bell: Waker,
     /// The links' descriptors that are in the set.
-    members: Vec<Option<RawFd>>,
+    members: Vec<(usize, RawFd)>,
     timer: Time,
     /// Until when its owner may sleep, and the count of events that it has seen.
     promise: (Time, u64),
@@ -46,12 +43,11 @@ impl Descriptor {
 
     /// A link that the kernel refuses to watch is left to the standby thread, and tried again next time.
     fn watch(&mut self, alarm: &Alarm) {
-        self.members.resize(alarm.fds.len(), None);
-        for (member, fd) in self.members.iter_mut().zip(alarm.fds) {
-            member.take_if(|member| Some(*member) != fd).inspect(|&old| self.set.remove(old));
-        }
-        for (index, (member, fd)) in self.members.iter_mut().zip(alarm.fds).enumerate() {
-            *member = member.or_else(|| fd.filter(|&fd| self.set.add(fd, BELL + 1 + index).is_ok()));
+        self.members.extract_if(.., |member| !alarm.fds.contains(member)).for_each(|(_, fd)| self.set.remove(fd));
+        for &(key, fd) in &alarm.fds {
+            if !self.members.contains(&(key, fd)) && self.set.add(fd, key).is_ok() {
+                self.members.push((key, fd));
+            }
         }
     }
 }
@@ -84,8 +80,8 @@ impl<S> Guard<'_, S> {
             descriptor.set.set_timer(alarm.timeout);
             descriptor.timer = alarm.at;
         }
-        if (1..=alarm.fds.len()).any(|link| ready.has(BELL + link)) {
-            driver.after_sleep(Woken::from_ready(ready));
+        if alarm.fds.iter().any(|&(key, _)| ready.has(key)) {
+            driver.after_sleep(Some(ready));
             return false;
         }
         descriptor.promise = (alarm.at, events);

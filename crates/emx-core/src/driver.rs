@@ -1,7 +1,7 @@
 //! The event loop: one round of input, output and timers.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::AsFd;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use emx_link::{interfaces, raw, shm, udp, wait};
 use emx_proto::{Config, Engine, Host, Key, Time};
 use emx_wire::{Address, EndpointId, HostId, Secret};
 
+use crate::alarm::Alarm;
 use crate::forks::Generation;
 use crate::input::{ShmInput, UdpInput, capacity, read_raw};
 use crate::names::Names;
@@ -47,20 +48,12 @@ enum Raw {
     Failed,
 }
 
-/// What a thread needs to sleep until the driver has work.
-pub(crate) struct Alarm {
-    /// They stay open for as long as the driver lives.
-    pub fds: [Option<RawFd>; 5],
-    pub at: Time,
-    pub timeout: Option<Duration>,
-}
-
-/// What ended a sleep, apart from packets.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Woken {
-    /// The shared-memory socket.
-    pub doorbell: bool,
-    pub news: bool,
+/// The keys of the driver's descriptors in an [`Alarm`].
+enum Source {
+    Udp,
+    Raw,
+    Shm,
+    News,
 }
 
 pub(crate) struct Driver {
@@ -274,13 +267,13 @@ impl Driver {
             Some(shm::Sleep::AtMost(longest)) => at = at.min(now + longest),
             Some(shm::Sleep::Yes) | None => {}
         }
-        let ring = if let Raw::Open(ring) = &self.raw { Some(ring.as_fd()) } else { None };
-        let mut udp = self.udp.iter().flat_map(|udp| udp.socket.fds());
         self.fds_changed = false;
-        let fds =
-            [udp.next(), udp.next(), ring, self.shm.as_ref().map(|shm| shm.inbox.as_fd()), Some(self.news.as_fd())];
-        let timeout = (at != Time::NEVER).then(|| at - now);
-        (at > now).then(|| Alarm { fds: fds.map(|fd| fd.map(|fd| fd.as_raw_fd())), at, timeout })
+        let mut alarm = (at > now).then(|| Alarm::at(at, now))?;
+        alarm.watch(Source::Udp as usize, self.udp.iter().flat_map(|udp| udp.socket.fds()));
+        alarm.watch(Source::Raw as usize, if let Raw::Open(ring) = &self.raw { Some(ring) } else { None });
+        alarm.watch(Source::Shm as usize, self.shm.as_ref().map(|shm| &shm.inbox));
+        alarm.watch(Source::News as usize, [self.news.as_fd()]);
+        Some(alarm)
     }
 
     /// By when a thread that sleeps must be up.
@@ -288,13 +281,14 @@ impl Driver {
         if self.fds_changed { Time(0) } else { self.engine.deadline().min(self.names.look_at) }
     }
 
-    /// Makes the next round read what ended a sleep.
-    pub fn after_sleep(&mut self, woken: Woken) {
+    /// Makes the next round read what ended a sleep. `None`: there was no sleep, but nobody has polled for a while.
+    pub fn after_sleep(&mut self, ready: Option<wait::Ready>) {
         (self.udp_read_at, self.busy_rounds) = (Time(0), BUSY_ROUNDS);
-        if woken.news {
+        let news = ready.is_some_and(|ready| ready.has(Source::News as usize) || ready.has_error(Source::Udp as usize));
+        if news {
             self.news.look_at = Time(0);
         }
-        if woken.doorbell || woken.news {
+        if news || ready.is_none_or(|ready| ready.has(Source::Shm as usize)) {
             self.chores_at = Time(0);
         }
     }

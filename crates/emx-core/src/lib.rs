@@ -5,6 +5,7 @@
 //! application is away. With a packet core, a pinned thread has the engine instead, and the lock
 //! guards only the queues to it. The Rust API and the libfabric provider are thin layers on this.
 
+mod alarm;
 mod backend;
 mod courtesy;
 mod descriptor;

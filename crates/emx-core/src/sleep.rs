@@ -3,17 +3,14 @@
 //! Of the threads that sleep in [`Endpoint::wait`], one, the leader, sleeps on the links and the
 //! engine's deadline. The others follow on a condition variable.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use emx_link::wait::{self, Ready, Waker};
 use emx_proto::Time;
 
 use crate::courtesy::Courtesy;
 use crate::descriptor::Descriptor;
-use crate::driver::{Alarm, Woken};
 use crate::endpoint::{Hub, Locked};
 use crate::settings::Wait;
 use crate::{Endpoint, Guard, tasks};
@@ -119,31 +116,6 @@ impl<S> Hub<S> {
     }
 }
 
-impl Woken {
-    /// From a waker followed by an alarm's descriptors.
-    pub(crate) fn from_ready(ready: Ready) -> Self {
-        Self { doorbell: ready.has(4), news: ready.has(5) || ready.has_error(1) || ready.has_error(2) }
-    }
-}
-
-impl Alarm {
-    /// Sleeps, for `longest` at most.
-    ///
-    /// `hub` is the proof that the driver which made the alarm still lives.
-    pub(crate) fn sleep<S>(&self, _hub: &Hub<S>, waker: &Waker, longest: Option<Duration>) -> Woken {
-        // SAFETY: a driver never closes a descriptor that it has put in an alarm before it is
-        // dropped, and it is dropped with the hub, which is borrowed.
-        let [udp, lane, raw, shm, news] =
-            self.fds.map(|fd| fd.map_or(waker.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
-        let ready =
-            wait::sleep(&[waker.as_fd(), udp, lane, raw, shm, news], self.timeout.into_iter().chain(longest).min());
-        if ready.has(0) {
-            waker.drain();
-        }
-        Woken::from_ready(ready)
-    }
-}
-
 impl<S: Send + 'static> Endpoint<S> {
     /// Makes progress until `ready` gives a value or the deadline passes, spinning and then
     /// sleeping as `EMX_WAIT` says. `ready` runs under the lock, first before any progress. Any
@@ -214,10 +186,10 @@ impl<S: Send + 'static> Endpoint<S> {
         locked.sleepers.leader = Some(alarm.at);
         guard.unlocked(|locked| {
             drop(locked);
-            let woken = alarm.sleep(hub, &hub.leader, longest);
+            let woken = alarm.sleep(&hub.leader, longest);
             let mut locked = hub.lock();
             locked.sleepers.leader = None;
-            locked.driver.after_sleep(woken);
+            locked.driver.after_sleep(Some(woken));
             locked
         })
     }

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use emx_link::wait;
 
-use crate::driver::Woken;
 use crate::endpoint::Hub;
 use crate::settings::Wait;
 
@@ -55,7 +54,7 @@ fn nap<S>(hub: &Hub<S>, timeout: Option<Duration>) {
 
 /// Returns once the application's count of rounds has moved on from `beat`, or it holds the lock.
 fn take_over<S>(hub: &Hub<S>, beat: u64) {
-    let (mut since, mut parked, mut woken) = (None, false, Some(Woken { doorbell: true, news: false }));
+    let (mut since, mut parked, mut woken) = (None, false, Some(None));
     let mut attended = None;
     while hub.beat.load(Relaxed) == beat && !hub.stopping.load(Relaxed) {
         let Some(mut locked) = hub.try_lock().or_else(|| hub.handed_over().map(|_| hub.lock())) else { return };
@@ -93,6 +92,6 @@ fn take_over<S>(hub: &Hub<S>, beat: u64) {
         parked = since.get_or_insert_with(Instant::now).elapsed() > PARK_AFTER;
         locked.sleepers.standby_parked = parked;
         drop(locked);
-        woken = Some(alarm.sleep(hub, &hub.standby, hub.attendant.limit((!parked).then_some(TICK))));
+        woken = Some(Some(alarm.sleep(&hub.standby, hub.attendant.limit((!parked).then_some(TICK)))));
     }
 }

@@ -4,7 +4,6 @@
 //! what the packet core last said still holds.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
@@ -18,8 +17,9 @@ use super::Station;
 use super::queues::{self, Call, Command, FrontEnds, INLINE_MAX, Notice, SPACES};
 use super::thread::{self, Core};
 use super::tickets::Ticket;
+use crate::alarm::Alarm;
 use crate::courtesy::{Courtesy, Yield};
-use crate::driver::{Alarm, Driver};
+use crate::driver::Driver;
 use crate::forks::Generation;
 use crate::settings::Wait;
 use crate::{
@@ -412,7 +412,7 @@ impl Front {
         }
         if self.home.is_some() {
             // Events come only from calls, whose guards wake the sleepers. And a child's bell is its parent's.
-            return Some(alarm(None));
+            return Some(Alarm::never());
         }
         let status = &*self.ends.status;
         status.bell.drain();
@@ -422,7 +422,9 @@ impl Front {
             status.bell.wake();
             return None;
         }
-        Some(alarm(Some(status.bell.as_fd().as_raw_fd())))
+        let mut alarm = Alarm::never();
+        alarm.watch(0, [&status.bell]);
+        Some(alarm)
     }
 
     fn has_news(&self) -> bool {
@@ -440,9 +442,4 @@ impl Drop for Front {
     fn drop(&mut self) {
         self.recall();
     }
-}
-
-/// There are no timers on this side.
-fn alarm(bell: Option<RawFd>) -> Alarm {
-    Alarm { fds: std::array::from_fn(|at| bell.filter(|_| at == 0)), at: Time::NEVER, timeout: None }
 }

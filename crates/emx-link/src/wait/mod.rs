@@ -7,10 +7,12 @@ mod timer;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{mem, ptr};
+
+use smallvec::SmallVec;
 
 pub use self::clock::Clock;
 pub use self::pin::pin;
@@ -18,7 +20,7 @@ pub use self::set::Set;
 pub use self::timer::Timer;
 use crate::sys::{check, context};
 
-/// The most descriptors that [`sleep`] takes.
+/// The most descriptors that [`sleep`] takes, and the bound on the keys of [`sleep_keyed`].
 pub const MAX_FDS: usize = 32;
 
 /// Ends another thread's [`sleep`]. Its descriptor is readable from `wake` until `drain`.
@@ -71,6 +73,12 @@ impl Ready {
         index < MAX_FDS && self.errors >> index & 1 != 0
     }
 
+    /// Notes that a descriptor with `key` is readable, or has `failed`.
+    pub fn with(self, key: usize, failed: bool) -> Self {
+        assert!(key < MAX_FDS);
+        Self { any: self.any | 1 << key, errors: self.errors | u32::from(failed) << key }
+    }
+
     /// Whether any has. If not, the time ran out or a signal came.
     pub fn any(self) -> bool {
         self.any != 0
@@ -83,11 +91,13 @@ impl Ready {
 ///
 /// If given more than [`MAX_FDS`] descriptors.
 pub fn sleep(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Ready {
-    let mut polls = [libc::pollfd { fd: -1, events: libc::POLLIN, revents: 0 }; MAX_FDS];
-    let polls = &mut polls[..fds.len()];
-    for (poll, fd) in polls.iter_mut().zip(fds) {
-        poll.fd = fd.as_raw_fd();
-    }
+    sleep_keyed(fds.iter().map(AsRawFd::as_raw_fd).enumerate(), timeout)
+}
+
+/// As [`sleep`], for any number of descriptors, each with the key by which [`Ready`] tells of it. They may share keys.
+pub fn sleep_keyed(fds: impl Iterator<Item = (usize, RawFd)> + Clone, timeout: Option<Duration>) -> Ready {
+    let mut polls: SmallVec<[_; MAX_FDS]> =
+        fds.clone().map(|(_, fd)| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
     let timeout = timeout.map(|timeout| libc::timespec {
         tv_sec: timeout.as_secs().min(i32::MAX as u64) as _,
         tv_nsec: timeout.subsec_nanos() as _,
@@ -96,8 +106,8 @@ pub fn sleep(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Ready {
     // SAFETY: `polls` is writable for its length, and `timeout` is null or outlives the call.
     // A failure, which is a signal or a passing lack of memory, is an early return with none ready.
     unsafe { libc::ppoll(polls.as_mut_ptr(), polls.len() as libc::nfds_t, timeout, ptr::null()) };
-    let with = |events| polls.iter().rev().fold(0, |bits, poll| bits << 1 | u32::from(poll.revents & events != 0));
-    Ready { any: with(!0), errors: with(libc::POLLERR) }
+    let ready = fds.zip(&polls).filter(|(_, poll)| poll.revents != 0);
+    ready.fold(Ready::default(), |ready, ((key, _), poll)| ready.with(key, poll.revents & libc::POLLERR != 0))
 }
 
 /// Makes the calling thread's timeouts end within about a microsecond, not the default 50.

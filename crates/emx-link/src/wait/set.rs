@@ -56,8 +56,7 @@ impl Set {
         // SAFETY: `events` is writable for its length.
         let count = unsafe { libc::epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), MAX_FDS as libc::c_int, 0) };
         events[..count.max(0) as usize].iter().fold(Ready::default(), |ready, event| {
-            let (bit, failed) = (1 << (event.u64 % MAX_FDS as u64), event.events & libc::EPOLLERR as u32 != 0);
-            Ready { any: ready.any | bit, errors: ready.errors | if failed { bit } else { 0 } }
+            ready.with(event.u64 as usize, event.events & libc::EPOLLERR as u32 != 0)
         })
     }
 }
