@@ -52,6 +52,8 @@ counters! {
     shm_bytes_received,
     /// Packets of messages or control that were taken for lost and sent again. A train is one.
     resends,
+    /// The bytes of messages and control in those.
+    bytes_resent,
     /// Probes sent.
     probes,
     /// Dropped: shorter than they claim.

@@ -2,10 +2,11 @@
 //!
 //! A [`World`] runs real engines in virtual time on a network described by a [`Setup`], and checks
 //! every call and completion against a naive model. [`workload`] drives one at random.
-//! `docs/simulator.md` says how to run it.
+//! A [`cluster`] measures thousands of ranks instead. `docs/simulator.md` says how to run both.
 #![forbid(unsafe_code)]
 
 mod checker;
+pub mod cluster;
 pub mod fuzz;
 mod memory;
 mod network;

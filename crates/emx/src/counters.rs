@@ -35,6 +35,7 @@ impl Counters {
     /// | `messages_received`, `bytes_received` | the receives that were given a message |
     /// | `udp_bytes_sent`, `udp_bytes_received`, and so for `raw` and `shm` | as [`sent_on`](Self::sent_on) and [`received_on`](Self::received_on) |
     /// | `resends` | packets that were taken for lost and sent again |
+    /// | `bytes_resent` | the bytes of messages and control in those |
     /// | `probes` | packets that asked a silent peer for an answer |
     /// | `dropped_cut` | packets that were shorter than they claimed |
     /// | `dropped_corrupt` | packets that failed a check or made no sense |

@@ -481,9 +481,11 @@ impl<B: Buffer> Outgoing for Sending<'_, B> {
         let Self(queue, store) = self;
         store.counters.resends += 1;
         if let Some(bundle) = cargo.bundle {
+            store.counters.bytes_resent += bundle.bytes().len() as u64;
             queue.frames.bundles.push_front(bundle);
         }
         let Some(chunk) = cargo.chunk else { return };
+        store.counters.bytes_resent += chunk.len as u64;
         queue.backlog += chunk.len;
         match queue.urgent.front_mut() {
             Some(last) if last.number == chunk.number && last.offset + last.len == chunk.offset => {
