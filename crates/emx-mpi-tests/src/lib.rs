@@ -5,38 +5,18 @@
 //! environment for each of PyPI's MPIs, under its package's name.
 
 mod build;
-mod cores;
-mod hosts;
 mod job;
 mod mpi;
-mod process;
 mod slurm;
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::Path;
 
 pub use build::{Built, built, compile};
-pub use cores::outer_cores;
-pub use hosts::Hosts;
+use emx_testkit::alone;
+pub use emx_testkit::{Hosts, Ran, bounded, repository, skip};
 pub use job::Job;
 pub use mpi::{Kind, Mpi};
-pub use process::{Ran, bounded};
 pub use slurm::Slurm;
-
-/// A path in this repository.
-pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
-}
-
-/// Says that the running test is skipped. In CI that is a failure.
-pub fn skip<T>(why: &str) -> Option<T> {
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "CI may skip nothing, but {why}");
-    let thread = std::thread::current();
-    // Not `eprintln!`, which the test harness hides.
-    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
-    None
-}
 
 /// `None` where the test must be skipped, for want of a file from a Debian package.
 pub fn installed(file: &str, package: &str) -> Option<()> {
@@ -56,8 +36,8 @@ macro_rules! tests_on {
     };
 }
 
-/// Held while a job runs. Ranks spin, so jobs side by side would only slow each other down.
-fn alone() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+/// The first and the last core that this process may use.
+pub fn outer_cores() -> [String; 2] {
+    let cores = emx_testkit::cores();
+    [cores[0], cores[cores.len() - 1]].map(|core| core.to_string())
 }

@@ -57,6 +57,18 @@ impl Ran {
         assert!(holds, "not true: {what}\n{}\n--- stdout\n{}--- stderr\n{}", self.command, self.stdout, self.stderr);
     }
 
+    /// Checks that the job succeeded, and that so many ranks said that they had passed.
+    #[track_caller]
+    pub fn check_passed(&self, ranks: usize) {
+        self.check(self.succeeded && self.stdout.matches(" passed").count() == ranks, "every rank passes");
+    }
+
+    /// Checks that so many endpoints printed their counters, and that they carried messages.
+    #[track_caller]
+    pub fn check_used_emx(&self, endpoints: usize) {
+        self.check(self.stats().count() == endpoints && self.total("messages_received") > 0, "every rank uses emx");
+    }
+
     /// Checks that emx wrote a line on stderr with all these words.
     #[track_caller]
     pub fn check_told(&self, words: &[&str]) {

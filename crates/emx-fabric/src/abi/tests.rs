@@ -58,13 +58,13 @@ fn declarations_match_the_headers() {
     facts.push(format!("SIZE(fi_ops_collective, {})", size_of::<CollectiveOps>()));
 
     let other = std::env::var("TEST_LIBFABRIC_INCLUDE").ok();
-    let in_ci = std::env::var("CI").is_ok_and(|ci| ci == "true");
-    assert!(other.is_some() || !in_ci, "CI must set TEST_LIBFABRIC_INCLUDE");
+    if other.is_none() {
+        emx_testkit::skip::<()>("TEST_LIBFABRIC_INCLUDE names no headers of libfabric 2");
+    }
     for include in std::iter::once(None).chain(other.as_deref().map(Some)) {
         if !compile(include, &[]).is_ok_and(|output| output.status.success()) {
-            assert!(include.is_none() && !in_ci, "no C compiler, or no libfabric headers in {include:?}");
-            // Not `eprintln!`, which the test harness hides.
-            writeln!(std::io::stderr(), "SKIPPED: the layout check needs cc and libfabric's headers").unwrap();
+            assert!(include.is_none(), "no C compiler, or no libfabric headers in {include:?}");
+            emx_testkit::skip::<()>("the layout check needs cc and libfabric's headers");
             continue;
         }
         facts.extend(include.map(|_| "FI_MAJOR_VERSION >= 2".to_owned()));

@@ -103,9 +103,7 @@ fn check(root: &Path, major: u32) {
     let lib = PathBuf::from(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
     let include = root.join(&lib).join("openmpi/include");
     if !include.join("openmpi/opal/mca/btl/btl.h").exists() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI may skip nothing, but {include:?} has no headers");
-        // Not `eprintln!`, which the test harness hides.
-        return writeln!(std::io::stderr(), "SKIPPED: the layout check needs the headers of Open MPI {major}").unwrap();
+        return emx_testkit::skip(&format!("{include:?} has no headers of Open MPI {major}")).unwrap_or(());
     }
     let stand_ins = std::env::temp_dir().join(format!("emx-ompi-{major}-{}", std::process::id()));
     let threads = stand_ins.join("opal/mca/threads/pthreads");
