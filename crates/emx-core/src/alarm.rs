@@ -36,6 +36,12 @@ impl Alarm {
         self.fds.extend(fds.into_iter().map(|fd| (key, fd.as_fd().as_raw_fd())));
     }
 
+    /// Ends the sleep too when `other` would. They are of different backends, so `at` no longer means anything.
+    pub fn merge(&mut self, other: Self) {
+        self.fds.extend(other.fds);
+        self.timeout = self.timeout.into_iter().chain(other.timeout).min();
+    }
+
     /// Sleeps until the alarm or `waker`, for `longest` at most. Returns the keys that are ready.
     pub fn sleep(&self, waker: &Waker, longest: Option<Duration>) -> Ready {
         let fds = self.fds.iter().copied().chain([(WAKER, waker.as_fd().as_raw_fd())]);

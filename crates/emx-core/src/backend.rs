@@ -36,17 +36,9 @@ impl Backend {
         }
     }
 
+    /// One round. `awake`: whether nobody sleeps on the links, so that peers need not ring.
     #[inline]
-    pub fn progress(&mut self) -> Option<Duration> {
-        match self {
-            Self::Own(driver) => driver.progress(),
-            Self::Core(front) => front.progress(),
-        }
-    }
-
-    /// As [`Backend::progress`]. `awake`: whether nobody sleeps on the links.
-    #[inline]
-    pub fn poll(&mut self, awake: bool) -> Option<Duration> {
+    pub fn progress(&mut self, awake: bool) -> Option<Duration> {
         match self {
             Self::Own(driver) => {
                 if awake {
@@ -72,7 +64,8 @@ impl Backend {
         if let Self::Own(driver) = self { driver.engine.held_since() } else { None }
     }
 
-    pub fn send_held(&mut self) {
+    #[inline]
+    pub fn flush(&mut self) {
         if let Self::Own(Driver { engine, output, .. }) = self {
             output.time_passes();
             engine.flush(output);
@@ -99,15 +92,9 @@ impl Backend {
         }
     }
 
-    pub fn awake(&mut self) {
-        if let Self::Own(driver) = self {
-            driver.awake();
-        }
-    }
-
     /// Makes progress, and tells whether all that was reported sent has been delivered.
     pub fn deliver(&mut self) -> bool {
-        self.progress();
+        self.progress(false);
         let parked = if let Self::Core(front) = self { front.call(Station::has_parked) } else { false };
         self.with(|driver| {
             driver.engine.flush_acks(&mut driver.output);

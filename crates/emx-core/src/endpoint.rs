@@ -1,27 +1,24 @@
-//! An endpoint's life: opening, its lock, and closing.
+//! An endpoint's life: opening, closing, and the process's exit.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use emx_link::wait::{self, Waker};
-use emx_proto::PATIENT_TIMEOUT;
+use emx_proto::tuning::tuning;
+use emx_proto::{Error, PATIENT_TIMEOUT, PeerId};
+use emx_wire::Address;
 
 use crate::backend::Backend;
 use crate::driver::Driver;
-use crate::hold::HoldTimer;
+use crate::exit::ExitList;
+use crate::forks::Generation;
 use crate::key_file::{self, KeyFileError};
 use crate::output::say;
-use crate::settings::Wait;
-use crate::sleep::{Followers, Sleepers};
+use crate::settings::Settings;
 use crate::stat::Listing;
-use crate::tasks::Attendant;
-use crate::{Address, Error, Guard, Settings, exit, standby};
-
-/// Far longer than any call holds the lock behind a packet core, unless it is preempted.
-const LOCK_SPIN: Duration = Duration::from_micros(20);
+use crate::wait::{self, Guard, Shared, standby};
 
 /// Why an endpoint could not be opened.
 #[derive(Debug, thiserror::Error)]
@@ -45,94 +42,19 @@ pub enum OpenError {
     Core(io::Error),
 }
 
-/// What is under the lock.
-pub(crate) struct Locked<S> {
-    pub driver: Backend,
-    pub sleepers: Sleepers,
-    pub state: S,
-}
-
-/// What the application's threads and the standby thread share.
-pub(crate) struct Hub<S> {
-    pub locked: Mutex<Locked<S>>,
-    pub policy: Wait,
-    /// Whether a packet core has the driver.
-    pub dedicated: bool,
-    /// Counts the application's rounds of progress.
-    pub beat: AtomicU64,
-    /// How many threads are waiting for the lock, so that one that spins can let them in.
-    pub queue: AtomicU32,
-    /// Above zero while another thread has lately been seen to want this core.
-    pub crowded: AtomicU32,
-    /// These wake the waiter that sleeps on the links, the other waiters, and the standby thread.
-    pub leader: Waker,
-    pub followers: Followers,
-    pub standby: Waker,
-    pub hold: HoldTimer,
-    pub attendant: Attendant<S>,
-    /// Tells the standby thread to end.
-    pub stopping: AtomicBool,
-}
-
-impl<S> Hub<S> {
-    /// A panic under the lock comes from the layer above, and leaves the engine sound.
-    #[inline]
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, Locked<S>>> {
-        match self.locked.try_lock() {
-            Ok(locked) => Some(locked),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
-    }
-
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, Locked<S>> {
-        self.try_lock().unwrap_or_else(|| self.queue_for_lock())
-    }
-
-    #[cold]
-    fn queue_for_lock(&self) -> MutexGuard<'_, Locked<S>> {
-        self.queue.fetch_add(1, Relaxed);
-        let locked = self.briefly(|| self.try_lock());
-        let locked = locked.unwrap_or_else(|| self.locked.lock().unwrap_or_else(PoisonError::into_inner));
-        self.queue.fetch_sub(1, Relaxed);
-        locked
-    }
-
-    /// For a thread that has just let go of the lock, and is about to take it again.
-    #[inline]
-    pub fn let_in(&self) {
-        let all_in = || (self.queue.load(Relaxed) == 0).then_some(());
-        if all_in().or_else(|| self.briefly(all_in)).is_none() {
-            wait::yield_now();
-        }
-    }
-
-    /// Behind a packet core, a holder of the lock does no packet work, and so is worth spinning for
-    /// unless it needs this thread's core.
-    #[cold]
-    fn briefly<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-        let start = (self.dedicated && self.crowded.load(Relaxed) == 0).then(Instant::now)?;
-        loop {
-            match attempt() {
-                None if start.elapsed() < LOCK_SPIN => std::hint::spin_loop(),
-                result => return result,
-            }
-        }
-    }
-}
-
 /// An open endpoint, which dropping closes. `S` is the state of the layer above, kept under the
 /// endpoint's one lock.
 pub struct Endpoint<S: Send + 'static> {
-    pub(crate) hub: Arc<Hub<S>>,
+    shared: Arc<Shared<S>>,
     address: Address,
     standby: Mutex<Option<JoinHandle<()>>>,
     listing: Mutex<Option<Listing>>,
-    process: u32,
+    process: Generation,
     stats: bool,
     /// How long an exit may wait for peers.
-    pub(crate) linger: Duration,
+    linger: Duration,
+    /// Keeps its entry in [`DELIVER_AT_EXIT`] alive.
+    at_exit: Arc<Deliver>,
 }
 
 impl<S: Send + 'static> Endpoint<S> {
@@ -151,31 +73,18 @@ impl<S: Send + 'static> Endpoint<S> {
         Self::start(settings, driver, address, state).map_err(refused)
     }
 
-    fn start(settings: &Settings, driver: Backend, address: Address, state: S) -> io::Result<Self> {
-        let hub = Arc::new(Hub {
-            locked: Mutex::new(Locked { driver, sleepers: Sleepers::default(), state }),
-            policy: settings.wait,
-            dedicated: settings.packet_core().is_some(),
-            beat: AtomicU64::new(0),
-            queue: AtomicU32::new(0),
-            crowded: AtomicU32::new(0),
-            leader: Waker::new()?,
-            followers: Followers::default(),
-            standby: Waker::new()?,
-            hold: HoldTimer::new()?,
-            attendant: Attendant::new(),
-            stopping: AtomicBool::new(false),
-        });
-        let shared = hub.clone();
-        let standby = Mutex::new(Some(wait::spawn("emx-standby", move || standby::run(&shared))?));
-        let linger = if settings.patient { PATIENT_TIMEOUT } else { settings.peer_timeout.unwrap_or(exit::LINGER_MAX) };
+    fn start(settings: &Settings, backend: Backend, address: Address, state: S) -> io::Result<Self> {
+        let (process, shared) = (Generation::current()?, Arc::new(Shared::new(backend, settings.wait, state)?));
+        let standby = Mutex::new(Some(standby::start(shared.clone())?));
+        let timeout = if settings.patient { Some(PATIENT_TIMEOUT) } else { settings.peer_timeout };
+        let linger = timeout.unwrap_or(tuning().close_timeout);
         // An endpoint works without it, as where a sandbox forbids files in memory.
-        let listing = Listing::new(address.id(), &hub).inspect_err(|why| {
-            Guard::new(&hub)
-                .with_engine(|engine, _| engine.journal().info(format_args!("hidden from `emx stat`: {why}")));
+        let listing = Listing::new(address.id(), &shared).inspect_err(|why| {
+            shared.lock().with_engine(|engine, _| engine.journal().info(format_args!("hidden from `emx stat`: {why}")));
         });
-        let listing = Mutex::new(listing.ok());
-        Ok(Self { hub, address, standby, listing, linger, process: std::process::id(), stats: settings.stats })
+        let (listing, open) = (Mutex::new(listing.ok()), shared.clone());
+        let at_exit = Arc::new(move |began| deliver(&open, began, linger));
+        Ok(Self { shared, address, standby, listing, process, stats: settings.stats, linger, at_exit })
     }
 
     /// What peers need to reach this endpoint.
@@ -190,13 +99,71 @@ impl<S: Send + 'static> Endpoint<S> {
 
     /// Whether this process is a forked child of the one that opened the endpoint.
     pub fn is_forked(&self) -> bool {
-        self.process != std::process::id()
+        !self.process.is_this_process()
     }
 
     /// Takes the lock.
     #[inline]
     pub fn lock(&self) -> Guard<'_, S> {
-        Guard::new(&self.hub)
+        self.shared.lock()
+    }
+
+    /// Makes progress until `ready` gives a value or the deadline passes, spinning and then
+    /// sleeping as `EMX_WAIT` says. `ready` runs under the lock, first before any progress. Any
+    /// number of threads may wait.
+    #[inline]
+    pub fn wait<T>(&self, deadline: Option<Instant>, ready: impl FnMut(&mut Guard<'_, S>) -> Option<T>) -> Option<T> {
+        self.shared.wait(deadline, ready)
+    }
+
+    /// As [`Endpoint::wait`], for one endpoint or more. `ready` is given each in turn, with its index.
+    pub fn wait_any<'a, T>(
+        endpoints: impl Iterator<Item = &'a Self> + Clone,
+        deadline: Option<Instant>,
+        ready: impl FnMut(usize, &mut Guard<'_, S>) -> Option<T>,
+    ) -> Option<T> {
+        wait::wait_any(endpoints.map(|endpoint| &*endpoint.shared), deadline, ready)
+    }
+
+    /// Makes the standby thread call `hook` when it takes over, when its work has changed
+    /// [`Guard::events`], and at a [reminder](Guard::remind). Only the first call counts.
+    pub fn attend_with(&self, hook: fn(&mut Guard<'_, S>)) {
+        self.shared.set_standby_hook(hook);
+    }
+
+    /// Makes the standby thread take over now, not once it has noticed that the application is away.
+    pub fn hand_over(&self) {
+        self.shared.hand_over();
+    }
+
+    /// Closes towards one peer alone: cancels what is pending, waits for a bounded time until what was reported sent
+    /// is delivered, drops the peer's unreceived messages, and forgets it. An error says why some was not delivered.
+    pub fn remove_peer(&self, peer: PeerId) -> Result<(), Error> {
+        self.lock().with_engine(|engine, output| engine.remove_peer(output, peer))?;
+        let removed = |guard: &mut Guard<'_, S>| guard.with_engine(|engine, output| engine.removed(output, peer));
+        self.wait(None, removed).unwrap_or(Ok(()))
+    }
+
+    /// Makes the process's exit wait, as long as a close might, for what was reported sent. The endpoint is not closed
+    /// then: other threads and later exit handlers may still be using it.
+    pub fn deliver_at_exit(&self) {
+        extern "C" fn deliver_all() {
+            let began = Instant::now();
+            DELIVER_AT_EXIT.own().iter().for_each(|deliver| deliver(began));
+        }
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(|| emx_link::wait::at_exit(deliver_all));
+        DELIVER_AT_EXIT.add(self.process, Arc::downgrade(&self.at_exit));
+    }
+
+    /// Puts its owner on a list, for a layer that has an exit handler of its own.
+    pub fn list_for_exit<T>(&self, list: &ExitList<T>, owner: &Arc<T>) {
+        list.add(self.process, Arc::downgrade(owner));
+    }
+
+    /// Whether an exit handler can get the lock, which it waits for a bounded time.
+    pub fn is_usable_at_exit(&self) -> bool {
+        self.shared.lock_at_exit().is_some()
     }
 
     /// Fails pending operations with [`Error::Closed`], whose completions can still be read, and
@@ -208,35 +175,42 @@ impl<S: Send + 'static> Endpoint<S> {
             return Ok(());
         }
         self.lock().with_driver(|driver| driver.names.close(&mut driver.engine));
-        self.lock().locked().driver.close(self.linger);
-        let result = self.wait(None, |guard| guard.locked().driver.closed()).unwrap_or(Ok(()));
+        self.lock().locked().backend.close(self.linger);
+        let result = self.wait(None, |guard| guard.locked().backend.closed()).unwrap_or(Ok(()));
         self.listing.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if self.stop_standby() && self.stats {
+        let standby = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if standby.map(|thread| self.shared.stop_standby(thread)).is_some() && self.stats {
             let counters: Vec<String> =
                 self.lock().counters().named().map(|(name, value)| format!("{name}={value}")).collect();
             say(&format!("stats {}", counters.join(" ")));
         }
         result
     }
-
-    /// Returns whether the thread was still running.
-    pub(crate) fn stop_standby(&self) -> bool {
-        let Some(standby) = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take() else { return false };
-        self.hub.stopping.store(true, Relaxed);
-        self.hub.standby.wake();
-        let _ = standby.join();
-        true
-    }
 }
 
 impl<S: Send + 'static> Drop for Endpoint<S> {
     fn drop(&mut self) {
-        if self.process == std::process::id() {
+        if !self.is_forked() {
             // A peer that was lost has been named on stderr already.
             let _ = self.close();
         } else {
-            // The thread does not exist here, and its share of the hub keeps the links untouched.
+            // The thread does not exist here, and the reference that it held keeps the links from being dropped.
             std::mem::forget(self.standby.get_mut().unwrap_or_else(PoisonError::into_inner).take());
         }
+    }
+}
+
+/// Is given the time at which the exit began.
+type Deliver = dyn Fn(Instant) + Send + Sync + RefUnwindSafe;
+
+static DELIVER_AT_EXIT: ExitList<Deliver> = ExitList::new();
+
+fn deliver<S>(shared: &Shared<S>, began: Instant, linger: Duration) {
+    // Between these calls, the standby thread or the packet core does the work.
+    while shared.lock_at_exit().is_some_and(|mut guard| !guard.locked().backend.deliver()) {
+        if began.elapsed() > linger {
+            return say("exiting before all that was reported sent has been delivered (EMX_PEER_TIMEOUT)");
+        }
+        std::thread::sleep(tuning().exit_poll);
     }
 }

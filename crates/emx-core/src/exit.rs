@@ -1,76 +1,45 @@
-//! Delivers what was reported sent, when a process exits with an endpoint still open.
+//! What an exit needs to finish the endpoints that are still open.
 //!
-//! The endpoint is not closed: other threads and later exit handlers may still be using it.
+//! A lock never comes free if `exit` was called by a signal handler that interrupted its holder, or in a child that was
+//! forked while it was held. So an exit waits for none for long.
 
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Instant;
 
-use crate::Endpoint;
-use crate::endpoint::Hub;
+use emx_proto::tuning::tuning;
 
-/// How long an exit waits for a lock. It never comes free if `exit` was called by a signal handler
-/// that interrupted its holder, or in a child forked while it was held.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// How long an exit waits for peers where the timeout is otherwise endless.
-pub(crate) const LINGER_MAX: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_micros(200);
+use crate::forks::Generation;
 
-trait Flush: Send + Sync {
-    /// Makes progress, and tells whether all is delivered. `None`: the lock is held.
-    fn flush(&self) -> Option<bool>;
-}
+/// Things to finish at exit, unless they have been dropped by then.
+pub struct ExitList<T: ?Sized>(Mutex<Vec<(Generation, Weak<T>)>>);
 
-#[derive(Clone)]
-struct Open {
-    hub: Weak<dyn Flush>,
-    process: u32,
-    linger: Duration,
-}
+impl<T: ?Sized> ExitList<T> {
+    /// An empty list.
+    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
+    pub const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
 
-static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
+    /// Adds one that belongs to `process`.
+    pub fn add(&self, process: Generation, item: Weak<T>) {
+        let mut items = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        items.retain(|(_, other)| other.strong_count() > 0);
+        items.push((process, item));
+    }
 
-impl<S: Send> Flush for Hub<S> {
-    fn flush(&self) -> Option<bool> {
-        let mut locked = self.try_lock()?;
-        let delivered = locked.driver.deliver();
-        self.rouse(&mut locked);
-        Some(delivered)
+    /// Those that belong to this process, and not to its parent.
+    pub fn own(&self) -> Vec<Arc<T>> {
+        let Some(items) = try_lock(&self.0) else { return Vec::new() };
+        items.iter().filter(|(process, _)| process.is_this_process()).filter_map(|(_, item)| item.upgrade()).collect()
     }
 }
 
-impl<S: Send + 'static> Endpoint<S> {
-    /// Makes the process's exit wait, as long as a close might, for what was reported sent.
-    pub fn deliver_at_exit(&self) {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| emx_link::wait::at_exit(deliver));
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|other| other.hub.strong_count() > 0);
-        let hub: Weak<Hub<S>> = Arc::downgrade(&self.hub);
-        open.push(Open { hub, process: std::process::id(), linger: self.linger });
-    }
-}
-
-fn soon<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     let start = Instant::now();
     loop {
-        match attempt() {
-            None if start.elapsed() < PATIENCE => std::thread::sleep(PAUSE),
-            result => return result,
-        }
-    }
-}
-
-extern "C" fn deliver() {
-    let (start, all) = (Instant::now(), soon(|| OPEN.try_lock().ok().map(|open| open.clone())));
-    for open in all.iter().flatten().filter(|open| open.process == std::process::id()) {
-        let Some(hub) = open.hub.upgrade() else { continue };
-        // Between these calls, the standby thread or the packet core does the work.
-        while soon(|| hub.flush()) == Some(false) {
-            if start.elapsed() > open.linger {
-                crate::output::say("exiting before all that was reported sent has been delivered (EMX_PEER_TIMEOUT)");
-                break;
-            }
-            std::thread::sleep(PAUSE);
+        match mutex.try_lock() {
+            Err(_) if start.elapsed() < tuning().exit_lock_patience => std::thread::sleep(tuning().exit_poll),
+            result => return result.ok(),
         }
     }
 }

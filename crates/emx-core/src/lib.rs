@@ -3,19 +3,17 @@
 //! An [`Endpoint`] is an engine and its links under one lock. Whoever holds the lock, as a
 //! [`Guard`], makes progress: the application in its calls, or the standby thread while the
 //! application is away. With a packet core, a pinned thread has the engine instead, and the lock
-//! guards only the queues to it. The Rust API and the libfabric provider are thin layers on this.
+//! guards only the queues to it. The Rust API, the MX library and both MPI plug-ins are built on this.
 
 mod alarm;
 mod backend;
 mod courtesy;
-mod descriptor;
 mod driver;
 mod endpoint;
 mod exit;
 mod fabric;
 mod forks;
 mod guard;
-mod hold;
 mod input;
 pub mod key_file;
 mod log;
@@ -25,15 +23,13 @@ pub mod names;
 mod news;
 mod output;
 mod packet_core;
-mod peers;
+mod panics;
 mod remote;
 pub mod settings;
-mod sleep;
-mod standby;
 mod stat;
-mod tasks;
 mod topology;
 pub mod user_key;
+mod wait;
 
 pub use emx_link::wait::spawn;
 pub use emx_proto::{Access, Buffer, Key, Operands, Rights, Verb, report};
@@ -42,13 +38,14 @@ pub use emx_proto::{
 };
 pub use emx_wire::{Address, AddressError, AtomicOp, Datatype, Denial, Label, Space};
 pub use endpoint::{Endpoint, OpenError};
-pub use guard::{Guard, ReceiveId};
+pub use exit::ExitList;
+pub use guard::ReceiveId;
 pub use memory::Memory;
 pub use output::say;
 pub use settings::{SettingError, Settings};
 pub use stat::THREAD as STAT_THREAD;
-pub use tasks::Spin;
 pub use topology::survey::offered_ips;
+pub use wait::{Guard, Spin};
 
 /// The most bytes that one atomic works on.
 pub const ATOMIC_MAX: usize = emx_wire::Request::ATOMIC_MAX;

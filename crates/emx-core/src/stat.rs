@@ -12,8 +12,8 @@ use emx_link::wait;
 use emx_proto::report::{Endpoint, Post, Posted};
 use emx_wire::EndpointId;
 
-use crate::Guard;
-use crate::endpoint::Hub;
+use crate::forks::Generation;
+use crate::wait::Shared;
 
 /// The name of the thread, by which `emx stat` knows a process that it may not look into.
 pub const THREAD: &str = "emx-stat";
@@ -22,23 +22,22 @@ trait Inspect: Send + Sync {
     fn inspect(&self) -> Posted;
 }
 
-impl<S: Send> Inspect for Hub<S> {
+impl<S: Send> Inspect for Shared<S> {
     fn inspect(&self) -> Posted {
-        let mut guard = Guard::new(self);
-        let sleepers = &guard.locked().sleepers;
-        let asleep = sleepers.leader.is_some() || sleepers.armed || !sleepers.tasks.is_empty();
+        let mut guard = self.lock();
+        let asleep = guard.has_sleeper();
         let endpoint = guard.with_driver(|driver| {
             let links = driver.output.topology.links.names().map(String::from).collect();
             Endpoint { links, ..driver.engine.inspect() }
         });
-        Posted { id: String::new(), rounds: self.beat.load(Relaxed), asleep, endpoint }
+        Posted { id: String::new(), rounds: self.rounds(), asleep, endpoint }
     }
 }
 
 struct Member {
     id: EndpointId,
-    /// Locked while it is inspected, so that the thread never comes to be a hub's last owner.
-    hub: Mutex<Option<Arc<dyn Inspect>>>,
+    /// Locked while it is inspected, so that the thread never comes to be an endpoint's last owner.
+    endpoint: Mutex<Option<Arc<dyn Inspect>>>,
 }
 
 struct Registry {
@@ -51,7 +50,7 @@ struct Registry {
 struct Service {
     registry: Arc<Registry>,
     thread: Option<JoinHandle<()>>,
-    process: u32,
+    process: Generation,
 }
 
 static SERVICE: Mutex<Weak<Service>> = Mutex::new(Weak::new());
@@ -64,23 +63,23 @@ impl Service {
     fn shared() -> io::Result<Arc<Self>> {
         // After a fork the lock may never come free. A second service does no harm.
         let Ok(mut known) = SERVICE.try_lock() else { return Self::start() };
-        let service = known.upgrade().filter(|known| known.process == std::process::id());
+        let service = known.upgrade().filter(|known| known.process.is_this_process());
         service.map_or_else(Self::start, Ok).inspect(|service| *known = Arc::downgrade(service))
     }
 
     fn start() -> io::Result<Arc<Self>> {
         let registry =
             Arc::new(Registry { mailbox: Mailbox::open()?, members: Mutex::default(), stopping: false.into() });
-        let shared = registry.clone();
+        let (process, shared) = (Generation::current()?, registry.clone());
         let thread = Some(wait::spawn(THREAD, move || shared.serve())?);
-        Ok(Arc::new(Self { registry, thread, process: std::process::id() }))
+        Ok(Arc::new(Self { registry, thread, process }))
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
         let Some(thread) = self.thread.take() else { return };
-        if self.process != std::process::id() {
+        if !self.process.is_this_process() {
             return std::mem::forget(thread);
         }
         self.registry.stopping.store(true, Relaxed);
@@ -98,7 +97,7 @@ impl Registry {
             }
             let members = lock(&self.members).clone();
             let describe = |member: &Arc<Member>| {
-                let posted = if asked { lock(&member.hub).as_ref()?.inspect() } else { Posted::default() };
+                let posted = if asked { lock(&member.endpoint).as_ref()?.inspect() } else { Posted::default() };
                 Some(Posted { id: member.id.to_string(), ..posted })
             };
             let post = Post { answer: asked, endpoints: members.iter().filter_map(describe).collect() };
@@ -115,8 +114,9 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
-    pub fn new<S: Send + 'static>(id: EndpointId, hub: &Arc<Hub<S>>) -> io::Result<Self> {
-        let (service, member) = (Service::shared()?, Arc::new(Member { id, hub: Mutex::new(Some(hub.clone())) }));
+    pub fn new<S: Send + 'static>(id: EndpointId, endpoint: &Arc<Shared<S>>) -> io::Result<Self> {
+        let (service, member) =
+            (Service::shared()?, Arc::new(Member { id, endpoint: Mutex::new(Some(endpoint.clone())) }));
         lock(&service.registry.members).push(member.clone());
         service.registry.mailbox.nudge();
         Ok(Self { service, member })
@@ -125,8 +125,8 @@ impl Listing {
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        if self.service.process == std::process::id() {
-            lock(&self.member.hub).take();
+        if self.service.process.is_this_process() {
+            lock(&self.member.endpoint).take();
             lock(&self.service.registry.members).retain(|other| !Arc::ptr_eq(other, &self.member));
             self.service.registry.mailbox.nudge();
         }

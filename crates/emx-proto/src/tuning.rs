@@ -199,6 +199,32 @@ tuning! {
     /// Its ended session stays this long, to answer a repeated close and to ignore a late hello (TCP's TIME-WAIT).
     time_wait: Duration = ms(1000),
 
+    // Waiting
+
+    /// The application counts as away after this long without a round. It bounds how late a computing peer answers.
+    standby_tick: Duration = ms(1),
+    /// In a virtual machine a tick costs its core up to 30 µs, which shows in a mean latency and a 99th percentile. So
+    /// while the application makes a round this often, which it does only by spinning,
+    standby_spinning: Duration = us(10),
+    /// the ticks grow apart, up to this.
+    standby_tick_max: Duration = ms(4),
+    /// After this long away, the ticks stop, and the application wakes the thread on its return, for a system call.
+    standby_park_after: Duration = ms(20),
+    /// The standby thread spins for this long. In a transfer the next packet is nearer than a wake-up.
+    standby_spin: Duration = us(10),
+    /// The longest that a send is held for coalescing once its caller has gone, as the API's docs promise.
+    hold_timer: Duration = ms(1),
+    /// One setting of that timer covers the sends that are held within this long. It must be less.
+    hold_timer_period: Duration = us(750),
+    /// Behind a packet core, a thread spins for the lock this long. No call holds it as long, unless it is preempted.
+    lock_spin: Duration = us(20),
+    /// The most rounds that a future makes to answer many messages at once. They fill a packet or two.
+    gather_rounds: u32 = 32,
+    /// How long an exit waits for a lock whose holder may never let go. Far longer than a scheduler's time slice.
+    exit_lock_patience: Duration = ms(1000),
+    /// How often it tries that lock, and looks whether all is delivered. Two round trips on a LAN.
+    exit_poll: Duration = us(200),
+
     // Polling
 
     /// A ring costs a memory read to poll, but a socket a system call, during which a packet in a ring waits. So sockets

@@ -4,7 +4,6 @@
 //! what the packet core last said still holds.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
@@ -162,10 +161,8 @@ impl Front {
     /// Runs `call` on the packet core, after all that is queued. All that it completes can then be read.
     pub fn call<T: Send>(&mut self, call: impl FnOnce(&mut Station) -> T + Send) -> T {
         let (mut call, mut result) = (Some(call), None);
-        self.round_trip(&mut |station| {
-            result = call.take().map(|call| catch_unwind(AssertUnwindSafe(|| call(station))))
-        });
-        result.expect("the call has been answered").unwrap_or_else(|panic| resume_unwind(panic))
+        self.round_trip(&mut |station| result = call.take().map(|call| call(station)));
+        result.expect("the call has been answered")
     }
 
     /// As [`Front::call`], for one that may tell of messages, which searches must then see too.
@@ -178,7 +175,8 @@ impl Front {
     #[inline(never)]
     fn round_trip(&mut self, call: &mut (dyn FnMut(&mut Station) + Send + '_)) {
         type Borrowing<'a> = *mut (dyn FnMut(&mut Station) + Send + 'a);
-        // SAFETY: only the lifetime changes, and this neither returns nor unwinds before the answer.
+        // SAFETY: only the lifetime changes, and this does not return before the answer. A panic on the packet core
+        // aborts. One on this thread, while it runs the queue itself, poisons the lock, so the queue is never run again.
         let call = unsafe { std::mem::transmute::<Borrowing<'_>, Borrowing<'static>>(call) };
         self.submit(Command::Call(Call(call)));
         self.calls += 1;

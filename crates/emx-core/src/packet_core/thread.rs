@@ -13,7 +13,7 @@ use super::Station;
 use super::queues::Status;
 use crate::courtesy::{Courtesy, Yield};
 use crate::forks::Generation;
-use crate::output::say;
+use crate::panics::abort_on_panic;
 use crate::settings::Wait;
 
 type Stations = Vec<Box<Station>>;
@@ -110,10 +110,8 @@ fn start(core: &'static Core, processor: usize) -> io::Result<JoinHandle<()>> {
         let result = wait::pin(processor);
         let runs = result.is_ok();
         _ = tell.send(result);
-        // A panic is a bug in emx. Without this thread every call would wait for ever.
-        if runs && std::panic::catch_unwind(|| core.run()).is_err() {
-            say("the packet core has failed");
-            std::process::abort();
+        if runs {
+            abort_on_panic("the packet core", || core.run());
         }
     })?;
     match pinned.recv().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())) {
