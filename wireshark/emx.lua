@@ -225,7 +225,7 @@ frame(4, "Body", function(r, tree)
   return payload(r, tree)
 end)
 
-field("train.length", "uint16", "Train length")
+field("train.length", "uint32", "Train length")
 field("train.hash", "uint64", "Train hash", base.HEX)
 field("train.payload", "bytes", "Train payload")
 field("train.begun_in", "framenum", "Train begun in")

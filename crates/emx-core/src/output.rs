@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::time::UNIX_EPOCH;
 
 use emx_link::wait::Clock;
-use emx_link::{interfaces, raw, shm, udp};
+use emx_link::{interfaces, raw, shm, tcp, udp};
+use emx_proto::poll::Activity;
 use emx_proto::{Candidate, Host, Io, Link, Refusal, Route, Source, Time, Transmit};
 use emx_wire::{Address, EndpointId, Offer, Port};
 
@@ -13,18 +14,16 @@ use crate::topology::Topology;
 
 pub(crate) struct Output {
     pub udp: Option<udp::Sender>,
+    /// Both halves, since a connection is made and ended as a whole.
+    pub tcp: Option<tcp::Streams>,
     pub raw: Option<raw::Sender>,
     pub shm: Option<shm::Outbox>,
     pub topology: Topology,
-    /// The bytes in flight that the UDP socket and the raw ring can take.
-    pub udp_capacity: usize,
-    pub raw_capacity: usize,
+    /// The bytes in flight that each link can take.
+    pub capacities: [usize; Link::COUNT],
     /// Whether a peer may be reached by raw frames, so that the ring is worth setting up.
     pub wants_raw: bool,
-    /// Whether any peer is on another host.
-    pub has_remote: bool,
-    /// Whether anything was sent on UDP since the flag was cleared.
-    pub sent_udp: bool,
+    pub activity: Activity,
     /// The process that has the key, if there is one.
     pub key_holder: Option<Generation>,
     clock: Clock,
@@ -34,17 +33,21 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub fn new(topology: Topology, udp: Option<udp::Sender>, shm: Option<shm::Outbox>) -> Self {
+    pub fn new(
+        topology: Topology,
+        udp: Option<udp::Sender>,
+        tcp: Option<tcp::Streams>,
+        shm: Option<shm::Outbox>,
+    ) -> Self {
         Self {
             udp,
+            tcp,
             raw: None,
             shm,
             topology,
-            udp_capacity: 0,
-            raw_capacity: 0,
+            capacities: [0; Link::COUNT],
             wants_raw: false,
-            has_remote: false,
-            sent_udp: false,
+            activity: Activity::default(),
             key_holder: None,
             clock: Clock::new(),
             now: None,
@@ -58,6 +61,19 @@ impl Output {
         self.now = None;
     }
 
+    /// What has been going on since the last call.
+    #[inline]
+    pub fn take_activity(&mut self) -> Activity {
+        let activity = self.activity;
+        self.activity = Activity { datagrams: false, streams: false, ..activity };
+        activity
+    }
+
+    /// The connections, and the one that `route` names.
+    fn stream(&mut self, route: &Route) -> Option<(&mut tcp::Streams, tcp::Key)> {
+        self.tcp.as_mut().zip(key_of(route))
+    }
+
     /// The way back for a datagram.
     #[inline]
     pub fn route_of(&self, datagram: &udp::Datagram<'_>) -> Route {
@@ -66,11 +82,14 @@ impl Output {
     }
 
     #[inline]
-    fn transmit_on_network(&mut self, Transmit { route, head, tail, segment }: Transmit<'_>) -> Result<(), Refusal> {
+    fn transmit_on_network(
+        &mut self,
+        Transmit { route, head, tail, segment, lent }: Transmit<'_>,
+    ) -> Result<(), Refusal> {
         self.time_passes();
         match (route, &mut self.udp, &mut self.raw) {
             (Route::Udp(to, source), Some(udp), _) => {
-                self.sent_udp = true;
+                self.activity.datagrams = true;
                 udp.send(to, self.topology.sources.local(*source), head, tail, segment).map_err(|error| match error {
                     udp::SendError::Full => Refusal::Busy,
                     udp::SendError::TooLarge => Refusal::TooLarge,
@@ -86,7 +105,14 @@ impl Output {
                     _ => Refusal::Unreachable,
                 })
             }
-            _ => Err(Refusal::Unreachable),
+            _ => {
+                self.activity.streams = true;
+                let (streams, key) = self.stream(route).ok_or(Refusal::Unreachable)?;
+                let is_full = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
+                streams
+                    .send(&key, head, tail, lent)
+                    .map_err(|error| if is_full(error) { Refusal::Busy } else { Refusal::Unreachable })
+            }
         }
     }
 }
@@ -152,7 +178,7 @@ impl Io for Output {
     fn candidates(&mut self, peer: &Address, ports: &[Port]) -> Vec<Candidate> {
         let candidates = self.topology.candidates(peer, ports);
         self.wants_raw |= candidates.iter().any(|candidate| candidate.route.link() == Link::Raw);
-        self.has_remote |= candidates.iter().all(|candidate| candidate.route.link() != Link::Shm);
+        self.activity.has_remote |= candidates.iter().all(|candidate| candidate.route.link() != Link::Shm);
         candidates
     }
 
@@ -168,7 +194,7 @@ impl Io for Output {
     }
 
     fn note_caller(&mut self, route: &Route) {
-        if let Route::Udp(from, _) = route {
+        if let Route::Udp(from, _) | Route::Tcp(from, _) = route {
             self.topology.note_caller(from.ip());
         }
     }
@@ -185,10 +211,41 @@ impl Io for Output {
 
     #[inline]
     fn capacity(&self, link: Link) -> usize {
-        if link == Link::Raw { self.raw_capacity } else { self.udp_capacity }
+        self.capacities[link as usize]
+    }
+
+    fn connect(&mut self, route: &Route, peer: EndpointId, essential: bool) -> bool {
+        let (Some(streams), Some(key)) = (&mut self.tcp, key_of(route)) else { return false };
+        self.activity.has_streams = true;
+        streams.connect(key, self.topology.sources.local(Source(key.1)).map(|local| local.address), peer.0, essential)
+    }
+
+    fn claim(&mut self, route: &Route, peer: EndpointId, essential: bool) -> bool {
+        self.stream(route).is_some_and(|(streams, key)| streams.claim(&key, peer.0, essential))
+    }
+
+    fn disconnect(&mut self, route: &Route) {
+        self.stream(route).into_iter().for_each(|(streams, key)| streams.disconnect(&key, None));
+    }
+
+    fn is_writable(&self, route: &Route) -> bool {
+        self.tcp.as_ref().zip(key_of(route)).is_some_and(|(streams, key)| streams.is_writable(&key))
+    }
+
+    fn is_connected(&mut self, route: &Route) -> bool {
+        self.stream(route).is_some_and(|(streams, key)| streams.is_connected(&key))
+    }
+
+    fn loan_word(&mut self, route: &Route) -> Option<u64> {
+        self.stream(route).and_then(|(streams, key)| streams.loan_word(&key))
+    }
+
+    fn reclaim(&mut self, route: &Route) {
+        self.stream(route).into_iter().for_each(|(streams, key)| streams.reclaim(&key));
     }
 
     fn forget(&mut self, peer: EndpointId) {
+        self.tcp.iter_mut().for_each(|streams| streams.forget(peer.0));
         if let Some(outbox) = &mut self.shm {
             outbox.forget(peer.0);
         }
@@ -197,6 +254,10 @@ impl Io for Output {
     fn is_forked(&self) -> bool {
         self.key_holder.is_some_and(|holder| !holder.is_current())
     }
+}
+
+fn key_of(route: &Route) -> Option<tcp::Key> {
+    if let &Route::Tcp(to, Source(source)) = route { Some((to, source)) } else { None }
 }
 
 /// One write, so that the lines of many ranks don't mix. A closed stderr is no reason to fail.

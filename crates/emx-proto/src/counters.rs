@@ -42,6 +42,10 @@ counters! {
     udp_bytes_sent,
     /// Bytes accepted from UDP.
     udp_bytes_received,
+    /// Bytes put on TCP connections.
+    tcp_bytes_sent,
+    /// Bytes accepted from them.
+    tcp_bytes_received,
     /// Bytes put in raw frames.
     raw_bytes_sent,
     /// Bytes accepted from raw frames.
@@ -77,6 +81,7 @@ impl Counters {
             Link::Udp => &mut self.udp_bytes_sent,
             Link::Raw => &mut self.raw_bytes_sent,
             Link::Shm => &mut self.shm_bytes_sent,
+            Link::Tcp => &mut self.tcp_bytes_sent,
         } += bytes as u64;
     }
 
@@ -86,6 +91,7 @@ impl Counters {
             Link::Udp => &mut self.udp_bytes_received,
             Link::Raw => &mut self.raw_bytes_received,
             Link::Shm => &mut self.shm_bytes_received,
+            Link::Tcp => &mut self.tcp_bytes_received,
         } += bytes as u64;
     }
 }

@@ -97,6 +97,11 @@ impl Handshake {
     pub fn hello(&mut self, greeter: &Greeter, wire: &mut Wire, io: &mut impl Io, token: Token, now: Time) -> Time {
         let hello = Message::Hello(greeter.address, self.greeting(greeter, io, token));
         let Some(to) = self.address else { return Time::NEVER };
+        if self.tries >= tuning().stream_hello_tries || wire.met_by_stream {
+            self.add_streams(io);
+        }
+        // One that has been refused is made again.
+        self.routes.retain(|route| !route.caps().stream || io.connect(route, to.id(), true));
         for route in &self.routes {
             wire.stats.journal.debug(format_args!("peer {}: hello to {route}", to.id()));
         }
@@ -113,6 +118,17 @@ impl Handshake {
         }
         self.tries = self.tries.saturating_add(1);
         now + tuning().hello_start * (1 << (self.tries - 1).min(10))
+    }
+
+    /// Makes hellos take streams too, since datagrams may be blocked.
+    pub fn add_streams(&mut self, io: &mut impl Io) {
+        if let Some(to) =
+            self.address.filter(|_| self.routes.iter().all(|route| !route.caps().local && !route.caps().stream))
+        {
+            let streams: Vec<_> =
+                self.routes.iter().filter_map(Route::stream).filter(|it| io.connect(it, to.id(), true)).collect();
+            self.routes.extend(streams);
+        }
     }
 
     /// Sends the keyed hello or welcome that is kept.
@@ -195,10 +211,12 @@ impl Handshake {
     }
 
     /// Takes in the peer's first greeting, which came by `route`.
-    pub fn meet(&mut self, from: &Address, route: &Route, greeting: &Greeting) {
+    pub fn meet(&mut self, io: &mut impl Io, from: &Address, route: &Route, greeting: &Greeting) {
         let locator = route.locator().filter(|_| greeting.confined).or(self.confinement());
         self.address = Some(locator.map_or(*from, |locator| from.confined_to(locator)));
-        self.routes = Vec::new();
+        // Where both ends greet by streams, the peer may already have taken this end's.
+        let unused = std::mem::take(&mut self.routes).into_iter().filter(|it| it.caps().stream && !route.caps().stream);
+        unused.for_each(|unused| io.disconnect(&unused));
         self.host = greeting.host.clone();
         self.ports = greeting.ports.clone();
         self.record = greeting.record;

@@ -14,7 +14,7 @@
 //! | `message`, [`matching`] | Matching, order, credit and remote memory. They know no link |
 //! | `transport`, `crypto` | Packets, paths, acks, recovery, MTU and congestion. They know no message |
 //! | `seam` | What those two layers give each other |
-//! | `link`, [`tuning`], [`report`], the rest | What all share |
+//! | `link`, [`poll`], [`tuning`], [`report`], the rest | What all share |
 #![forbid(unsafe_code)]
 
 mod counters;
@@ -28,6 +28,7 @@ mod listener;
 pub mod matching;
 mod memory;
 mod message;
+pub mod poll;
 pub mod report;
 mod seam;
 mod session;

@@ -16,6 +16,8 @@ pub enum Link {
     Raw,
     /// Shared memory.
     Shm,
+    /// TCP, on the same port as UDP.
+    Tcp,
 }
 
 /// What a link can do.
@@ -30,40 +32,34 @@ pub struct LinkCaps {
     pub ip: bool,
     /// One call takes several packets, and one arrival may hold several, or a part of a train.
     pub batches: bool,
+    /// It is a byte stream with recovery and congestion control of its own, over a connection that is made on demand and may
+    /// break.
+    pub stream: bool,
     /// What ends a packet that is not encrypted.
     pub check: Check,
-    /// Small packets take the link with the lowest of these that is up,
+    /// Small packets take the link with the lowest of these that is up.
     pub latency_rank: u8,
-    /// and bodies that with the lowest of these.
-    pub bulk_rank: u8,
 }
 
 impl Link {
     /// How many there are.
-    pub const COUNT: usize = 3;
+    pub const COUNT: usize = 4;
 
     /// What it can do.
     #[inline(always)]
     pub const fn caps(self) -> &'static LinkCaps {
+        const UDP: LinkCaps = LinkCaps {
+            name: "udp",
+            local: false,
+            ip: true,
+            batches: true,
+            stream: false,
+            check: Check::Xxh3,
+            latency_rank: 2,
+        };
         const CAPS: [LinkCaps; Link::COUNT] = [
-            LinkCaps {
-                name: "udp",
-                local: false,
-                ip: true,
-                batches: true,
-                check: Check::Xxh3,
-                latency_rank: 2,
-                bulk_rank: 1,
-            },
-            LinkCaps {
-                name: "raw",
-                local: false,
-                ip: false,
-                batches: false,
-                check: Check::Crc32c,
-                latency_rank: 1,
-                bulk_rank: 2,
-            },
+            UDP,
+            LinkCaps { name: "raw", ip: false, batches: false, check: Check::Crc32c, latency_rank: 1, ..UDP },
             LinkCaps {
                 name: "shm",
                 local: true,
@@ -71,8 +67,9 @@ impl Link {
                 batches: false,
                 check: Check::None,
                 latency_rank: 0,
-                bulk_rank: 0,
+                ..UDP
             },
+            LinkCaps { name: "tcp", batches: false, stream: true, check: Check::None, latency_rank: 3, ..UDP },
         ];
         &CAPS[self as usize]
     }
@@ -103,6 +100,8 @@ pub enum Route {
     },
     /// An endpoint's queue on this host.
     Shm(EndpointId),
+    /// A connection: its far end, and for one that this end makes, this end's address.
+    Tcp(SocketAddr, Source),
 }
 
 impl Route {
@@ -113,6 +112,7 @@ impl Route {
             Self::Udp(..) => Link::Udp,
             Self::Raw { .. } => Link::Raw,
             Self::Shm(_) => Link::Shm,
+            Self::Tcp(..) => Link::Tcp,
         }
     }
 
@@ -131,7 +131,7 @@ impl Route {
     /// Whether no other host can see what takes it.
     pub(crate) fn stays_on_host(&self) -> bool {
         match self {
-            Self::Udp(socket, _) => socket.ip().is_loopback(),
+            Self::Udp(socket, _) | Self::Tcp(socket, _) => socket.ip().is_loopback(),
             Self::Raw { mac, .. } => *mac == Mac::default(),
             Self::Shm(_) => true,
         }
@@ -140,10 +140,15 @@ impl Route {
     /// Its far end on the network.
     pub(crate) fn locator(&self) -> Option<Locator> {
         match *self {
-            Self::Udp(socket, _) => Some(Locator::Ip(socket.ip())),
+            Self::Udp(socket, _) | Self::Tcp(socket, _) => Some(Locator::Ip(socket.ip())),
             Self::Raw { mac, .. } => Some(Locator::Mac(mac)),
             Self::Shm(_) => None,
         }
+    }
+
+    /// The stream that goes the same way, if there can be one.
+    pub(crate) fn stream(&self) -> Option<Self> {
+        if let Self::Udp(socket, source) = *self { Some(Self::Tcp(socket, source)) } else { None }
     }
 
     /// The route as it is where the kernel chooses this end's address.
@@ -157,6 +162,7 @@ impl fmt::Display for Route {
         match self {
             Self::Udp(socket, _) => write!(f, "udp {socket}"),
             Self::Raw { mac, .. } => write!(f, "raw {mac}"),
+            Self::Tcp(socket, _) => write!(f, "tcp {socket}"),
             Self::Shm(_) => f.write_str("shared memory"),
         }
     }
@@ -184,6 +190,17 @@ pub struct Transmit<'a> {
     pub tail: &'a [u8],
     /// The length of every packet but the last. Only a link that [batches](LinkCaps::batches) is given several.
     pub segment: usize,
+    /// Whether `tail` is lent, and is followed by [`Io::loan_word`]. The link may read it until [`Io::reclaim`] or
+    /// [`Io::disconnect`].
+    pub lent: bool,
+}
+
+impl<'a> Transmit<'a> {
+    /// One packet.
+    #[inline]
+    pub fn packet(route: &'a Route, head: &'a [u8]) -> Self {
+        Self { route, head, tail: &[], segment: head.len(), lent: false }
+    }
 }
 
 /// Packets that arrived together, from one route.
@@ -284,6 +301,39 @@ pub trait Io: Host {
 
     /// How many bytes of packets `link` can hold for this endpoint before it drops some.
     fn capacity(&self, link: Link) -> usize;
+
+    /// Begins a connection to `peer`, unless `route` has one. It takes one transmit before it is made. Where it is not
+    /// `essential`, it is made only while there are few. Returns whether there is one now; [`crate::Engine::on_disconnect`]
+    /// then follows once.
+    fn connect(&mut self, _route: &Route, _peer: EndpointId, _essential: bool) -> bool {
+        false
+    }
+
+    /// A connection that `peer` has made has proved to be its own. Others are soon closed. As for [`Io::connect`].
+    fn claim(&mut self, _route: &Route, _peer: EndpointId, _essential: bool) -> bool {
+        false
+    }
+
+    /// Resets a connection. Nothing that it was lent leaves the host after this, and its loan word no longer stands.
+    fn disconnect(&mut self, _route: &Route) {}
+
+    /// Whether a connection would take a transmit.
+    fn is_writable(&self, _route: &Route) -> bool {
+        false
+    }
+
+    /// Whether a connection has been made, and not been reset.
+    fn is_connected(&mut self, _route: &Route) -> bool {
+        false
+    }
+
+    /// What follows lent bytes on a connection, or `None` where it takes no loan now. It is never zero.
+    fn loan_word(&mut self, _route: &Route) -> Option<u64> {
+        None
+    }
+
+    /// The peer has said, on this connection, that it has read some lent bytes. No copy of them leaves the host after this.
+    fn reclaim(&mut self, _route: &Route) {}
 
     /// Frees what is kept for reaching `peer`, whose session is over.
     fn forget(&mut self, _peer: EndpointId) {}

@@ -95,6 +95,8 @@ pub(crate) trait Body {
     /// From `offset` to the end of their piece of memory.
     fn span(&self, offset: usize) -> &[u8];
     fn read(&self, offset: usize, out: &mut [u8]);
+    /// Whether it stays as it is until its chunks are delivered, or its send is ended.
+    fn may_be_lent(&self) -> bool;
     /// Whether a caller waits for the ack of a chunk that ends at `end`, and is the last queued.
     fn is_awaited(&self, end: usize) -> bool;
 }
@@ -115,11 +117,22 @@ pub(crate) trait Outgoing {
     fn on_lost(&mut self, cargo: Cargo);
 }
 
+/// How the bytes of a train come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coming {
+    /// Before any other event, and with a check.
+    AtOnce,
+    /// In parts, with a check over all.
+    InParts,
+    /// In parts, with no check that would show that others have written there.
+    Unchecked,
+}
+
 /// The receiving half of the message layer, as a train sees it.
 pub(crate) trait Incoming {
     /// Where `len` bytes may be written before they are checked: in one piece, within their own message, and where no
-    /// checked byte is yet. `at_once`: they come before any other event.
-    fn landing(&mut self, place: Place, len: usize, at_once: bool) -> Option<&mut [u8]>;
+    /// checked byte is yet.
+    fn landing(&mut self, place: Place, len: usize, coming: Coming) -> Option<&mut [u8]>;
     /// Bytes in their landing have passed their check.
     fn on_landed(&mut self, place: Place, len: usize) -> Result<(), Violation>;
     /// Takes bytes that have passed their check.

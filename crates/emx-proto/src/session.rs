@@ -206,7 +206,7 @@ impl<B: Buffer> Session<B> {
     }
 
     #[inline]
-    fn mark_dirty(&mut self, shared: &mut Shared<B>) {
+    pub fn mark_dirty(&mut self, shared: &mut Shared<B>) {
         if !std::mem::replace(&mut self.listed.dirty, true) {
             shared.scheduler.dirty.push(self.peer);
         }
@@ -239,7 +239,7 @@ impl<B: Buffer> Session<B> {
             at if at <= now => self.declare_gone(shared, io),
             at => shared.scheduler.timers.arm(self.peer, at),
         }
-        self.read_deferred_ack(shared);
+        self.read_deferred_ack(shared, io);
         if self.health.tick_at() <= now && !self.has_ended() {
             self.tick(shared, io, now);
         }
@@ -374,7 +374,7 @@ impl<B: Buffer> Session<B> {
             loop {
                 self.channel.admit(&mut shared.store, io, self.transport.caps());
                 let sent = self.transport.send_next(&mut shared.wire, io, &mut self.channel.sending(&mut shared.store));
-                if !sent.is_ok_and(|sent| sent || self.read_deferred_ack(shared)) {
+                if !sent.is_ok_and(|sent| sent || self.read_deferred_ack(shared, io)) {
                     break;
                 }
             }
@@ -399,6 +399,9 @@ impl<B: Buffer> Session<B> {
     /// Ends the pending sends that `chosen` picks by their context. Returns whether there were any.
     pub fn cancel_sends(&mut self, shared: &mut Shared<B>, io: &mut impl Io, chosen: impl Fn(Context) -> bool) -> bool {
         let any = self.channel.tx.cancel(&mut shared.store, io, &Error::Cancelled, chosen);
+        if any {
+            self.transport.recall_loans(io, &mut self.channel.sending(&mut shared.store));
+        }
         self.follow_up(shared, io);
         any
     }
@@ -497,13 +500,14 @@ impl<B: Buffer> Session<B> {
                     reader(payload),
                 ),
                 Frame::Ack(ack, gaps) if self.is_open() => {
-                    self.read_deferred_ack(shared);
+                    self.read_deferred_ack(shared, io);
                     // One that rides on a message, and that nothing waits for, must not delay the reply.
                     let may_wait = !frames.is_empty() && gaps.is_empty() && !self.health.is_closing();
                     let waits = may_wait && self.channel.tx.awaits_nothing() && self.transport.defer_ack(ack, io.now());
-                    if waits { Ok(()) } else { self.on_ack(shared, ack, gaps, io.now()) }
+                    let now = io.now();
+                    if waits { Ok(()) } else { self.on_ack(shared, io, ack, gaps, now) }
                 }
-                Frame::Train(place, len, hash) => return Ok(Some((place, len.into(), hash))),
+                Frame::Train(place, len, hash) => return Ok(Some((place, len as usize, hash))),
                 frame => self.on_rare_frame(shared, io, route, frame),
             };
             self.follow_up(shared, io);
@@ -547,20 +551,31 @@ impl<B: Buffer> Session<B> {
         Ok(())
     }
 
-    /// As [`Trains::feed`].
+    /// As [`Trains::feed`]. A train that is whole is accepted.
     pub fn feed(
         &mut self,
         shared: &mut Shared<B>,
         io: &mut impl Io,
+        route: &Route,
         (trains, train): (&mut Trains, &mut Train),
-        link: Link,
-        part: (usize, impl FnOnce(&mut [u8]) -> bool),
+        len: Option<usize>,
+        fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Fed {
-        let (len, ciphers) = (part.0, self.transport.framer.ciphers.as_deref());
-        let fed = trains.feed(train, &mut self.channel.receiving(&mut shared.store, io), ciphers, part);
-        self.transport.count_received(&mut shared.wire, link, if fed == Fed::Nothing { 0 } else { len });
+        let (ciphers, into) =
+            (self.transport.framer.ciphers.as_deref(), &mut self.channel.receiving(&mut shared.store, io));
+        let (fed, len) = trains.feed(train, into, (ciphers, |into| into.host.is_connected(route)), len, fill);
+        self.transport.count_received(&mut shared.wire, route.link(), len);
+        if len > 0 && route.caps().stream {
+            self.health.on_packet();
+            self.transport.on_body_bytes(route, || io.now());
+        }
         self.follow_up(shared, io);
-        fed
+        match train.sequence.filter(|_| fed == Fed::Whole) {
+            Some(sequence) => {
+                self.accept(shared, io, route, (sequence, train.len, train.congested)).map_or(Fed::Corrupt, |()| fed)
+            }
+            None => fed,
+        }
     }
 
     /// Books a packet that has been taken in whole, with its length and whether it was marked, so that it is acknowledged.
@@ -591,13 +606,20 @@ impl<B: Buffer> Session<B> {
 
     /// Returns whether there was one.
     #[inline]
-    fn read_deferred_ack(&mut self, shared: &mut Shared<B>) -> bool {
-        self.transport.take_deferred_ack().map(|(ack, at)| self.on_ack(shared, ack, Gaps::NONE, at)).is_some()
+    fn read_deferred_ack(&mut self, shared: &mut Shared<B>, io: &mut impl Io) -> bool {
+        self.transport.take_deferred_ack().map(|(ack, at)| self.on_ack(shared, io, ack, Gaps::NONE, at)).is_some()
     }
 
     #[inline(never)]
-    fn on_ack(&mut self, shared: &mut Shared<B>, ack: Ack, gaps: Gaps<'_>, now: Time) -> Result<(), Violation> {
-        self.transport.on_ack(&mut shared.wire, &mut self.channel.sending(&mut shared.store), ack, gaps, now)?;
+    fn on_ack(
+        &mut self,
+        shared: &mut Shared<B>,
+        io: &mut impl Io,
+        ack: Ack,
+        gaps: Gaps<'_>,
+        now: Time,
+    ) -> Result<(), Violation> {
+        self.transport.on_ack(&mut shared.wire, io, &mut self.channel.sending(&mut shared.store), ack, gaps, now)?;
         if self.channel.tx.is_busy() || self.health.is_closing() {
             self.transport.needs.add(Needs::POLL);
         } else {
@@ -699,7 +721,8 @@ impl<B: Buffer> Session<B> {
             self.phase = Phase::Open;
             self.transport.framer.peer_token = greeting.token;
             self.transport.framer.ciphers = ciphers;
-            self.handshake.meet(from, route, greeting);
+            self.handshake.meet(io, from, route, greeting);
+            shared.wire.met_by_stream = route.caps().stream;
             shared.roster.by_peer_token.insert(greeting.token, self.peer);
             shared.wire.stats.journal.info(format_args!("peer {}: met on {}, by {route}", self.id(), greeting.host));
             // The hello that the peer took may be older than the last change.
@@ -712,7 +735,7 @@ impl<B: Buffer> Session<B> {
             self.handshake.note_peer_stamp(greeting.stamp);
         }
         if self.is_open() {
-            self.transport.adopt(&shared.wire, route);
+            self.transport.adopt(&shared.wire, io, route);
             self.follow_up(shared, io);
         }
         self.arm(shared);
@@ -795,7 +818,8 @@ impl<B: Buffer> Session<B> {
     fn tick(&mut self, shared: &mut Shared<B>, io: &mut impl Io, now: Time) {
         let stalled = self.is_open() && self.channel.rx.is_stalled();
         let awaited = !self.has_met() || self.channel.is_awaited() || self.transport.awaits_ack();
-        let (progressed, exists) = (self.channel.tx.take_progress(), self.transport.is_local());
+        let (progressed, exists) =
+            (self.channel.tx.take_progress(), self.health.is_overdue() && self.transport.peer_exists(io));
         let tick =
             self.health.tick(shared.timeouts, now, Situation { awaited, has_chores: stalled, progressed, exists });
         match tick.verdict {
@@ -815,7 +839,7 @@ impl<B: Buffer> Session<B> {
             Verdict::Back => self.warn(io, &format!("{} is back", self.name())),
             Verdict::Unchanged => {}
         }
-        self.transport.choose_primary();
+        self.transport.tick(&shared.wire, now);
         if stalled {
             self.channel.receiving(&mut shared.store, io).renew_credit();
             self.follow_up(shared, io);
@@ -848,7 +872,12 @@ impl<B: Buffer> Session<B> {
 
     /// A packet of this session found nobody at the end of `route`.
     pub fn on_unreachable(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route) {
-        let hellos = || self.handshake.routes().iter().map(Route::loose).collect();
+        // Whoever sees a packet can say so, and a key must keep them from ending a session whose peer answers.
+        if shared.greeter.key.is_some() && !route.caps().local && !self.health.is_overdue() {
+            return;
+        }
+        // A firewall may drop a connection in silence, so streams only get the chance to refute.
+        let hellos = || self.handshake.routes().iter().filter(|it| !it.caps().stream).map(Route::loose).collect();
         let witnesses = if self.has_met() { self.transport.witnesses() } else { Some(hellos()) };
         let Some(witnesses) = witnesses.filter(|witnesses| witnesses.contains(&route.loose())) else { return };
         // A process on this host is gone beyond doubt, and all that it sent has been read.
@@ -860,8 +889,23 @@ impl<B: Buffer> Session<B> {
         let is_first = self.health.on_unreachable(route.loose(), &witnesses, verdict_at);
         shared.scheduler.timers.arm(self.peer, self.health.gone_at());
         if is_first && self.is_open() {
+            self.transport.fall_back(&shared.wire);
             self.transport.probe_idle_paths(&mut shared.wire, io, now);
             self.arm(shared);
+        } else if is_first && !self.has_met() {
+            self.handshake.add_streams(io);
+            self.hello(shared, io);
+        }
+    }
+
+    /// The connection on `route` has ended, or was `refused`.
+    pub fn on_disconnect(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, refused: bool) {
+        self.transport.on_disconnect(io, &mut self.channel.sending(&mut shared.store), route);
+        self.follow_up(shared, io);
+        if matches!(self.phase, Phase::Closing { .. }) && self.transport.link().is_none() {
+            self.end(shared, io, Error::Closed);
+        } else if refused {
+            self.on_unreachable(shared, io, route);
         }
     }
 
@@ -919,6 +963,7 @@ impl<B: Buffer> Session<B> {
             self.end(shared, io, error.clone());
         } else if self.is_open() {
             self.channel.fail_pending(&mut shared.store, io, error);
+            self.transport.recall_loans(io, &mut self.channel.sending(&mut shared.store));
             self.follow_up(shared, io);
             self.watch(shared, io);
             self.pump(shared, io);
@@ -969,7 +1014,7 @@ impl<B: Buffer> Session<B> {
         }
         let id = self.id();
         shared.wire.stats.journal.info(format_args!("peer {id}: ended, since {error}"));
-        self.read_deferred_ack(shared);
+        self.read_deferred_ack(shared, io);
         self.channel.tx.close_aggregate(&mut shared.store);
         let lost = self.undelivered() == Importance::Message;
         if lost {

@@ -180,6 +180,37 @@ tuning! {
     /// and at this in a body of up to eight slots, or a message that goes whole.
     slot_short: usize = 16 * KIB,
 
+    // Streams
+
+    /// The most of a body in one call to a stream, which with its loan word fits a pipe of 512 KiB.
+    stream_chunk: usize = 500 * KIB,
+    /// A slow stream gets what it sends in this time, so that acks show that it moves.
+    stream_chunk_time: Duration = ms(1),
+    /// The most in flight on a stream. Linux's largest send buffer by default (`tcp_wmem`).
+    stream_window: usize = 4 * MIB,
+    /// Pages are lent from this size on. Below it, bare sockets copy faster than they lend.
+    lend_min: usize = 96 * KIB,
+    /// A stream's least probe timeout. Probes wait behind its bodies, and TCP mends most losses by itself.
+    stream_pto_min: Duration = ms(1),
+    /// A silent stream is given up once datagrams have been answered for this long. Far below TCP's least RTO.
+    stream_grace: Duration = ms(4),
+    /// Bodies avoid streams while datagrams lose this share. At 0.3%, one window in three holds a loss.
+    stream_loss_max: f32 = 0.003,
+    /// After a stream has failed, bodies go as datagrams for this long, and four times as long after each failure in a row,
+    stream_backoff: Duration = ms(200),
+    /// up to this.
+    stream_backoff_max: Duration = ms(20_000),
+    /// Both links are first timed for a size after so many chunks of it, which shows the peer to be worth a connection,
+    stream_trial_first: u32 = 128,
+    /// and then after every so many, which keeps trials under 1% of the calls.
+    stream_trial_every: u32 = 2048,
+    /// A stream's call must be cheaper by this factor, since its reads and acks cost more. Measured with bare sockets.
+    stream_margin: f32 = 1.15,
+    /// Hellos take streams too from this try on, after 50 ms. A peer that is merely busy has mostly answered by then.
+    stream_hello_tries: u32 = 8,
+    /// A peer whose paths have all been silent for this long is tried by stream, in case datagrams are blocked. A tick.
+    stream_fallback: Duration = ms(240),
+
     // Sessions
 
     /// A hello is repeated after this long, doubled ten times. Two round trips on a LAN.
@@ -234,6 +265,14 @@ tuning! {
     rings_idle: Duration = us(10),
     /// and otherwise this often, which is under `pto_min`.
     sockets_every: Duration = us(60),
+    /// Connections are read at every round for this long after they were last used. Small messages follow a large one closely.
+    streams_busy: Duration = us(50),
+    /// From this size on, a second call to read a datagram in place costs less than a copy.
+    in_place_min: usize = 40 * KIB,
+    /// A way of reading is kept for so many reads that don't suit it, such as the acks in a transfer.
+    read_inertia: u8 = 4,
+    /// One small datagram in so many is read with its congestion mark, which costs a tenth more.
+    marks_sampled: u8 = 16,
     /// How often to look for new peers on this host, and for other rare work. It then takes under 1% of the time.
     chores_every: Duration = us(250),
     /// While rings keep delivering, the clock and all that hangs on it get one round in so many.

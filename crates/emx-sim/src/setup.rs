@@ -74,6 +74,10 @@ pub struct Rail {
     pub unplugged: bool,
     /// Raw frames vanish.
     pub filters_raw: bool,
+    /// So do datagrams.
+    pub filters_udp: bool,
+    /// So do TCP's segments.
+    pub filters_tcp: bool,
     /// Raw frames are padded to Ethernet's least payload.
     pub pads: bool,
     /// What becomes of batches.
@@ -102,6 +106,8 @@ impl Rail {
             deaf: None,
             unplugged: false,
             filters_raw: false,
+            filters_udp: false,
+            filters_tcp: false,
             pads: true,
             batches: Batches::Pass,
             faults: Faults::default(),
@@ -173,6 +179,10 @@ pub struct Setup {
     pub forwards: bool,
     /// Whether endpoints use UDP.
     pub udp: bool,
+    /// Whether they use TCP beside it.
+    pub tcp: bool,
+    /// Whether they read their sockets only when the poll policy says, and not at every turn.
+    pub polls: bool,
     /// Whether endpoints use raw frames.
     pub raw: bool,
     /// Without it, endpoints of one host use UDP on loopback.
@@ -204,6 +214,8 @@ impl Default for Setup {
             rails: vec![Rail::new(10 * GBIT)],
             forwards: false,
             udp: true,
+            tcp: false,
+            polls: false,
             raw: false,
             shm: None,
             loopback: Faults::default(),

@@ -165,8 +165,9 @@ pub enum Frame<'a> {
     Announce(Announce),
     /// Part of a body.
     Body(Place, &'a [u8]),
-    /// Always last: so many bytes of a body follow the packet, bare, with this hash.
-    Train(Place, u16, u64),
+    /// Always last: so many bytes of a body follow the packet, bare, with this hash. On a stream they have none, and a word
+    /// other than zero says that they are lent, and that the same word follows them for as long as the loan stands.
+    Train(Place, u32, u64),
     /// The message has matched, and its body is wanted up to this offset.
     Pull(MessageNumber, u64),
     /// No more of the message's body will come.
@@ -197,6 +198,8 @@ impl Frame<'_> {
     pub const INLINE_OVERHEAD: usize = 23;
     /// What a body frame adds to its payload.
     pub const BODY_OVERHEAD: usize = 19;
+    /// The length of a train frame.
+    pub const TRAIN: usize = 29;
     /// The longest frame with no payload and no gaps.
     pub const CONTROL_MAX: usize = 62;
     /// The longest frame of ports.
@@ -223,12 +226,14 @@ impl Frame<'_> {
 
     /// Starts [`Frame::Body`].
     pub fn put_body(out: &mut Writer<'_>, place: Place, len: usize) {
-        put_place(out, BODY, place, len);
+        put_place(out, BODY, place);
+        out.put(&(len as u16).to_le_bytes());
     }
 
     /// Appends [`Frame::Train`].
     pub fn put_train(out: &mut Writer<'_>, place: Place, len: usize, hash: u64) {
-        put_place(out, TRAIN, place, len);
+        put_place(out, TRAIN, place);
+        out.put(&(len as u32).to_le_bytes());
         put_words(out, [hash]);
     }
 
@@ -291,10 +296,9 @@ fn put_words<const N: usize>(out: &mut Writer<'_>, words: [u64; N]) {
     }
 }
 
-fn put_place(out: &mut Writer<'_>, kind: u8, place: Place, len: usize) {
+fn put_place(out: &mut Writer<'_>, kind: u8, place: Place) {
     out.put(&[kind]);
     put_words(out, [place.number.0, place.offset]);
-    out.put(&(len as u16).to_le_bytes());
 }
 
 #[inline]
@@ -351,7 +355,7 @@ impl<'a> Frames<'a> {
                 Frame::Body(place, cursor.bytes(len.into())?)
             }
             TRAIN => {
-                Some(Frame::Train(place(cursor)?, cursor.u16()?, cursor.u64()?)).filter(|_| cursor.0.is_empty())?
+                Some(Frame::Train(place(cursor)?, cursor.u32()?, cursor.u64()?)).filter(|_| cursor.0.is_empty())?
             }
             PULL => Frame::Pull(MessageNumber(cursor.u64()?), cursor.u64()?),
             WITHDRAW => Frame::Withdraw(MessageNumber(cursor.u64()?)),

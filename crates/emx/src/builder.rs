@@ -23,6 +23,8 @@ pub enum Link {
     Raw,
     /// Shared memory, inside a host.
     Shm,
+    /// TCP, beside UDP and on the same port. It carries large messages, and all where UDP is blocked.
+    Tcp,
 }
 
 impl Link {
@@ -31,6 +33,7 @@ impl Link {
             emx_core::Link::Udp => Self::Udp,
             emx_core::Link::Raw => Self::Raw,
             emx_core::Link::Shm => Self::Shm,
+            emx_core::Link::Tcp => Self::Tcp,
         }
     }
 }
@@ -42,6 +45,7 @@ impl fmt::Display for Link {
             Self::Udp => "udp",
             Self::Raw => "raw",
             Self::Shm => "shm",
+            Self::Tcp => "tcp",
         })
     }
 }
@@ -227,7 +231,7 @@ mod tests {
             .log(LogLevel::Debug);
         assert!(settings::names().all(|name| builder.overrides.contains_key(name)));
         let expected = Settings {
-            links: settings::Links { udp: false, raw: true, shm: true },
+            links: settings::Links { udp: false, tcp: false, raw: true, shm: true },
             interfaces: settings::Interfaces::parse("^eth*").unwrap(),
             ports: Some(7000..=7009),
             peer_timeout: Some(Duration::from_millis(1500)),

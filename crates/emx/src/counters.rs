@@ -15,6 +15,7 @@ impl Counters {
             Link::Udp => self.0.udp_bytes_sent,
             Link::Raw => self.0.raw_bytes_sent,
             Link::Shm => self.0.shm_bytes_sent,
+            Link::Tcp => self.0.tcp_bytes_sent,
         }
     }
 
@@ -24,6 +25,7 @@ impl Counters {
             Link::Udp => self.0.udp_bytes_received,
             Link::Raw => self.0.raw_bytes_received,
             Link::Shm => self.0.shm_bytes_received,
+            Link::Tcp => self.0.tcp_bytes_received,
         }
     }
 
@@ -33,7 +35,7 @@ impl Counters {
     /// |---|---|
     /// | `messages_sent`, `bytes_sent` | the sends that were accepted |
     /// | `messages_received`, `bytes_received` | the receives that were given a message |
-    /// | `udp_bytes_sent`, `udp_bytes_received`, and so for `raw` and `shm` | as [`sent_on`](Self::sent_on) and [`received_on`](Self::received_on) |
+    /// | `udp_bytes_sent`, `udp_bytes_received`, and so for `tcp`, `raw` and `shm` | as [`sent_on`](Self::sent_on) and [`received_on`](Self::received_on) |
     /// | `resends` | packets that were taken for lost and sent again |
     /// | `bytes_resent` | the bytes of messages and control in those |
     /// | `probes` | packets that asked a silent peer for an answer |

@@ -143,7 +143,7 @@ impl Responder {
         socket.read_errors(|_, _| {});
         let topology = &self.network.topology;
         for _ in 0..READS_MAX {
-            let Some(udp::Datagram { from, to, bytes, .. }) = socket.read() else { return };
+            let Some(udp::Datagram { from, to, bytes, .. }) = socket.read(false) else { return };
             if let Some(reply) = self.reply(bytes, from.into(), to, false) {
                 // NAT and strict firewalls let a reply in only from the address that was asked.
                 let asked = to.filter(|&to| topology.is_this_host(Locator::Ip(to)));

@@ -181,7 +181,7 @@ impl Sockets {
                 replies.extend(Quote::of(start).map(|quote| (quote.0, to.into(), Reply::Closed(to.port()))));
             });
             for _ in 0..READS_MAX {
-                let Some(datagram) = socket.read() else { break };
+                let Some(datagram) = socket.read(false) else { break };
                 replies.extend(self.authenticate(datagram.from.into(), 0, false, datagram.bytes));
             }
             self.udp = Some((socket, sender));

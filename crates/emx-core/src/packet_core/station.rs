@@ -335,7 +335,7 @@ impl Station {
     pub(super) fn disown(&mut self) {
         let output = &mut self.driver.output;
         // Dropping them would act on what the parent still uses.
-        std::mem::forget((output.udp.take(), output.raw.take(), output.shm.take()));
+        std::mem::forget((output.udp.take(), output.tcp.take(), output.raw.take(), output.shm.take()));
         self.close_now();
     }
 }

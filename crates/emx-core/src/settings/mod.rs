@@ -31,6 +31,8 @@ const UNEXPECTED_MIN: usize = 1 << 20;
 pub struct Links {
     /// UDP.
     pub udp: bool,
+    /// TCP, which needs UDP.
+    pub tcp: bool,
     /// Raw Ethernet frames.
     pub raw: bool,
     /// Shared memory.
@@ -40,7 +42,7 @@ pub struct Links {
 impl Links {
     /// Those that are allowed, as `EMX_LINKS` has them.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        [("udp", self.udp), ("raw", self.raw), ("shm", self.shm)]
+        [("udp", self.udp), ("tcp", self.tcp), ("raw", self.raw), ("shm", self.shm)]
             .into_iter()
             .filter_map(|(name, on)| on.then_some(name))
     }
@@ -91,7 +93,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            links: Links { udp: true, raw: true, shm: true },
+            links: Links { udp: true, tcp: true, raw: true, shm: true },
             peer_timeout: Some(Duration::from_secs(30)),
             patient: true,
             wait: Wait::Auto,

@@ -21,12 +21,13 @@ pub(super) const TABLE: &[Setting] = &[
     Setting {
         name: "EMX_LINKS",
         summary: "The links that an endpoint may use",
-        allowed: "a list of `udp`, `raw` and `shm`",
-        default: "udp,raw,shm",
+        allowed: "a list of `udp`, `tcp`, `raw` and `shm`, which has `udp` if it has `tcp`",
+        default: "udp,tcp,raw,shm",
         detail: "\
 Among the links that both ends allow, emx chooses by itself: shared memory (`shm`) inside a host, raw
-Ethernet frames (`raw`) for small messages where the process has `CAP_NET_RAW` and the frames arrive, and
-`udp` for the rest. `EMX_LINKS=udp` shows what a user without privileges gets between hosts.",
+Ethernet frames (`raw`) for small messages where the process has `CAP_NET_RAW` and the frames arrive, `tcp`
+for large ones on a clean network and for all where UDP is blocked, and `udp` for the rest.
+`EMX_LINKS=udp,tcp` shows what a user without privileges gets between hosts.",
         apply: |settings, text| values::links(text).map(|links| settings.links = links),
     },
     Setting {

@@ -107,7 +107,7 @@ fn the_documented_defaults_are_the_defaults() {
 #[test]
 fn case_and_spaces_do_not_matter() {
     for text in ["udp,shm", " UDP , Shm ", "shm udp", "udp,,shm,udp,"] {
-        assert_eq!(with("EMX_LINKS", text).unwrap().links, Links { udp: true, raw: false, shm: true });
+        assert_eq!(with("EMX_LINKS", text).unwrap().links, Links { udp: true, tcp: false, raw: false, shm: true });
     }
     assert_eq!(with("EMX_WAIT", " Spin\n").unwrap().wait, Wait::Spin);
     assert_eq!(with("EMX_WAIT", "SLEEP").unwrap().wait, Wait::Sleep);

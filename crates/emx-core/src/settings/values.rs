@@ -10,16 +10,17 @@ pub fn list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn links(text: &str) -> Option<Links> {
-    let mut links = Links { udp: false, raw: false, shm: false };
+    let mut links = Links { udp: false, tcp: false, raw: false, shm: false };
     for item in list(&text.to_ascii_lowercase()) {
         match item {
             "udp" => links.udp = true,
+            "tcp" => links.tcp = true,
             "raw" => links.raw = true,
             "shm" => links.shm = true,
             _ => return None,
         }
     }
-    (links.udp || links.raw || links.shm).then_some(links)
+    (links.udp || (!links.tcp && (links.raw || links.shm))).then_some(links)
 }
 
 pub fn wait(text: &str) -> Option<Wait> {

@@ -14,7 +14,7 @@ fn host(id: u8, interfaces: &[(&str, u32, &str)]) -> Topology {
         let (name, routes, loopback) = (name.into(), Vec::new(), index == 1);
         Interface { name, index, mtu, mac, ips, routes, loopback, running: true, enslaved: false, physical: true }
     });
-    let links = Links { udp: true, raw: true, shm: true };
+    let links = Links { udp: true, tcp: true, raw: true, shm: true };
     Topology { v6: true, ..Topology::new(all.collect(), Interfaces::default(), links, HostId(id.into())) }
 }
 

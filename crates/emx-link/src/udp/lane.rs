@@ -10,8 +10,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::address::Name;
 use super::{Receiver, Sender, set};
+use crate::sockaddr::Name;
 use crate::sys::check;
 
 /// A destination earns the lane after so many sends, and can save up as many again.

@@ -3,7 +3,6 @@
 //! The hot calls bypass the C library's wrappers, which add two atomic operations each for the
 //! sake of thread cancellation.
 
-mod address;
 mod backlog;
 mod control;
 mod lane;
@@ -20,13 +19,13 @@ use std::sync::Arc;
 
 use libc::c_int;
 
-use self::address::Name;
 pub use self::control::Local;
 pub use self::lane::steer;
 pub use self::lookup::open_for_lookups;
 pub use self::receive::{Datagram, Receiver};
 pub use self::route::route_to;
 pub use self::send::{SendError, Sender};
+use crate::sockaddr::Name;
 use crate::sys::{self, check, context};
 
 /// The buffer asked for in each direction. The kernel doubles it, or gives what its limit allows.
@@ -129,7 +128,7 @@ mod tests {
                 while got.len() < bytes.len() {
                     wait(&receiver);
                     match way {
-                        0 => got.extend(receiver.read().unwrap().bytes),
+                        0 => got.extend(receiver.read(false).unwrap().bytes),
                         1 => (0..receiver.read_many()).for_each(|at| got.extend(receiver.nth(at).bytes)),
                         _ => {
                             let mut start = [0; 100];
@@ -143,7 +142,7 @@ mod tests {
                     }
                 }
                 assert!(got == bytes, "{ip}, way {way}");
-                assert!(receiver.read().is_none());
+                assert!(receiver.read(false).is_none());
             }
         }
     }
@@ -160,11 +159,11 @@ mod tests {
         wait(&receiver);
         sender.send(&SocketAddr::new(ip, other.port()), None, b"next", &[], 4).unwrap();
         wait(&other);
-        assert_eq!(other.read().unwrap().bytes, b"next");
+        assert_eq!(other.read(false).unwrap().bytes, b"next");
         let mut reports = Vec::new();
         receiver.read_errors(|to, start| reports.push((to, start.to_vec())));
         assert_eq!(reports, [(closed, b"anyone?".to_vec())]);
-        assert!(receiver.read().is_none());
+        assert!(receiver.read(false).is_none());
         assert!(!crate::wait::sleep(&receiver.fds().collect::<Vec<_>>(), Some(Duration::ZERO)).any());
     }
 
@@ -181,7 +180,9 @@ mod tests {
             let mut got = Vec::new();
             while got.len() < 2 {
                 assert!(crate::wait::sleep(&here.fds().collect::<Vec<_>>(), Some(Duration::from_secs(10))).any());
-                here.take_turn(true, |here| here.read().map(|datagram| got.push(datagram.bytes.to_vec())).is_some());
+                here.take_turn(true, |here| {
+                    here.read(false).map(|datagram| got.push(datagram.bytes.to_vec())).is_some()
+                });
             }
             assert_eq!(got, [&b"before"[..], b"after"]);
             // A batch leaves by either socket, from the same port.
@@ -189,7 +190,7 @@ mod tests {
             let mut train: Vec<u8> = Vec::new();
             while train.len() < 50_004 {
                 wait(&a);
-                let datagram = a.read().unwrap();
+                let datagram = a.read(false).unwrap();
                 assert_eq!(datagram.from, to_here);
                 train.extend(datagram.bytes.iter().filter(|&&byte| byte != b'x'));
             }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use libc::{c_int, c_long};
 
-use super::address::Name;
 use super::lane::Turns;
+use crate::sockaddr::Name;
 
 /// How many datagrams [`Receiver::read_many`] takes.
 const MANY: usize = 32;
@@ -229,10 +229,10 @@ impl Receiver {
         self.current.into()
     }
 
-    /// The next datagram, by the cheapest call, which tells neither its segments nor its marks.
+    /// The next datagram. The cheapest call, without `details`, tells neither its segments nor its marks.
     #[inline]
-    pub fn read(&mut self) -> Option<Datagram<'_>> {
-        if self.destinations {
+    pub fn read(&mut self, details: bool) -> Option<Datagram<'_>> {
+        if details || self.destinations {
             return self.read_in_detail();
         }
         let (mut from, mut room) = (Name::default(), Name::ROOM);

@@ -9,10 +9,10 @@ use std::{mem, ptr};
 
 use libc::{c_int, c_long};
 
-use super::address::Name;
 use super::backlog::Backlog;
 use super::control::{Control, Local};
 use super::lane::Lane;
+use crate::sockaddr::Name;
 use crate::sys::check;
 
 /// Why nothing was sent.

@@ -6,14 +6,17 @@ use emx_wire::{Brief, Check, Damage, Frame, Frames, Packet, Quote, Sealed, Seque
 use super::Engine;
 use crate::crypto::TrainSeal;
 use crate::memory::reader;
+use crate::seam::Violation;
 use crate::stats::Dropped;
 use crate::transport::{Fed, Proof, Train};
 use crate::{Arrival, Buffer, Io, Route, Transmit};
 
 /// What became of a packet that passed.
-enum Read {
+pub(super) enum Read {
     /// It has so many bytes, and is dealt with, but for its train.
     Taken(usize, Option<Train>),
+    /// It has so many bytes, and was of no use. A train may follow.
+    Dropped(usize),
     /// It does not begin the train that was asked for, and nothing was done with it.
     Left,
 }
@@ -23,6 +26,9 @@ impl<B: Buffer> Engine<B> {
     #[inline]
     pub fn handle(&mut self, io: &mut impl Io, arrival: Arrival<'_>) {
         let (mut at, caps) = (0, arrival.route.caps());
+        if caps.stream {
+            return self.handle_stream(io, arrival);
+        }
         if caps.local
             && let Some((head, payload)) = arrival.bytes.split_first_chunk()
             && let Some(brief) = Brief::parse(head)
@@ -32,7 +38,7 @@ impl<B: Buffer> Engine<B> {
         loop {
             let rest = &arrival.bytes[at..];
             at += match self.read(io, &arrival, rest, None) {
-                Ok(Read::Taken(len, None)) => len,
+                Ok(Read::Taken(len, None) | Read::Dropped(len)) => len,
                 Ok(Read::Taken(len, Some(train))) => len + self.feed_from(io, &arrival, train, &rest[len..]),
                 Ok(Read::Left) => return,
                 Err(damage) => self.on_other(io, &arrival, at, damage),
@@ -69,6 +75,7 @@ impl<B: Buffer> Engine<B> {
     ) -> bool {
         let (skip, train) = match self.read(io, &start, start.bytes, Some(len)) {
             Ok(Read::Taken(skip, train)) => (skip, train),
+            Ok(Read::Dropped(skip)) => (skip, None),
             Err(Damage::Foreign | Damage::OtherVersion)
                 if self.trains.get(start.route).is_some_and(|it| it.missing() >= len) =>
             {
@@ -77,14 +84,15 @@ impl<B: Buffer> Engine<B> {
             _ => return false,
         };
         if let Some(train) = train {
-            self.feed(io, &start, train, len.saturating_sub(skip), |place| read(skip, place));
+            let len = len.saturating_sub(skip);
+            self.feed(io, &start, train, Some(len), |place| if read(skip, &mut place[..len]) { len } else { 0 });
         }
         true
     }
 
     /// Takes the packet at the start of `bytes`. With `whole`, only if it and its train make up at least so many bytes.
     #[inline(always)]
-    fn read(
+    pub(super) fn read(
         &mut self,
         io: &mut impl Io,
         arrival: &Arrival<'_>,
@@ -100,7 +108,7 @@ impl<B: Buffer> Engine<B> {
         }
         match Packet::parse(bytes, arrival.route.caps().check) {
             Ok((Packet::Frames { token, sequence, frames }, len)) if !is_keyed && covers(&frames, len, whole) => {
-                Ok(Read::Taken(len, self.on_frames(io, arrival, len, token, sequence, frames)))
+                Ok(self.on_frames(io, arrival, len, token, sequence, frames))
             }
             Ok(_) if whole.is_some() => Ok(Read::Left),
             Ok((packet, len)) => {
@@ -128,7 +136,7 @@ impl<B: Buffer> Engine<B> {
         let ((session, _), len) = (self.peers.by_token(packet.token()).ok_or(Damage::Foreign)?, packet.size());
         let Some(ciphers) = &session.transport().framer.ciphers else {
             // The welcome was lost, or is late. The peer will send this again.
-            return Ok(if whole.is_some() { Read::Left } else { Read::Taken(len, None) });
+            return Ok(if whole.is_some() { Read::Left } else { Read::Dropped(len) });
         };
         let contents = if ciphers.open(packet, opened) { packet.read(opened) } else { None };
         let Some((Packet::Frames { token, sequence, frames }, tag)) = contents else { return Err(Damage::Corrupt) };
@@ -137,16 +145,15 @@ impl<B: Buffer> Engine<B> {
         }
         if !session.admit_serial(packet.serial) {
             self.shared.wire.stats.dropped(arrival.route, Dropped::Replayed);
-            return Ok(Read::Taken(len, None));
+            return Ok(Read::Dropped(len));
         }
-        let seal = |(mut train, tag): (Train, _)| {
-            train.proof = Proof::Seal(TrainSeal { serial: packet.serial, tag });
-            train
-        };
-        Ok(Read::Taken(len, self.on_frames(io, arrival, len, token, sequence, frames).zip(tag).map(seal)))
+        let mut read = self.on_frames(io, arrival, len, token, sequence, frames);
+        if let Read::Taken(_, Some(train)) = &mut read {
+            train.proof = Proof::Seal(TrainSeal { serial: packet.serial, tag: tag.ok_or(Damage::Corrupt)? });
+        }
+        Ok(read)
     }
 
-    /// Returns the train that the packet begins, if any.
     #[inline]
     fn on_frames(
         &mut self,
@@ -156,7 +163,7 @@ impl<B: Buffer> Engine<B> {
         token: Token,
         sequence: Option<Sequence>,
         frames: Frames<'_>,
-    ) -> Option<Train> {
+    ) -> Read {
         let (route, shared) = (arrival.route, &mut self.shared);
         let Some((session, _)) = self.peers.by_token(token) else {
             // One datagram can hold ninety packets, and must not draw as many back.
@@ -164,73 +171,77 @@ impl<B: Buffer> Engine<B> {
                 true => self.reset_statelessly(io, route, Quote(token.0)),
                 false => shared.wire.stats.dropped(route, Dropped::Stray),
             }
-            return None;
+            return Read::Dropped(len);
         };
         // The welcome was lost, or is late. The peer will send this again.
         if !session.has_met() {
-            return None;
+            return Read::Dropped(len);
         }
         if let Some(broken) = self.trains.take(route) {
             self.trains.discard(broken);
         }
-        let accepted = match (session.on_frames(shared, io, route, len, frames), sequence) {
-            (Ok(Some((place, len, hash))), _) => {
-                let proof = if route.caps().check == Check::None { Proof::None } else { Proof::Hash(hash) };
-                return Some(Train::new(token, sequence, place, len, proof));
+        let train = match (session.on_frames(shared, io, route, len, frames), sequence) {
+            (Ok(Some((place, train, word))), _) => {
+                let proof = match route.caps() {
+                    caps if caps.check != Check::None => Proof::Hash(word),
+                    caps if caps.stream && word != 0 => Proof::Loan(word),
+                    _ => Proof::None,
+                };
+                Train::new(token, sequence, place, train, proof).map(Some).ok_or(Violation)
             }
-            (Ok(None), Some(sequence)) => session.accept(shared, io, route, (sequence, len, arrival.congested)),
-            (result, _) => result.map(drop),
+            (Ok(None), Some(sequence)) => {
+                session.accept(shared, io, route, (sequence, len, arrival.congested)).map(|()| None)
+            }
+            (result, _) => result.map(|_| None),
         };
-        if accepted.is_err() {
+        train.map(|train| Read::Taken(len, train)).unwrap_or_else(|_| {
             shared.wire.stats.dropped(route, Dropped::Corrupt);
-        }
-        None
+            Read::Dropped(len)
+        })
     }
 
-    /// Adds what the train lacks from `bytes`, and returns how many that was.
-    fn feed_from(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, train: Train, bytes: &[u8]) -> usize {
+    /// Adds what the train lacks next from `bytes`, and returns how many that was.
+    pub(super) fn feed_from(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, train: Train, bytes: &[u8]) -> usize {
         let len = train.missing().min(bytes.len());
-        self.feed(io, arrival, train, len, |place| {
-            place.copy_from_slice(&bytes[..len]);
-            true
+        self.feed(io, arrival, train, Some(len), |place| {
+            place[..len].copy_from_slice(&bytes[..len]);
+            len
         });
         len
     }
 
-    /// Adds `len` bytes, which `fill` writes.
-    fn feed(
+    /// As [`crate::transport::Trains::feed`].
+    pub(super) fn feed(
         &mut self,
         io: &mut impl Io,
         arrival: &Arrival<'_>,
         mut train: Train,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]) -> bool,
+        len: Option<usize>,
+        fill: impl FnOnce(&mut [u8]) -> usize,
     ) {
         let (shared, route) = (&mut self.shared, arrival.route);
-        let Some((session, _)) = self.peers.by_token(train.token) else { return self.trains.discard(train) };
         train.congested |= arrival.congested;
-        let is_sound = match session.feed(shared, io, (&mut self.trains, &mut train), route.link(), (len, fill)) {
-            Fed::Part => {
+        let fed = self
+            .peers
+            .by_token(train.token)
+            .map(|(session, _)| session.feed(shared, io, route, (&mut self.trains, &mut train), len, fill));
+        match fed {
+            Some(Fed::Part) => {
                 if !self.trains.keep(route, train) {
                     shared.wire.stats.dropped(route, Dropped::Cut);
                 }
                 return;
             }
-            Fed::Whole => train
-                .sequence
-                .is_none_or(|it| session.accept(shared, io, route, (it, train.len, train.congested)).is_ok()),
-            Fed::Corrupt => false,
-            Fed::Nothing => true,
-        };
-        if !is_sound {
-            shared.wire.stats.dropped(route, Dropped::Corrupt);
+            Some(Fed::Corrupt) => shared.wire.stats.dropped(route, Dropped::Corrupt),
+            None if route.caps().stream => io.disconnect(route),
+            Some(Fed::Whole | Fed::Void) | None => {}
         }
         self.trains.discard(train);
     }
 
     /// Deals with bytes that are no packet of ours. Returns how many it used up.
     #[inline(never)]
-    fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
+    pub(super) fn on_other(&mut self, io: &mut impl Io, arrival: &Arrival<'_>, at: usize, damage: Damage) -> usize {
         let route = arrival.route;
         if at < arrival.bytes.len()
             && let Some(train) = self.trains.take(route)
@@ -248,7 +259,7 @@ impl<B: Buffer> Engine<B> {
             Damage::OtherHello(to) if to == self.shared.greeter.address.id() && !route.caps().local => {
                 let head = &emx_wire::refusal(to);
                 // If it does not leave, the next hello draws another.
-                let _ = io.transmit(Transmit { route, head, tail: &[], segment: head.len() });
+                let _ = io.transmit(Transmit::packet(route, head));
             }
             Damage::Refusal(from, version) => {
                 self.peers
@@ -269,6 +280,6 @@ fn covers(frames: &Frames<'_>, len: usize, whole: Option<usize>) -> bool {
     whole.is_none_or(|whole| {
         let mut frames = frames.clone();
         std::iter::from_fn(|| frames.read())
-            .any(|frame| matches!(frame, Frame::Train(_, train, _) if len + usize::from(train) >= whole))
+            .any(|frame| matches!(frame, Frame::Train(_, train, _) if len + train as usize >= whole))
     })
 }

@@ -22,8 +22,6 @@ impl<B: Buffer> Engine<B> {
         let peer = met.or_else(|| self.peers.find(EndpointId(quote.0)));
         // An id is no secret, so it counts only while hellos go out.
         match peer.and_then(|peer| self.peers.session_mut(peer)).filter(|session| session.has_met() == met.is_some()) {
-            // Whoever sees a packet can say so, and a key must keep them from ending a session whose peer answers.
-            Some(session) if self.shared.greeter.key.is_some() && !session.health().is_overdue() => {}
             Some(session) => session.on_unreachable(&mut self.shared, io, route),
             None => self.shared.wire.stats.dropped(route, Dropped::Stray),
         }

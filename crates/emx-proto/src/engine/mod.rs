@@ -11,15 +11,17 @@ mod mx;
 mod peers;
 mod post;
 mod rma;
+mod stream;
 
 use emx_wire::Address;
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use self::peers::Peers;
 use crate::message::{Held, Loopback};
 use crate::shared::Shared;
 use crate::transport::Trains;
-use crate::{Buffer, Completion, Config, Counters, Envelope, Error, Io, Link, PeerId, Time};
+use crate::{Buffer, Completion, Config, Counters, Envelope, Error, Io, Link, PeerId, Route, Time};
 
 /// A message that is set aside for one receive.
 #[derive(Debug, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub struct Engine<B> {
     peers: Peers<B>,
     shared: Shared<B>,
     trains: Trains,
+    /// The packets of which a stream has brought only the start.
+    begun: FxHashMap<Route, Vec<u8>>,
     /// Where a sealed packet is decrypted to.
     opened: Box<[u8]>,
     loopback: Loopback<B>,
@@ -47,6 +51,7 @@ impl<B: Buffer> Engine<B> {
             opened: vec![0; if config.key.is_some() { u16::MAX.into() } else { 0 }].into(),
             shared: Shared::new(address, config),
             trains: Trains::default(),
+            begun: FxHashMap::default(),
             loopback: Loopback::new(),
             claimed: Slab::new(),
             forgets: false,

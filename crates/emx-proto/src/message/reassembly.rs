@@ -11,7 +11,7 @@ use super::protocol::UNASKED_MAX;
 use super::ranges::Ranges;
 use super::store::{Receive, Store};
 use crate::memory::{Block, charge, scatter};
-use crate::seam::Violation;
+use crate::seam::{Coming, Violation};
 use crate::{Buffer, Context, Envelope};
 
 #[derive(Debug)]
@@ -26,6 +26,8 @@ pub(super) struct Arriving<B> {
     /// Absent where the body has overtaken it.
     announce: Option<Announce>,
     received: Ranges,
+    /// Spans all that streams have been given to write in.
+    streamed: Range<u64>,
     target: Target<B>,
     /// Whether its sender has said that no more will come.
     pub withdrawn: bool,
@@ -57,12 +59,20 @@ impl<B: Buffer> Arriving<B> {
         }
     }
 
-    /// As [`crate::seam::Incoming::landing`]. A stash moves when a receive matches, so unless it is an aggregate's, it
-    /// serves only bytes that come `at_once`.
-    pub fn landing(&mut self, range: Range<u64>, at_once: bool) -> Option<&mut [u8]> {
-        let (start, end, stays) = (range.start as usize, range.end as usize, at_once || self.is_aggregate());
+    /// As [`crate::seam::Incoming::landing`]. When a receive matches, it is given only the checked and the streamed parts
+    /// of the stash. And a train that may yet fail its check must not write where a stream does.
+    pub fn landing(&mut self, range: Range<u64>, coming: Coming) -> Option<&mut [u8]> {
+        let (start, end, stays) =
+            (range.start as usize, range.end as usize, coming != Coming::InParts || self.is_aggregate());
+        let is_streamed = range.start < self.streamed.end && self.streamed.start < range.end;
+        if self.received.overlaps(&range) || (is_streamed && coming != Coming::Unchecked) {
+            return None;
+        }
+        if coming == Coming::Unchecked {
+            let first = if self.streamed.is_empty() { range.start } else { self.streamed.start.min(range.start) };
+            self.streamed = first..self.streamed.end.max(range.end);
+        }
         match &mut self.target {
-            _ if self.received.overlaps(&range) => None,
             Target::Stash(stash) if stays => Some(&mut stash[start..end]),
             Target::Receive(receive, _) if end <= receive.buffer.size() => {
                 receive.buffer.span_mut(start).get_mut(..end - start)
@@ -122,7 +132,13 @@ impl<B: Buffer> Reassembly<B> {
     /// For a message whose envelope has yet to be seen.
     pub fn begin(&mut self, number: MessageNumber) -> &mut Arriving<B> {
         let (received, target) = (Ranges::default(), Target::Stash(Block::default()));
-        self.bodies.entry(number).or_insert(Arriving { announce: None, received, target, withdrawn: false })
+        self.bodies.entry(number).or_insert(Arriving {
+            announce: None,
+            received,
+            streamed: 0..0,
+            target,
+            withdrawn: false,
+        })
     }
 
     pub fn on_announce(&mut self, store: &mut Store<B>, announce: Announce) {
@@ -169,12 +185,14 @@ impl<B: Buffer> Reassembly<B> {
         mut receive: Receive<B>,
         envelope: Envelope,
     ) -> Result<Option<Announce>, Receive<B>> {
-        let Some(Arriving { announce: Some(announce), received, target, withdrawn }) = self.bodies.get_mut(&number)
+        let Some(Arriving { announce: Some(announce), received, streamed, target, withdrawn }) =
+            self.bodies.get_mut(&number)
         else {
             return Err(receive);
         };
         if let Target::Stash(stash) = target {
-            for range in received.iter() {
+            let unchecked = streamed.start.max(received.prefix())..streamed.end;
+            for range in received.iter().chain([unchecked]).filter(|range| !range.is_empty()) {
                 scatter(&mut receive.buffer, range.start as usize, &stash[range.start as usize..range.end as usize]);
             }
             store.blocks.give(std::mem::take(stash));

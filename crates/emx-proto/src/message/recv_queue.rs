@@ -15,7 +15,7 @@ use super::protocol::UNASKED_MAX;
 use super::reassembly::{Arriving, Reassembly};
 use super::store::{Held, Receive, Store};
 use crate::memory::{charge, reader};
-use crate::seam::{Importance, Incoming, Needs, Violation};
+use crate::seam::{Coming, Importance, Incoming, Needs, Violation};
 use crate::tuning::tuning;
 use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Host, Order, PeerId, ReceiveId, Selector, Time};
 
@@ -118,7 +118,7 @@ pub(crate) struct Receiving<'a, B, H> {
     pub(super) queue: &'a mut RecvQueue<B>,
     pub(super) frames: &'a mut FrameQueue,
     pub(super) store: &'a mut Store<B>,
-    pub(super) host: &'a mut H,
+    pub host: &'a mut H,
 }
 
 impl<B: Buffer, H: Host> Receiving<'_, B, H> {
@@ -383,8 +383,8 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
 }
 
 impl<B: Buffer, H: Host> Incoming for Receiving<'_, B, H> {
-    fn landing(&mut self, place: Place, len: usize, at_once: bool) -> Option<&mut [u8]> {
-        self.body_for(place, len).ok()??.landing(place.offset..place.offset + len as u64, at_once)
+    fn landing(&mut self, place: Place, len: usize, coming: Coming) -> Option<&mut [u8]> {
+        self.body_for(place, len).ok()??.landing(place.offset..place.offset + len as u64, coming)
     }
 
     fn on_landed(&mut self, place: Place, len: usize) -> Result<(), Violation> {

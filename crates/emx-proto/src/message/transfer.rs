@@ -122,6 +122,10 @@ impl<B: Buffer> Body for Transfer<B> {
         }
     }
 
+    fn may_be_lent(&self) -> bool {
+        self.context().is_some()
+    }
+
     #[inline]
     fn is_awaited(&self, end: usize) -> bool {
         self.context().is_some() && !(self.awaits_pull && end == self.end)

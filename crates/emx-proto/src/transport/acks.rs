@@ -49,9 +49,10 @@ impl Acks {
         self.replies.sending(now);
     }
 
+    /// The route that the last packet of the peer's `path` came by.
     #[inline]
-    pub(super) fn knows(&self, path: u8) -> bool {
-        matches!(self.trackers.get(usize::from(path)), Some(Some(_)))
+    pub(super) fn route_of(&self, path: u8) -> Option<&Route> {
+        Some(&self.trackers.get(usize::from(path))?.as_ref()?.route)
     }
 
     #[cold]
@@ -94,17 +95,29 @@ impl Acks {
         (id..self.trackers.len()).find_map(owing)
     }
 
-    /// The acks that owe at least `least` and fit `room`, and that of path `also` regardless.
+    /// The acks that owe at least `least` and fit `room`, and that of path `also` regardless. A stream's ack goes only by that
+    /// stream, unless `route` is `None`: TCP's own then rides along, and ends all resending of what was lent.
     #[inline]
-    pub(super) fn select(&self, room: usize, least: Owed, also: Option<usize>) -> AckSet {
+    pub(super) fn select(&self, route: Option<&Route>, room: usize, least: Owed, also: Option<usize>) -> AckSet {
         let mut set = AckSet { bits: also.map_or(0, |id| 1 << id), len: 0 };
         for (id, tracker) in self.trackers.iter().enumerate() {
-            if let Some(tracker) = tracker.as_ref().filter(|it| it.owed >= least && set.len + it.ack_size() <= room) {
+            if let Some(tracker) = tracker.as_ref().filter(|it| it.owed >= least && set.len + it.ack_size() <= room)
+                && (!tracker.route.caps().stream || route.is_none_or(|route| *route == tracker.route))
+            {
                 set.bits |= 1 << id;
                 set.len += tracker.ack_size();
             }
         }
         set
+    }
+
+    /// Acks that were owed on a connection that has ended have nowhere to go.
+    pub(super) fn forget(&mut self, route: &Route) {
+        self.trackers
+            .iter_mut()
+            .flatten()
+            .filter(|tracker| tracker.route == *route)
+            .for_each(|it| it.owed = Owed::Nothing);
     }
 
     /// Each tells the peer its share of what its link holds for this endpoint, which has so many `senders`.
@@ -158,9 +171,9 @@ mod tests {
                 (acks.deadline(), acks.next_owing(0, Owed::Soon)),
                 (Time(0) + tuning().ack_delay, Some((3, route)))
             );
-            acks.on_sent(acks.select(5, Owed::Soon, None));
+            acks.on_sent(acks.select(None, 5, Owed::Soon, None));
             assert_ne!(acks.deadline(), Time::NEVER, "an ack that had no room counts as sent");
-            acks.on_sent(acks.select(100, Owed::Soon, None));
+            acks.on_sent(acks.select(None, 100, Owed::Soon, None));
             assert_eq!((acks.deadline(), acks.next_owing(0, Owed::Soon)), (Time::NEVER, None));
         }
     }

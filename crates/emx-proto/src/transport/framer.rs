@@ -31,12 +31,12 @@ impl Framer {
         wire: &mut Wire,
         io: &mut impl Io,
         route: &Route,
-        (len, tail): (usize, &[u8]),
+        (len, tail, lent): (usize, &[u8], bool),
         segment: usize,
     ) -> Result<(), Refusal> {
         match wire.check(route) {
             Check::Sealed => self.transmit_sealed(&mut wire.staging, io, route, (len, tail), segment),
-            _ => io.transmit(Transmit { route, head: &wire.staging[..len], tail, segment }),
+            _ => io.transmit(Transmit { route, head: &wire.staging[..len], tail, segment, lent }),
         }?;
         wire.stats.counters.count_sent(route.link(), len + tail.len());
         Ok(())
@@ -60,7 +60,7 @@ impl Framer {
         let (packets, copy) = head.split_at_mut(len);
         copy.copy_from_slice(train);
         ciphers.seal(route, packets, copy).ok_or(Refusal::Unreachable)?;
-        io.transmit(Transmit { route, head, tail: &[], segment: segment.min(head.len()) })
+        io.transmit(Transmit { route, head, tail: &[], segment: segment.min(head.len()), lent: false })
     }
 
     /// Sends a packet of the frames that `write` adds, which nobody resends. Returns whether it left.
@@ -78,7 +78,7 @@ impl Framer {
         write(&mut out, io);
         emx_wire::finish(&mut out, check);
         let len = out.position();
-        self.transmit(wire, io, route, (len, &[]), len).is_ok()
+        self.transmit(wire, io, route, (len, &[], false), len).is_ok()
     }
 
     /// Path validation (RFC 9000, 8.2). A peer lists addresses that can lead to other hosts, such as a container bridge's.

@@ -27,6 +27,11 @@ impl LossClassifier {
         }
     }
 
+    /// The share of packets that were lost lately.
+    pub fn share(&self) -> f32 {
+        self.share
+    }
+
     /// Whether the `lost` packets of one ack may pass for random. `crowded`: others are sending to
     /// the same receiver, and their losses add up.
     pub fn is_random(&self, lost: u32, window: usize, rtt: Duration, crowded: bool) -> bool {

@@ -18,6 +18,7 @@ mod recovery;
 mod replies;
 mod rtt;
 mod schedule;
+mod streams;
 mod train;
 mod wire;
 
@@ -31,9 +32,10 @@ use self::framer::Framer;
 use self::mtu::Shape;
 use self::packet::Load;
 use self::path::PathState;
-use self::paths::PathSet;
+use self::paths::{PathSet, RAIL_UNKNOWN};
 use self::recovery::{PACKET_COST, Sent};
-use self::schedule::Slot;
+use self::schedule::{Demand, Slot};
+use self::streams::StreamPolicy;
 pub(crate) use self::train::{Fed, Proof, Train, Trains};
 pub(crate) use self::wire::Wire;
 use crate::seam::{BASE_PACKET, Body, Bundle, Cargo, Chunk, Importance, Needs, Outgoing, TransportCaps, Violation};
@@ -42,8 +44,6 @@ use crate::{Candidate, Io, Link, Refusal, Route, Time, Transmit, report};
 
 /// A bundle up to this size shares a packet with a chunk, and leaves a train's header within what the receiver peeks at.
 const RIDER_MAX: usize = 128;
-/// The rail of a route that nobody has listed.
-const RAIL_UNKNOWN: u32 = u32::MAX;
 
 /// The link was full.
 pub(crate) struct Full;
@@ -52,6 +52,7 @@ pub(crate) struct Transport {
     pub framer: Framer,
     paths: PathSet,
     pub acks: Acks,
+    streams: StreamPolicy,
     /// An ack that nothing waits for, and when it came. It is read after the reply to its packet has left.
     unread_ack: Option<(Ack, Time)>,
     /// When to try again what a link or pacing has held back, and how often a link has in a row.
@@ -71,6 +72,7 @@ impl Transport {
             framer: Framer { id, token, peer_token: Token(0), ciphers: None },
             paths: PathSet::default(),
             acks: Acks::default(),
+            streams: StreamPolicy::default(),
             unread_ack: None,
             resume_at: Time::NEVER,
             refusals: 0,
@@ -161,7 +163,7 @@ impl Transport {
     ) -> bool {
         let (route, head) = (&Route::Shm(self.framer.id), Brief::head(self.framer.peer_token, number, label));
         let segment = Brief::HEAD + tail.len();
-        let sent = io.transmit(Transmit { route, head: head.as_flattened(), tail, segment }).is_ok();
+        let sent = io.transmit(Transmit { route, head: head.as_flattened(), tail, segment, lent: false }).is_ok();
         if sent {
             wire.stats.counters.count_sent(route.link(), segment);
             self.sent_locally += segment as u64;
@@ -193,7 +195,7 @@ impl Transport {
     /// Sends all bundles but the last, which is still being filled.
     pub fn send_full_bundles(&mut self, wire: &mut Wire, io: &mut impl Io, out: &mut impl Outgoing) {
         while out.bundles().len() > 1
-            && let Some(slot) = schedule::for_bundle(&self.paths)
+            && let Some(slot) = schedule::for_bundle(&self.paths, io)
             && self.emit(wire, io, out, slot, true, None).is_ok()
         {}
     }
@@ -203,7 +205,7 @@ impl Transport {
     fn plan(&mut self, wire: &Wire, io: &mut impl Io, out: &mut impl Outgoing) -> Option<(Slot, bool, Option<Chunk>)> {
         let bundle = out.bundles().front().map(|bundle| bundle.bytes().len());
         let rides = out.bundles().len() == 1 && bundle <= Some(RIDER_MAX);
-        let alone = bundle.and_then(|_| schedule::for_bundle(&self.paths));
+        let alone = bundle.and_then(|_| schedule::for_bundle(&self.paths, io));
         if (rides || alone.is_none())
             && let Some(chunk) = out.next_chunk()
         {
@@ -214,12 +216,34 @@ impl Transport {
                     && whole + wire.check(&path.route).size() <= path.recovery.mtu.shape().packet.min(1500)
             };
             let small = alone.filter(fits).map(|slot| Slot { len: chunk.len, ..slot });
-            match small.map_or_else(|| schedule::for_chunk(&self.paths, chunk.len, out.backlog(), || io.now()), Ok) {
+            match small.map_or_else(|| self.place(wire, io, chunk.len, out.backlog()), Ok) {
+                // On a stream, an envelope would wait for all that is in flight, and hold later messages up.
+                Ok(Slot { path, .. })
+                    if alone.is_some_and(|alone| alone.path != path) && self.is_queued_stream(path) => {}
                 Ok(slot) => return Some((slot, rides, Some(chunk))),
                 Err(at) => self.resume_at = at,
             }
         }
         alone.map(|slot| (slot, true, None))
+    }
+
+    fn is_queued_stream(&self, index: usize) -> bool {
+        self.paths.all[index].caps().stream && self.paths.all[index].recovery.in_flight() > RIDER_MAX * PACKET_COST
+    }
+
+    /// Where the start of a chunk of `len` bytes can go now. If it would rather take a stream that is not there, later ones may.
+    fn place(&mut self, wire: &Wire, io: &mut impl Io, len: usize, backlog: usize) -> Result<Slot, Time> {
+        let (mut by_stream, wants_stream) =
+            if self.is_local() { (false, false) } else { self.streams.choose(len.max(backlog)) };
+        if wants_stream {
+            let is_lossy = self.paths.up().any(|(_, path)| path.recovery.loss_share() > tuning().stream_loss_max);
+            by_stream &= !is_lossy;
+            if !is_lossy && self.streams.may_connect(io.now()) {
+                self.paths.want_streams(false, wire.first_number);
+            }
+        }
+        let demand = Demand { len, backlog, by_stream, peer_is_lower: self.framer.id < wire.id, sealed: wire.keyed };
+        schedule::for_chunk(&self.paths, io, demand)
     }
 
     fn emit(
@@ -234,14 +258,22 @@ impl Transport {
         let path = &mut self.paths.all[slot.path];
         let bundle = out.bundles().front().filter(|_| bundled).map(Box::as_ref);
         let load = Load { slot, bundle, chunk: chunk.map(|chunk| (chunk, out.body(chunk.number))) };
-        let layout = load.lay_out(path, &self.acks, wire.check(&path.route));
+        let mut layout = load.lay_out(path, &self.acks, wire.check(&path.route));
+        let is_stream = path.caps().stream;
+        let may_lend = is_stream
+            && layout.train
+            && layout.body >= tuning().lend_min
+            && load.chunk.is_some_and(|it| it.1.may_be_lent());
+        layout.loan = if may_lend { io.loan_word(&path.route) } else { None };
+        let began = (layout.body > 0 && self.streams.times(layout.body)).then(|| io.later());
         let len = load.write(&layout, wire, io, (path, &self.acks, self.framer.peer_token));
         let tail =
             load.chunk.filter(|_| layout.train).map_or(&[][..], |(chunk, it)| &it.span(chunk.offset)[..layout.body]);
         let (total, is_local) = (len + tail.len(), path.caps().local);
-        let segment = if is_local { total } else { path.recovery.mtu.shape().packet.min(total) };
-        let shape = Shape { packet: segment, batched: total > segment };
-        match self.framer.transmit(wire, io, &path.route, (len, tail), segment) {
+        let segment = if is_local || is_stream { total } else { path.recovery.mtu.shape().packet.min(total) };
+        let shape = if is_stream { Shape::default() } else { Shape { packet: segment, batched: total > segment } };
+        path.has_loans |= layout.loan.is_some();
+        match self.framer.transmit(wire, io, &path.route, (len, tail, layout.loan.is_some()), segment) {
             Err(refusal) if refusal == Refusal::Busy || is_local => return Err(Full),
             Err(Refusal::TooLarge | Refusal::NoBatches) if path.recovery.mtu.avoid(shape, io.now()) => return Ok(()),
             // Any other refusal is as good as a loss on the way, and is found out the same way.
@@ -263,7 +295,7 @@ impl Transport {
             let len = if layout.train { total } else { segment.min(bytes) };
             bytes -= len;
             body -= chunk.map_or(0, |chunk| chunk.len);
-            let (shape, urgent) = (Shape { packet: len.min(segment), ..shape }, layout.urgent && bytes == 0);
+            let (shape, urgent) = (Shape { packet: len.min(shape.packet), ..shape }, layout.urgent && bytes == 0);
             recovery.on_sent(Sent {
                 at,
                 cost: len.max(PACKET_COST),
@@ -275,6 +307,7 @@ impl Transport {
         }
         if layout.body > 0 {
             recovery.congestion.sent_body(total, recovery.rtt.smoothed(), at);
+            self.streams.on_sent(layout.body, is_stream, began.map(|began| at - began));
         }
         Ok(())
     }
@@ -285,7 +318,8 @@ impl Transport {
     pub fn send_acks(&mut self, wire: &mut Wire, io: &mut impl Io, all: bool) {
         let mut from = 0;
         while let Some((id, route)) = self.acks.next_owing(from, if all { Owed::Soon } else { Owed::Now }) {
-            let (set, senders) = (self.acks.select(BASE_PACKET / 2, Owed::Soon, Some(id)), wire.fan_in.senders());
+            let (set, senders) =
+                (self.acks.select(Some(&route), BASE_PACKET / 2, Owed::Soon, Some(id)), wire.fan_in.senders());
             match self.framer.send_once(wire, io, &route, None, |out, io| self.acks.write(out, io, senders, set)) {
                 true => self.acks.on_sent(set),
                 false => self.acks.on_refused(id),
@@ -301,7 +335,7 @@ impl Transport {
     /// messages, and so goes no other way. Returns how long to wait for an answer, unless it needs none.
     pub fn send_close(&mut self, wire: &mut Wire, io: &mut impl Io) -> Option<Duration> {
         let (set, senders, is_local) =
-            (self.acks.select(BASE_PACKET - 40, Owed::Nothing, None), wire.fan_in.senders(), self.is_local());
+            (self.acks.select(None, BASE_PACKET - 40, Owed::Nothing, None), wire.fan_in.senders(), self.is_local());
         for path in
             self.paths.all.iter().filter(|path| if is_local { path.caps().local } else { self.paths.uses(path) })
         {
@@ -335,14 +369,9 @@ impl Transport {
         (had_body, may_be_answered): (bool, bool),
     ) -> Result<(), Violation> {
         let now = io.now();
-        if !self.acks.knows(packet.0.path) {
-            self.acks.add(packet.0.path, route, wire.first_number)?;
-            // The peer has just reached this end by `route`, so the way back has likely come up too.
-            let leads_back = |path: &path::Path| (path.route == *route || path.route == route.loose()) && !path.is_up();
-            if let Some(index) = self.paths.all.iter().position(leads_back) {
-                self.paths.all[index].validated = true;
-                self.probe(wire, io, index, now);
-            }
+        let known = self.acks.route_of(packet.0.path);
+        if known.is_none() || (route.caps().stream && known != Some(route)) {
+            self.on_new_path(wire, io, route, packet.0.path)?;
         }
         if self.acks.record(route, packet, may_be_answered, now) {
             self.needs.add(Needs::POLL);
@@ -353,11 +382,39 @@ impl Transport {
         Ok(())
     }
 
+    /// The peer has just reached this end by `route`, so the way back has likely come up too.
+    #[cold]
+    fn on_new_path(&mut self, wire: &mut Wire, io: &mut impl Io, route: &Route, id: u8) -> Result<(), Violation> {
+        if self.acks.route_of(id).is_none() {
+            self.acks.add(id, route, wire.first_number)?;
+        }
+        let leads_back = |path: &path::Path| path.route == *route || path.route == route.loose();
+        let back =
+            if route.caps().stream { self.claim(wire, io, route) } else { self.paths.all.iter().position(leads_back) };
+        if let Some(index) = back.filter(|&index| !self.paths.all[index].is_up()) {
+            self.paths.all[index].validated = true;
+            let now = io.now();
+            self.probe(wire, io, index, now);
+        }
+        Ok(())
+    }
+
+    /// The path on a connection that has proved to be the peer's. Where there are too many, it is reset.
+    fn claim(&mut self, wire: &Wire, io: &mut impl Io, route: &Route) -> Option<usize> {
+        let is_kept = io.claim(route, self.framer.id, self.paths.needs_streams());
+        let index = if is_kept { self.paths.adopt_stream(route, wire.first_number) } else { None };
+        if index.is_none() {
+            io.disconnect(route);
+        }
+        index
+    }
+
     /// Keeps an ack to be read later, if its path is sound. Returns whether it did.
     #[inline]
     pub fn defer_ack(&mut self, ack: Ack, now: Time) -> bool {
         let path = self.paths.all.get(usize::from(ack.path));
-        self.unread_ack = path.filter(|path| path.is_up() && path.recovery.pto_count() == 0).map(|_| (ack, now));
+        self.unread_ack =
+            path.filter(|path| path.is_up() && path.recovery.pto_count() == 0 && !path.has_loans).map(|_| (ack, now));
         self.unread_ack.is_some()
     }
 
@@ -370,6 +427,7 @@ impl Transport {
     pub fn on_ack(
         &mut self,
         wire: &mut Wire,
+        io: &mut impl Io,
         out: &mut impl Outgoing,
         ack: Ack,
         gaps: Gaps<'_>,
@@ -378,10 +436,17 @@ impl Transport {
         let (index, peer) = (usize::from(ack.path), self.framer.id);
         let path = self.paths.all.get_mut(index).ok_or(Violation)?;
         let (is_news, shows_loss) = path.on_ack(out, ack, gaps, now);
+        if path.has_loans {
+            io.reclaim(&path.route);
+            path.has_loans = path.recovery.in_flight() > 0;
+        }
         if shows_loss {
             path.tell_of_losses(&mut wire.stats.journal, peer);
         }
-        if is_news && self.paths.on_answer(wire, out, peer, (index, usize::from(ack.window) << 10), now) {
+        if is_news && self.paths.on_answer(index, usize::from(ack.window) << 10) {
+            if self.paths.review(wire, io, out, (peer, index), now) {
+                self.streams.on_failure(now);
+            }
             self.needs.add(Needs::POLL);
         }
         Ok(())
@@ -408,21 +473,74 @@ impl Transport {
         self.paths.derive(candidates, wire.first_number);
     }
 
-    pub fn choose_primary(&mut self) {
+    /// The slow tick of a session in use.
+    pub fn tick(&mut self, wire: &Wire, now: Time) {
         self.paths.choose_primary();
+        if self.paths.up().all(|(_, path)| path.recovery.silent_for(now) >= tuning().stream_fallback) {
+            self.fall_back(wire);
+        }
     }
 
     /// Takes the way that a greeting came by for a path, if none is up. Behind NAT, no other leads back. A local link keeps
     /// no copy of what it sends, so it waits for a probe to show that the peer has had its welcome.
-    pub fn adopt(&mut self, wire: &Wire, route: &Route) {
+    pub fn adopt(&mut self, wire: &Wire, io: &mut impl Io, route: &Route) {
         if self.paths.primary().is_none()
             && !route.caps().local
-            && let Some(index) = self.way_back(wire, route, RAIL_UNKNOWN)
+            && let Some(index) =
+                if route.caps().stream { self.claim(wire, io, route) } else { self.way_back(wire, route, RAIL_UNKNOWN) }
         {
             self.paths.all[index].state = PathState::Active;
             self.paths.choose_primary();
             self.needs.add(Needs::POLL);
         }
+    }
+
+    /// Tries streams to all of the peer's addresses, since datagrams may be blocked.
+    pub fn fall_back(&mut self, wire: &Wire) {
+        if !self.is_local() && self.paths.want_streams(true, wire.first_number) {
+            self.needs.add(Needs::POLL);
+        }
+    }
+
+    /// Whether the peer's process is known to exist, even if it is stopped. A local link would have told of its end, and so
+    /// would its host, on a connection to an address that is known to be its own.
+    pub fn peer_exists(&self, io: &mut impl Io) -> bool {
+        let is_peers = |route: &Route| {
+            self.paths.up().any(|(_, path)| path.route == *route || path.route.stream() == Some(*route))
+        };
+        self.is_local() || self.routes().any(|route| route.caps().stream && is_peers(&route) && io.is_connected(&route))
+    }
+
+    /// Part of a body has come by `route`. On a stream, acks wait behind such bytes, so these show that it works.
+    pub fn on_body_bytes(&mut self, route: &Route, now: impl FnOnce() -> Time) {
+        if let Some(path) =
+            self.paths.all.iter_mut().find(|path| path.caps().stream && path.route == *route && path.is_up())
+        {
+            path.state = PathState::Active;
+            path.recovery.note_progress(now());
+        }
+    }
+
+    /// The connection on `route` has ended. What it had not delivered goes again, on other paths.
+    pub fn on_disconnect(&mut self, io: &mut impl Io, out: &mut impl Outgoing, route: &Route) {
+        self.acks.forget(route);
+        if let Some(path) = self.paths.all.iter_mut().find(|path| path.route == *route) {
+            if path.recovery.in_flight() > 0 || (path.wanted && !path.is_up()) {
+                self.streams.on_failure(io.now());
+            }
+            path.abandon(out);
+            self.paths.choose_primary();
+            self.needs.add(Needs::POLL);
+        }
+    }
+
+    /// A send has ended before its body was delivered, so the connections that may still read its buffer are reset.
+    pub fn recall_loans(&mut self, io: &mut impl Io, out: &mut impl Outgoing) {
+        for path in self.paths.all.iter_mut().filter(|path| path.has_loans) {
+            io.disconnect(&path.route);
+            path.abandon(out);
+        }
+        self.paths.choose_primary();
     }
 
     fn heard(&self) -> Vec<Route> {
@@ -452,7 +570,7 @@ impl Transport {
                     io.check_on(self.framer.id);
                 }
                 // If NAT has moved the peer, its packets show where to.
-                for route in self.heard().iter().filter(|route| caps.ip && route.caps().ip) {
+                for route in self.heard().iter().filter(|route| caps.ip && !caps.stream && route.stream().is_some()) {
                     self.way_back(wire, route, rail);
                 }
             }
@@ -479,7 +597,14 @@ impl Transport {
     /// A probe is a numbered packet with nothing in it. A route that may lead to another host gets a challenge instead.
     fn probe(&mut self, wire: &mut Wire, io: &mut impl Io, index: usize, now: Time) {
         let path = &self.paths.all[index];
-        if path.is_up() || !self.paths.would_bypass_ip(io, path) {
+        if path.caps().stream
+            && !path.is_up()
+            && !path.learned
+            && !io.connect(&path.route, self.framer.id, self.paths.needs_streams())
+        {
+            self.paths.all[index].wanted = false;
+            self.streams.on_failure(now);
+        } else if path.is_up() || !self.paths.would_bypass_ip(io, path) {
             if path.is_up() || path.validated || path.route.stays_on_host() || wire.keyed {
                 self.framer.send_once(wire, io, &path.route, Some(path.recovery.sequence(index, 0, true)), |_, _| {});
                 wire.stats.counters.probes += 1;

@@ -12,8 +12,6 @@ use crate::{Io, PEEK};
 
 /// The kernel's limit on the packets of one batch, in every version.
 const SEGMENTS_MAX: usize = 64;
-/// A train frame, with its hash.
-const TRAIN_FRAME: usize = Frame::BODY_OVERHEAD + 8;
 /// A vectored buffer's shorter spans are better gathered than sent one by one.
 const SPAN_MIN: usize = 16 << 10;
 
@@ -35,6 +33,8 @@ pub(super) struct Layout {
     pub acks: AckSet,
     /// Whether the last packet asks for an ack at once.
     pub urgent: bool,
+    /// The word that follows a train that is lent.
+    pub loan: Option<u64>,
     check: Check,
 }
 
@@ -49,21 +49,32 @@ impl<T: Body> Load<'_, T> {
         let (Slot { len, urgent, .. }, shape) = (self.slot, path.recovery.mtu.shape());
         let (packet, head) = (shape.packet, Sequence::HEADER + self.frames().len() + check.size());
         let urgent = urgent || self.bundle.is_some_and(|bundle| bundle.awaited);
-        let select = |room: usize| acks.select(room.min(BASE_PACKET / 2), Owed::Soon, None);
+        let select = |room: usize| acks.select(Some(&path.route), room.min(BASE_PACKET / 2), Owed::Soon, None);
         let Some((chunk, source)) = self.chunk else {
-            return Layout { train: false, first: 0, later: 0, body: 0, acks: select(packet - head), urgent, check };
+            return Layout {
+                train: false,
+                first: 0,
+                later: 0,
+                body: 0,
+                acks: select(packet - head),
+                urgent,
+                loan: None,
+                check,
+            };
         };
         let (fixed, span) = (head + Frame::BODY_OVERHEAD, source.span(chunk.offset).len().min(len));
         let is_long = len > BASE_PACKET && (fixed + len > packet || len > 4096);
-        let train = is_long && (span == len || span >= SPAN_MIN) && (path.caps().local || path.recovery.takes_trains());
+        let train = is_long
+            && (span == len || span >= SPAN_MIN)
+            && (path.caps().local || path.caps().stream || path.recovery.takes_trains());
         let acks = select(match train {
-            true => PEEK - head - TRAIN_FRAME - check.train_tag(),
+            true => PEEK - head - Frame::TRAIN - check.train_tag(),
             false => packet.checked_sub(fixed + len).unwrap_or(usize::MAX),
         });
         let later = packet.saturating_sub(Sequence::HEADER + Frame::BODY_OVERHEAD + check.size());
         let first = match train {
-            // A link that does not batch takes a train as one packet.
-            true if !shape.batched => span.min(packet - head - TRAIN_FRAME - acks.len),
+            // A local link takes a train as one packet.
+            true if path.caps().local => span.min(packet - head - Frame::TRAIN - acks.len),
             true => span,
             false => len.min(packet - fixed - acks.len),
         };
@@ -72,7 +83,7 @@ impl<T: Body> Load<'_, T> {
         let waste = if chunk.len > len && len > first { (len - first) % later } else { 0 };
         let body = (first + more * later).min(len - waste);
         let urgent = urgent || (body == chunk.len && source.is_awaited(chunk.offset + body));
-        Layout { train, first, later, body, acks, urgent, check }
+        Layout { train, first, later, body, acks, urgent, loan: None, check }
     }
 
     /// Writes all but a train's bytes to the staging area, and returns their length.
@@ -100,7 +111,11 @@ impl<T: Body> Load<'_, T> {
                 let place = Place { number: chunk.number, offset: offset as u64 };
                 if layout.train {
                     let is_hashed = layout.check == Check::Xxh3;
-                    let hash = if is_hashed { emx_wire::train_hash(&source.span(offset)[..part]) } else { 0 };
+                    let hash = if is_hashed {
+                        emx_wire::train_hash(&source.span(offset)[..part])
+                    } else {
+                        layout.loan.unwrap_or(0)
+                    };
                     Frame::put_train(&mut out, place, part, hash);
                     out.reserve(layout.check.train_tag());
                 } else {

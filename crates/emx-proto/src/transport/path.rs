@@ -36,6 +36,10 @@ pub(super) struct Path {
     pub validated: bool,
     /// Probes that were answered while another path served its wire.
     pub races: u8,
+    /// Of a stream that is down: whether its connection is wanted, and so is made and probed.
+    pub wanted: bool,
+    /// Of a stream: whether it has been lent bytes since it last had none in flight.
+    pub has_loans: bool,
     pub recovery: Recovery,
     /// Of the packets that are sent again if they are lost, and how many were.
     pub bytes_sent: u64,
@@ -57,6 +61,8 @@ impl Path {
             learned: false,
             validated: false,
             races: 0,
+            wanted: false,
+            has_loans: false,
             recovery: Recovery::new(best_shape(&candidate), first),
             bytes_sent: 0,
             resends: 0,
@@ -94,9 +100,9 @@ impl Path {
         self.state == PathState::Active && !self.is_silent()
     }
 
-    /// Whether the two serve the same wire.
+    /// Whether the two serve the same wire, so that one is enough. Two connections may both be up.
     pub fn is_twin_of(&self, other: &Self) -> bool {
-        self.route.link() == other.route.link() && self.rail == other.rail
+        !self.caps().stream && self.route.link() == other.route.link() && self.rail == other.rail
     }
 
     /// When silence next draws a probe. A path that is down is probed for as long as one asks.
@@ -105,13 +111,16 @@ impl Path {
         if self.is_up() && self.recovery.is_idle() {
             return Time::NEVER;
         }
-        self.recovery.probe_at(|| match self.state {
-            PathState::Down => tuning().pto_max_down,
-            PathState::Suspect { since, .. } if self.recovery.active_at() - since < tuning().pto_max => {
-                tuning().pto_max_suspect
-            }
-            _ => tuning().pto_max,
-        })
+        self.recovery.probe_at(
+            if self.caps().stream && self.is_up() { tuning().stream_pto_min } else { Duration::ZERO },
+            || match self.state {
+                PathState::Down => tuning().pto_max_down,
+                PathState::Suspect { since, .. } if self.recovery.active_at() - since < tuning().pto_max => {
+                    tuning().pto_max_suspect
+                }
+                _ => tuning().pto_max,
+            },
+        )
     }
 
     /// Returns whether the ack told anything new, and whether it told of a loss.
@@ -150,6 +159,8 @@ impl Path {
     /// Gives the path up until a probe is answered. What was in flight goes again.
     pub fn abandon(&mut self, out: &mut impl Outgoing) {
         self.state = PathState::Down;
+        self.wanted = false;
+        self.has_loans = false;
         for cargo in self.recovery.abandon() {
             self.resends += 1;
             out.on_lost(cargo);

@@ -11,10 +11,15 @@ use super::path::{Path, PathState};
 use super::wire::Wire;
 use crate::seam::{BASE_PACKET, Outgoing};
 use crate::tuning::tuning;
-use crate::{Candidate, Io, Link, Route, Time};
+use crate::{Candidate, Io, Link, LinkCaps, Route, Time};
 
 /// The most paths to one peer. Two are left for routes that its packets come by.
 pub(super) const PATHS_MAX: usize = 32;
+
+/// The rail of a route that nobody has listed.
+pub(super) const RAIL_UNKNOWN: u32 = u32::MAX;
+/// A stream has no MTU, but a packet must fit its length field and the staging area.
+const STREAM_PACKET: usize = 62 << 10;
 
 #[derive(Debug)]
 pub(super) struct PathSet {
@@ -51,6 +56,9 @@ impl PathSet {
     /// The most that may be in flight on `path`, by its own window and the peer's.
     #[inline]
     pub fn limit(&self, path: &Path) -> usize {
+        if path.caps().stream {
+            return tuning().stream_window;
+        }
         let link = path.route.link();
         let on_link: usize =
             self.all.iter().filter(|it| it.route.link() == link).map(|it| it.recovery.in_flight()).sum();
@@ -67,13 +75,18 @@ impl PathSet {
 
     /// Whether `path` is up, or is worth a try while none is.
     pub fn uses(&self, path: &Path) -> bool {
-        path.is_up() || (self.primary.is_none() && (path.validated || path.route.stays_on_host()))
+        let is_closed = path.caps().stream && path.learned;
+        path.is_up() || (self.primary.is_none() && !is_closed && (path.validated || path.route.stays_on_host()))
     }
 
     /// When path `index` is next to be probed. Those that are down are sought only while the session is `in_use`.
     #[inline]
     pub fn probe_at(&self, index: usize, in_use: bool) -> Time {
-        let sought = || in_use && !self.local && (!self.is_spare(index) || self.rival(index).is_some());
+        let sought = || match &self.all[index] {
+            _ if !in_use || self.local => false,
+            path if path.caps().stream => path.wanted || (self.primary.is_none() && !path.learned),
+            _ => !self.is_spare(index) || self.rival(index).is_some(),
+        };
         if self.all[index].is_up() || sought() { self.all[index].probe_at() } else { Time::NEVER }
     }
 
@@ -102,30 +115,28 @@ impl PathSet {
         }
     }
 
-    /// Path `index` has had an ack that tells the peer's `window`. Returns whether paths may have changed their states.
+    /// Path `index` has had an ack that tells the peer's `window`. Returns whether [`PathSet::review`] is due.
     #[inline]
-    pub fn on_answer(
-        &mut self,
-        wire: &mut Wire,
-        out: &mut impl Outgoing,
-        peer: EndpointId,
-        (index, window): (usize, usize),
-        now: Time,
-    ) -> bool {
+    pub fn on_answer(&mut self, index: usize, window: usize) -> bool {
         self.windows[self.all[index].route.link() as usize] = window;
-        let is_due = !self.all[index].is_up() || self.all.iter().any(Path::is_silent);
-        if is_due {
-            self.review(wire, out, peer, index, now);
-        }
-        is_due
+        !self.all[index].is_up() || self.all.iter().any(Path::is_silent)
     }
 
-    /// A peer that is merely away answers on no path, so it costs none.
+    /// Brings a path that has `answered` up, and gives up those that stay silent meanwhile. A peer that is merely away answers on
+    /// no path, so it costs none. Returns whether a stream was given up.
     #[cold]
-    fn review(&mut self, wire: &mut Wire, out: &mut impl Outgoing, peer: EndpointId, answered: usize, now: Time) {
+    pub fn review(
+        &mut self,
+        wire: &mut Wire,
+        io: &mut impl Io,
+        out: &mut impl Outgoing,
+        (peer, answered): (EndpointId, usize),
+        now: Time,
+    ) -> bool {
         self.judge_race(out, answered);
-        let journal = &mut wire.stats.journal;
-        if !self.all[answered].is_up() && !self.is_spare(answered) {
+        let (journal, mut stalled) = (&mut wire.stats.journal, false);
+        let is_closed = |path: &Path| path.caps().stream && !path.wanted && self.primary.is_some();
+        if !self.all[answered].is_up() && !self.is_spare(answered) && !is_closed(&self.all[answered]) {
             self.all[answered].state = PathState::Active;
             journal.info(format_args!("peer {peer}: {} is up", self.all[answered].route));
         }
@@ -133,12 +144,66 @@ impl PathSet {
             wire.full_at.filter(|&at| now - at < tuning().suspect_grace_queued).map(|_| self.all[answered].rail);
         for path in self.all.iter_mut().filter(|path| path.is_silent() && !path.caps().local) {
             let grace = if queued == Some(path.rail) { tuning().suspect_grace_queued } else { tuning().suspect_grace };
-            if path.suspect(now, grace) {
+            if path.suspect(now, if path.caps().stream { tuning().stream_grace } else { grace }) {
                 journal.info(format_args!("peer {peer}: {} is silent, and is given up", path.route));
                 path.abandon(out);
+                if path.caps().stream {
+                    io.disconnect(&path.route);
+                    stalled = true;
+                }
             }
         }
         self.choose_primary();
+        stalled
+    }
+
+    /// Whether a stream may be the only way to the peer.
+    pub fn needs_streams(&self) -> bool {
+        self.primary.is_none_or(|index| self.all[index].caps().stream || self.all[index].is_silent())
+    }
+
+    /// Asks for a stream beside each path over IP that is up and has none, or with `all` beside every one. Returns whether any
+    /// is new.
+    pub fn want_streams(&mut self, all: bool, first: u32) -> bool {
+        let mut any = false;
+        for index in 0..self.all.len() {
+            let Path { route, rail, learned, .. } = self.all[index];
+            let is_served =
+                self.all.iter().any(|it| it.caps().stream && it.rail == rail && (it.is_up() || (it.wanted && !all)));
+            if let Some(route) = route.stream().filter(|_| !learned && !is_served && (all || self.all[index].is_up()))
+                && let Some(stream) = self.stream_path(route, rail, first)
+                && !stream.wanted
+            {
+                stream.wanted = true;
+                stream.recovery.restart_probes();
+                any = true;
+            }
+        }
+        any
+    }
+
+    fn stream_path(&mut self, route: Route, rail: u32, first: u32) -> Option<&mut Path> {
+        let is_stale = |path: &Path| path.caps().stream && path.learned && !path.wanted;
+        let known = self.all.iter().position(|path| path.route == route);
+        let index =
+            known.or_else(|| self.add(Candidate { route, max_packet: STREAM_PACKET, rail }, first, is_stale))?;
+        Some(&mut self.all[index])
+    }
+
+    /// A path for a connection that the peer's packets have come by. It shows that the peer takes connections at that address.
+    pub fn adopt_stream(&mut self, route: &Route, first: u32) -> Option<usize> {
+        let listed = self
+            .all
+            .iter()
+            .find(|it| !it.learned && it.route.locator() == route.locator() && it.route.stream().is_some());
+        let (rail, own) = listed.map_or((RAIL_UNKNOWN, None), |path| (path.rail, path.route.stream()));
+        own.and_then(|own| self.stream_path(own, rail, first)).into_iter().for_each(|own| own.validated = true);
+        let is_known = self.all.iter().any(|path| path.route == *route);
+        let path = self.stream_path(*route, rail, first)?;
+        path.learned |= !is_known;
+        path.validated = true;
+        path.wanted = true;
+        self.all.iter().position(|path| path.route == *route)
     }
 
     /// Small packets take the quickest link, on the first rail that no other clearly beats.
@@ -158,15 +223,16 @@ impl PathSet {
                 nearer || (!farther && speed.zip(other_speed).is_some_and(|(own, other)| other > 3.0 * own))
             })
         };
-        let best =
-            self.up().min_by_key(|(_, path)| (!path.caps().local && is_beaten(path.rail), path.caps().latency_rank));
+        let best = self.up().min_by_key(|(_, path)| {
+            (path.caps().stream, !path.caps().local && is_beaten(path.rail), path.caps().latency_rank)
+        });
         (self.primary, self.local) = (best.map(|(index, _)| index), best.is_some_and(|(_, path)| path.caps().local));
     }
 
     /// Frames that are not IP are seen neither by its firewall nor by IPsec. So they wait until IP works on their wire,
     /// and never replace it where IPsec protects it.
     pub fn would_bypass_ip(&self, io: &mut impl Io, path: &Path) -> bool {
-        let ip = || self.all.iter().filter(|other| other.caps().ip);
+        let ip = || self.all.iter().filter(|other| other.caps().ip && !other.caps().stream);
         match ip().filter(|other| other.rail == path.rail).max_by_key(|other| other.is_up()) {
             _ if path.caps().ip || path.caps().local => false,
             Some(same_wire) => !same_wire.is_up() || io.is_protected(&same_wire.route),
@@ -177,7 +243,8 @@ impl PathSet {
     /// Gives each candidate a path, and starts the search on those that are down afresh.
     pub fn derive(&mut self, candidates: &[Candidate], first: u32) {
         let candidates = &candidates[..candidates.len().min(PATHS_MAX - 2)];
-        let is_stale = |path: &Path| !candidates.iter().any(|candidate| candidate.route == path.route);
+        let is_stale =
+            |path: &Path| !path.caps().stream && !candidates.iter().any(|candidate| candidate.route == path.route);
         for candidate in candidates {
             let known = self.all.iter().position(|path| path.route == candidate.route);
             let known = known.or_else(|| self.all.iter().position(|path| path.route.loose() == candidate.route));
@@ -213,7 +280,7 @@ impl PathSet {
         }
         let listed = self.all.iter().any(|path| !path.learned && path.route.loose() == route.loose());
         let max_packet = if route.caps().ip { ETHERNET_PACKET } else { BASE_PACKET };
-        let is_stale = |path: &Path| path.learned && !heard.contains(&path.route);
+        let is_stale = |path: &Path| path.learned && !path.wanted && !heard.contains(&path.route);
         let index = self.add(Candidate { route: *route, max_packet, rail }, first, is_stale)?;
         self.all[index].learned = true;
         self.all[index].validated = true;
@@ -226,7 +293,9 @@ impl PathSet {
         if self.local {
             return self.primary.map(|index| vec![self.all[index].route]);
         }
-        let in_use = self.all.iter().filter(|path| self.uses(path) && (path.caps().ip || path.caps().local));
+        let by_datagrams = self.up().any(|(_, path)| path.caps().ip && !path.caps().stream);
+        let reports = |caps: &LinkCaps| (caps.ip || caps.local) && !(caps.stream && by_datagrams);
+        let in_use = self.all.iter().filter(|path| self.uses(path) && reports(path.caps()));
         in_use.map(|path| (!(path.is_up() && path.learned && path.caps().ip)).then(|| path.route.loose())).collect()
     }
 }

@@ -106,14 +106,29 @@ impl Recovery {
         self.mtu.shape().batched && self.trains_off == 0
     }
 
+    pub fn loss_share(&self) -> f32 {
+        self.losses.share()
+    }
+
     /// How many probes have had no answer.
     #[inline]
     pub fn pto_count(&self) -> u32 {
         self.pto_count
     }
 
+    /// For how long they have had none.
+    pub fn silent_for(&self, now: Time) -> Duration {
+        self.probes.map_or(Duration::ZERO, |[(_, first), _]| now - first)
+    }
+
     pub fn restart_probes(&mut self) {
         self.pto_count = 0;
+    }
+
+    /// The path has been seen to move, though no ack has come.
+    pub fn note_progress(&mut self, now: Time) {
+        self.pto_count = 0;
+        self.active = now;
     }
 
     pub fn active_at(&self) -> Time {
@@ -162,10 +177,10 @@ impl Recovery {
         self.active = now;
     }
 
-    /// When silence next draws a probe, where they back off to `longest`.
+    /// When silence next draws a probe, where they start at `least` or more, and back off to `longest`.
     #[inline]
-    pub fn probe_at(&self, longest: impl FnOnce() -> Duration) -> Time {
-        let pto = self.rtt.pto();
+    pub fn probe_at(&self, least: Duration, longest: impl FnOnce() -> Duration) -> Time {
+        let pto = self.rtt.pto().max(least);
         self.active
             + if self.pto_count == 0 { pto } else { (pto * (1 << self.pto_count.min(16))).min(longest().max(pto)) }
     }

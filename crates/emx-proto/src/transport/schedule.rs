@@ -3,8 +3,9 @@
 use super::path::Path;
 use super::paths::PathSet;
 use super::recovery::{JUMBO, PACKET_COST};
-use crate::Time;
+use super::train::TRAIN_LIMIT;
 use crate::tuning::tuning;
+use crate::{Io, Time};
 
 /// Fifteen pages, which with their header fit one UDP batch.
 const TRAIN_MAX: usize = 60 << 10;
@@ -30,37 +31,60 @@ fn queue_cap(Path { recovery, .. }: &Path) -> usize {
 
 /// The path for a bundle alone, if it has room.
 #[inline]
-pub(super) fn for_bundle(paths: &PathSet) -> Option<Slot> {
+pub(super) fn for_bundle(paths: &PathSet, io: &impl Io) -> Option<Slot> {
     let (index, path) = paths.primary().map(|index| (index, &paths.all[index]))?;
     let limit = paths.limit(path).max(CONTROL_SLACK);
     let urgent = 2 * path.recovery.unasked() >= limit || path.recovery.rtt.min().is_none();
-    (path.recovery.in_flight() < limit + CONTROL_SLACK).then_some(Slot { path: index, len: 0, urgent })
+    let has_room =
+        path.recovery.in_flight() < limit + CONTROL_SLACK && (!path.caps().stream || io.is_writable(&path.route));
+    has_room.then_some(Slot { path: index, len: 0, urgent })
 }
 
-/// Where the start of `wanted` bytes can go now, of a `backlog` of so many. `Err` tells when pacing lets them.
-pub(super) fn for_chunk(
-    paths: &PathSet,
-    wanted: usize,
-    backlog: usize,
-    now: impl FnOnce() -> Time,
-) -> Result<Slot, Time> {
+/// A chunk that is to be sent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Demand {
+    pub len: usize,
+    /// The bytes in all queued chunks.
+    pub backlog: usize,
+    /// Whether it would rather take a stream.
+    pub by_stream: bool,
+    /// Of two connections on one rail, both ends prefer the one that the lower id has made, so that acks find rides.
+    pub peer_is_lower: bool,
+    /// Whether it is to be encrypted, which is done in the staging area.
+    pub sealed: bool,
+}
+
+/// Where the start of a chunk can go now. `Err` tells when pacing lets it.
+pub(super) fn for_chunk(paths: &PathSet, io: &mut impl Io, demand: Demand) -> Result<Slot, Time> {
+    let Demand { len: wanted, backlog, .. } = demand;
     let primary = paths.primary().ok_or(Time::NEVER)?;
     if paths.is_local() {
         let most = if wanted > 8 * tuning().slot_max { tuning().slot_max } else { tuning().slot_short };
         return Ok(Slot { path: primary, len: wanted.min(most), urgent: false });
     }
-    let best = paths.up().map(|(_, path)| path.caps().bulk_rank).min();
-    let bulk = paths.up().filter(|(_, path)| Some(path.caps().bulk_rank) == best);
-    let (most, count, stripe) = (wanted.min(TRAIN_MAX), bulk.clone().count(), tuning().stripe_min);
+    let rank = |path: &Path| (path.caps().stream != demand.by_stream, !path.caps().batches);
+    let best = paths.up().map(|(_, path)| rank(path)).min();
+    let is_second = |path: &Path| {
+        let is_first = |other: &Path| other.caps().stream && other.learned == demand.peer_is_lower;
+        path.caps().stream && !is_first(path) && paths.up().any(|(_, other)| is_first(other) && other.rail == path.rail)
+    };
+    let bulk = paths.up().filter(|(_, path)| Some(rank(path)) == best && !is_second(path));
+    let (count, stripe, first) = (bulk.clone().count(), tuning().stripe_min, bulk.clone().next().ok_or(Time::NEVER)?);
+    let most = wanted.min(if first.1.caps().stream && !demand.sealed {
+        tuning().stream_chunk.min(TRAIN_LIMIT)
+    } else {
+        TRAIN_MAX
+    });
     if count == 1 {
-        let (index, path) = bulk.clone().next().ok_or(Time::NEVER)?;
-        let cap = if path.recovery.congestion.is_mixed() { queue_cap(path).max(4 * stripe) } else { usize::MAX };
-        return room(paths, index, (most.min(cap / 3), backlog), cap, now);
+        let (index, path) = first;
+        let is_mixed = path.recovery.congestion.is_mixed() && !path.caps().stream;
+        let cap = if is_mixed { queue_cap(path).max(4 * stripe) } else { usize::MAX };
+        return room(paths, io, index, (most.min(cap / 3), backlog), cap);
     }
 
     // The path that would deliver the chunk first takes it. Another may only where that cannot delay the end of all that
     // is queued, so a slow path never does harm.
-    let (now, len) = (now(), most.min((backlog / count).max(stripe)));
+    let len = most.min((backlog / count).max(stripe));
     let fastest = bulk.clone().filter_map(|(_, path)| path.recovery.speed.get()).reduce(f64::max).unwrap_or(1.0);
     let speed = |path: &Path| path.recovery.speed.get().unwrap_or(fastest);
     let queued = backlog + bulk.clone().map(|(_, path)| path.recovery.in_flight()).sum::<usize>();
@@ -70,7 +94,7 @@ pub(super) fn for_chunk(
         let cap = queue_cap(path);
         let done = (path.recovery.in_flight() + len.min(cap / 2)) as f64 / speed(path);
         soonest = soonest.min(done);
-        match room(paths, index, (len.min(cap / 2), backlog), cap, || now) {
+        match room(paths, io, index, (len.min(cap / 2), backlog), cap) {
             Ok(slot) if best.is_none_or(|(other, _)| done < other) => {
                 best = Some((done, Slot { urgent: true, ..slot }))
             }
@@ -84,13 +108,23 @@ pub(super) fn for_chunk(
 /// What path `index` takes now, where at most `cap` is to be in flight on it.
 fn room(
     paths: &PathSet,
+    io: &mut impl Io,
     index: usize,
     (wanted, backlog): (usize, usize),
     cap: usize,
-    now: impl FnOnce() -> Time,
 ) -> Result<Slot, Time> {
     let (recovery, limit) = (&paths.all[index].recovery, paths.limit(&paths.all[index]).min(cap));
     let (shape, in_flight, paced) = (recovery.mtu.shape(), recovery.in_flight(), recovery.congestion.paced_until());
+    if paths.all[index].caps().stream {
+        let limit = limit.min(queue_cap(&paths.all[index]).max(4 * TRAIN_MAX));
+        let timely =
+            recovery.speed.get().map_or(0.0, |speed| speed * tuning().stream_chunk_time.as_nanos() as f64) as usize;
+        let (len, most) = (wanted.min(timely.max(TRAIN_MAX + 4096)), timely.min(limit / 4));
+        let has_room = (in_flight == 0 || in_flight + len <= limit) && io.is_writable(&paths.all[index].route);
+        return has_room
+            .then_some(Slot { path: index, len, urgent: recovery.unasked() + len > most })
+            .ok_or(Time::NEVER);
+    }
     // A congested path gets half its window at a time, so that one half is always on its way.
     let most = if shape.batched { limit >> u32::from(paced.is_some()) } else { 0 };
     let (len, room) = (wanted.min(most.max(shape.packet.min(JUMBO))), limit.saturating_sub(in_flight));
@@ -102,7 +136,7 @@ fn room(
     } else {
         return Err(Time::NEVER);
     };
-    if let Some(until) = paced.filter(|&until| until > now()) {
+    if let Some(until) = paced.filter(|&until| until > io.now()) {
         return Err(until);
     }
     // An ack costs the receiver half of what a train does, so it is asked for only where the window would otherwise stop

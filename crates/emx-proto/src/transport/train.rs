@@ -10,10 +10,13 @@ use rustc_hash::FxHashMap;
 use crate::Route;
 use crate::crypto::{Ciphers, TrainSeal};
 use crate::memory::{Block, Blocks};
-use crate::seam::Incoming;
+use crate::seam::{Coming, Incoming};
 
 /// One a route is the most that honest peers have open. Past this, a train counts as lost.
 const OPEN_MAX: usize = 1024;
+
+/// The longest train, which is the largest block.
+pub(super) const TRAIN_LIMIT: usize = 512 << 10;
 
 /// What shows that a train's bytes are right.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +24,8 @@ pub(crate) enum Proof {
     /// Its link does.
     None,
     Hash(u64),
+    /// They were lent, and this word follows them. Their sender changes it before it takes them back.
+    Loan(u64),
     Seal(TrainSeal),
 }
 
@@ -35,24 +40,46 @@ pub(crate) struct Train {
     filled: usize,
     /// Where the bytes go when they cannot go to their place.
     scratch: Option<Block>,
+    /// Whether its place has been filled some other way since its first part came. The rest is still read.
+    is_void: bool,
+    word: [u8; 8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fed {
-    /// Nothing was read, and the train is of no more use.
-    Nothing,
     Part,
     Whole,
+    /// It is over, and of no use.
+    Void,
     Corrupt,
 }
 
 impl Train {
-    pub fn new(token: Token, sequence: Option<Sequence>, place: Place, len: usize, proof: Proof) -> Self {
-        Self { token, sequence, place, len, proof, congested: false, filled: 0, scratch: None }
+    /// `None`: no endpoint sends such a train.
+    pub fn new(token: Token, sequence: Option<Sequence>, place: Place, len: usize, proof: Proof) -> Option<Self> {
+        let (congested, is_void) = (false, false);
+        (1..=TRAIN_LIMIT).contains(&len).then_some(Self {
+            token,
+            sequence,
+            place,
+            len,
+            proof,
+            congested,
+            filled: 0,
+            scratch: None,
+            is_void,
+            word: [0; 8],
+        })
     }
 
+    pub fn lacks_payload(&self) -> bool {
+        self.filled < self.len
+    }
+
+    /// What is missing of its payload, or once that is whole, of its loan word.
     pub fn missing(&self) -> usize {
-        self.len - self.filled
+        let word = if matches!(self.proof, Proof::Loan(_)) && !self.lacks_payload() { self.word.len() } else { 0 };
+        self.len + word - self.filled
     }
 }
 
@@ -75,7 +102,7 @@ impl Trains {
 
     /// Keeps `train` until more comes by `route`. Returns whether it could.
     pub fn keep(&mut self, route: &Route, train: Train) -> bool {
-        let fits = route.caps().batches && self.open.len() < OPEN_MAX;
+        let fits = route.caps().stream || (route.caps().batches && self.open.len() < OPEN_MAX);
         if fits {
             self.open.insert(*route, train);
         }
@@ -87,39 +114,47 @@ impl Trains {
     }
 
     pub fn forget(&mut self, token: Token) {
-        self.open.retain(|_, train| train.token != token);
+        self.open.retain(|route, train| train.token != token || route.caps().stream);
     }
 
-    /// Adds `len` bytes, which `fill` writes.
-    pub fn feed(
+    /// Has `fill` write the next bytes at the start of what is [missing](Train::missing), and say how many. That is `len`, where
+    /// it is known. Returns what came of it, and that number. Lent bytes count only while `into`'s connection `is_intact`.
+    pub fn feed<I: Incoming>(
         &mut self,
         train: &mut Train,
-        into: &mut impl Incoming,
-        ciphers: Option<&Ciphers>,
-        (len, fill): (usize, impl FnOnce(&mut [u8]) -> bool),
-    ) -> Fed {
-        let landing =
-            if train.scratch.is_none() { into.landing(train.place, train.len, len == train.len) } else { None };
-        let bytes = match landing {
-            Some(bytes) => bytes,
-            // Its place has been filled some other way since its first part came.
-            None if train.scratch.is_none() && train.filled > 0 => return Fed::Nothing,
-            None => &mut train.scratch.get_or_insert_with(|| self.blocks.take(train.len))[..train.len],
+        into: &mut I,
+        (ciphers, is_intact): (Option<&Ciphers>, impl FnOnce(&mut I) -> bool),
+        len: Option<usize>,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> (Fed, usize) {
+        let coming = match train.proof {
+            _ if len == Some(train.len) && !matches!(train.proof, Proof::Loan(_)) => Coming::AtOnce,
+            Proof::None | Proof::Loan(_) => Coming::Unchecked,
+            Proof::Hash(_) | Proof::Seal(_) => Coming::InParts,
         };
-        if !fill(&mut bytes[train.filled..][..len]) {
-            return Fed::Nothing;
-        }
-        train.filled += len;
+        let landing = if train.scratch.is_none() { into.landing(train.place, train.len, coming) } else { None };
+        train.is_void |= landing.is_none() && train.scratch.is_none() && train.filled > 0;
+        let bytes = landing
+            .unwrap_or_else(|| &mut train.scratch.get_or_insert_with(|| self.blocks.take(train.len))[..train.len]);
+        let filled = fill(if train.filled < train.len {
+            &mut bytes[train.filled..]
+        } else {
+            &mut train.word[train.filled - train.len..]
+        });
+        train.filled += filled;
+        let whole = train.len + if matches!(train.proof, Proof::Loan(_)) { train.word.len() } else { 0 };
         let is_right = match train.proof {
-            _ if train.filled < train.len => return Fed::Part,
+            _ if train.filled < whole => return (Fed::Part, filled),
+            _ if train.is_void => return (Fed::Void, filled),
             Proof::None => true,
             Proof::Hash(hash) => emx_wire::train_hash(bytes) == hash,
+            Proof::Loan(word) => train.word == word.to_le_bytes() && is_intact(into),
             Proof::Seal(seal) => ciphers.is_some_and(|ciphers| ciphers.open_train(seal, bytes)),
         };
         let mut take = || match &train.scratch {
             Some(scratch) => into.on_body(train.place, &scratch[..train.len]),
             None => into.on_landed(train.place, train.len),
         };
-        if is_right && take().is_ok() { Fed::Whole } else { Fed::Corrupt }
+        (if is_right && take().is_ok() { Fed::Whole } else { Fed::Corrupt }, filled)
     }
 }

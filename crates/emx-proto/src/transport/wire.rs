@@ -44,13 +44,24 @@ pub(crate) struct Wire {
     pub(super) fan_in: FanIn,
     /// When a link was last found full.
     pub(super) full_at: Option<Time>,
+    /// Whether the last peer was met by a stream, so that datagrams are likely blocked.
+    pub met_by_stream: bool,
     pub stats: Stats,
 }
 
 impl Wire {
     pub fn new(id: EndpointId, keyed: bool, first_number: u32) -> Self {
         let staging = vec![0; BATCH_MAX].into();
-        Self { id, keyed, first_number, staging, fan_in: FanIn::default(), full_at: None, stats: Stats::default() }
+        Self {
+            id,
+            keyed,
+            first_number,
+            staging,
+            fan_in: FanIn::default(),
+            full_at: None,
+            met_by_stream: false,
+            stats: Stats::default(),
+        }
     }
 
     /// What ends a packet of frames on `route`.
@@ -65,7 +76,7 @@ impl Wire {
         write(&mut out);
         emx_wire::finish(&mut out, route.caps().check);
         let head = out.written();
-        let sent = io.transmit(Transmit { route, head, tail: &[], segment: head.len() }).is_ok();
+        let sent = io.transmit(Transmit::packet(route, head)).is_ok();
         self.stats.counters.count_sent(route.link(), if sent { head.len() } else { 0 });
         sent
     }

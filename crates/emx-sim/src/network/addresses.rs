@@ -82,6 +82,7 @@ impl Network {
             Link::Udp => Route::Udp(SocketAddr::new(ip(&self.setup, rail, host), address.port()), Source::ANY),
             Link::Raw => Route::Raw { interface: rail as u32 + 1, mac: mac(rail, host), port: address.id().raw_port() },
             Link::Shm => Route::Shm(address.id()),
+            Link::Tcp => unreachable!("a connection has no packets"),
         }
     }
 
@@ -114,6 +115,7 @@ impl Network {
             }
             Route::Raw { mac, port, .. } => (port as usize, rail_of(&self.setup, Locator::Mac(mac))),
             Route::Shm(id) => (self.addresses.endpoint(id)?, 0),
+            Route::Tcp(..) => return None,
         };
         let known = to < self.stations.len() && rail <= self.setup.rails.len();
         (known && self.route(to, route.link(), rail) == *route).then_some((to, rail))
@@ -122,7 +124,7 @@ impl Network {
     pub(super) fn max_packet(&self, link: Link, rail: usize) -> usize {
         let rail = self.rail(rail);
         match link {
-            Link::Udp => MAX_BATCH.min(usize::from(rail.mtu) - rail.udp_headers()),
+            Link::Udp | Link::Tcp => MAX_BATCH.min(usize::from(rail.mtu) - rail.udp_headers()),
             Link::Raw => rail.mtu.into(),
             Link::Shm => self.setup.shm.map_or(0, |shm| shm.max_packet),
         }

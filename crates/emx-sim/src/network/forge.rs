@@ -11,11 +11,7 @@ use crate::Sabotage;
 const HEADER: usize = 12;
 
 pub(crate) fn check_for(link: Link) -> Check {
-    match link {
-        Link::Udp => Check::Xxh3,
-        Link::Raw => Check::Crc32c,
-        Link::Shm => Check::None,
-    }
+    link.caps().check
 }
 
 /// Gives `contents` the length and the check of a packet.

@@ -37,10 +37,12 @@ impl Inbox {
         self.queues[link].push_back(flight);
     }
 
-    /// Reads the next arrival of some link into `bytes`. The links keep no order among them.
-    pub fn read(&mut self, rng: &mut Rng, merging: Merging, bytes: &mut Vec<u8>) -> Option<Read> {
+    /// Reads the next arrival of a ring, or with `udp` of any link, into `bytes`. The links keep no order among them.
+    pub fn read(&mut self, rng: &mut Rng, udp: bool, merging: Merging, bytes: &mut Vec<u8>) -> Option<Read> {
         let start = rng.usize(..3);
-        let link = (start..start + 3).map(|link| link % 3).find(|&link| !self.queues[link].is_empty())?;
+        let link = (start..start + 3)
+            .map(|link| link % 3)
+            .find(|&link| !self.queues[link].is_empty() && (udp || link != Link::Udp as usize))?;
         let queue = &mut self.queues[link];
         let first = queue.pop_front()?;
         bytes.clear();

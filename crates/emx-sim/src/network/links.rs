@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use emx_proto::{Candidate, Host, Io, Link, Refusal, Time, Transmit};
+use emx_proto::{Candidate, Host, Io, Link, Refusal, Route, Time, Transmit};
 use emx_wire::{Address, EndpointId, Frame, Offer, Packet, Port};
 
 use super::{Flight, Network, addresses, forge};
@@ -100,7 +100,19 @@ impl Io for Links<'_> {
     }
 
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
-        let Transmit { route, head, tail, segment } = transmit;
+        let Transmit { route, head, tail, segment, .. } = transmit;
+        if route.caps().stream {
+            self.network.log(|| {
+                format!(
+                    "  {}> {route} {}+{} {:02x?}",
+                    self.endpoint,
+                    head.len(),
+                    tail.len(),
+                    &head[..head.len().min(32)]
+                )
+            });
+            return self.network.write(self.endpoint, transmit);
+        }
         let (from, link, len) = (self.endpoint, route.link(), head.len() + tail.len());
         assert!(len > 0 && segment > 0, "a transmit of {len} bytes in packets of {segment}");
         let packets = len.div_ceil(segment);
@@ -161,6 +173,35 @@ impl Io for Links<'_> {
             network.launch(flight);
         }
         Ok(())
+    }
+
+    fn connect(&mut self, route: &Route, peer: EndpointId, essential: bool) -> bool {
+        self.network.connect(self.endpoint, route, peer, essential)
+    }
+
+    fn claim(&mut self, route: &Route, peer: EndpointId, essential: bool) -> bool {
+        self.network.streams.claim(self.endpoint, route, peer, essential)
+    }
+
+    fn disconnect(&mut self, route: &Route) {
+        self.network.log(|| format!("  {} resets {route}", self.endpoint));
+        self.network.disconnect(self.endpoint, route);
+    }
+
+    fn is_writable(&self, route: &Route) -> bool {
+        self.network.streams.is_writable(self.endpoint, route)
+    }
+
+    fn is_connected(&mut self, route: &Route) -> bool {
+        self.network.streams.is_connected(self.endpoint, route, self.network.now)
+    }
+
+    fn loan_word(&mut self, route: &Route) -> Option<u64> {
+        self.network.streams.loan_word(self.endpoint, route)
+    }
+
+    fn forget(&mut self, peer: EndpointId) {
+        self.network.close_streams(self.endpoint, Some(peer));
     }
 
     fn ports(&mut self) -> Vec<Port> {

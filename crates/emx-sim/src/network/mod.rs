@@ -8,6 +8,7 @@ mod loans;
 mod mesh;
 mod rival;
 mod shaper;
+pub(crate) mod streams;
 mod tap;
 
 use std::cmp::Reverse;
@@ -46,6 +47,8 @@ pub struct Traffic {
     pub bytes: u64,
     /// The bytes of bodies that travel apart from their envelopes, resends included.
     pub body_bytes: u64,
+    /// The bytes on TCP connections, which count as no packets.
+    pub stream_bytes: u64,
     /// The bytes on each rail, and last on loopback.
     pub rail_bytes: Vec<u64>,
     /// The largest packet that has arrived.
@@ -146,6 +149,7 @@ pub(crate) struct Network {
     pub sabotage: Option<Sabotage>,
     pub forgeries: VecDeque<Forgery>,
     pub rival: Option<Rival>,
+    pub streams: streams::Streams,
     /// Counts all that could give an engine cause to resend.
     pub mishaps: u64,
     /// Endpoints that have been given input, and by when each should look.
@@ -177,6 +181,7 @@ impl Network {
             sabotage: None,
             forgeries: VecDeque::new(),
             rival: None,
+            streams: Default::default(),
             mishaps: 0,
             roused: Vec::new(),
             tapped: None,
@@ -272,7 +277,7 @@ impl Network {
         let frame = flight.segment.min(flight.range.len()) + if raw { 0 } else { rail.udp_headers() };
         let too_large = rail.black_hole.is_some_and(|most| frame > usize::from(most));
         let deaf = rail.deaf == Some(flight.to / self.setup.per_host);
-        if lost || too_large || deaf || rail.dead || (raw && rail.filters_raw) {
+        if lost || too_large || deaf || rail.dead || (if raw { rail.filters_raw } else { rail.filters_udp }) {
             return self.mishap("lost", &flight);
         }
         let mut late = || left + rail.delay + up_to(&mut self.rng, rail.faults.lateness);

@@ -19,12 +19,19 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
     if rails.len() > 1 && !sound && chance(rng, 0.2) {
         rails[rng.usize(..2)].deaf = Some(rng.usize(..hosts));
     }
+    let tcp = !raw_only && rng.bool();
+    if tcp && !sound && chance(rng, 0.3) {
+        let udp = rng.bool();
+        rails.iter_mut().for_each(|rail| (rail.filters_udp, rail.filters_tcp) = (udp, !udp));
+    }
     Setup {
         forwards: false,
         hosts,
         per_host,
         rails,
         udp: !raw_only,
+        tcp,
+        polls: chance(rng, 0.1),
         raw: raw_only || rng.bool(),
         shm: chance(rng, 0.8).then(|| Shm {
             capacity: pick(rng, &[64 << 10, 256 << 10, 4 << 20]),

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
+use emx_proto::poll::{Activity, PollPolicy};
 use emx_proto::{
     Arrival, Claim, Config, Context, Counters, Engine, Error, Link, Outcome, PEEK, PeerId, ReceiveId, Time,
 };
@@ -17,6 +18,7 @@ pub use self::calls::{Filter, Message};
 pub use self::remote::{Deed, WINDOW};
 use crate::checker::{Checker, Life};
 use crate::memory::Memory;
+use crate::network::streams::Event;
 use crate::network::{Links, Network};
 use crate::{Op, Rail, Setup, Traffic, chance};
 
@@ -34,6 +36,9 @@ struct Endpoint {
     busy_until: Time,
     paused_until: Time,
     idle_turns: u32,
+    policy: PollPolicy,
+    /// Its counts of bytes on UDP and on TCP at its last turn.
+    moved: [u64; 2],
     closed: Option<Result<(), Error>>,
 }
 
@@ -66,6 +71,8 @@ impl World {
                 busy_until: Time(0),
                 paused_until: Time(0),
                 idle_turns: 0,
+                policy: PollPolicy::default(),
+                moved: [0; 2],
                 closed: None,
             }
         };
@@ -177,6 +184,8 @@ impl World {
 
     fn remove(&mut self, endpoint: usize) {
         self.network.stations[endpoint].gone = true;
+        self.network.close_streams(endpoint, None);
+        self.rouse_receivers();
         self.endpoints[endpoint].turn = Time::NEVER;
     }
 
@@ -251,10 +260,28 @@ impl World {
         let Self { network, endpoints, scratch, .. } = self;
         let endpoint = &mut endpoints[number];
         let transmits = network.stations[number].traffic.transmits;
-        let mut read = 0;
+        let counters = endpoint.engine.counters();
+        let moved = [
+            counters.udp_bytes_sent + counters.udp_bytes_received,
+            counters.tcp_bytes_sent + counters.tcp_bytes_received,
+        ];
+        let (datagrams, streams) =
+            (moved[0] != endpoint.moved[0], moved[1] != std::mem::replace(&mut endpoint.moved, moved)[1]);
+        let plan = endpoint
+            .policy
+            .plan(network.now, Activity { has_remote: network.setup.hosts > 1, has_streams: true, datagrams, streams });
+        let (mut read, all) = (0, !network.setup.polls);
+        for _ in 0..network.setup.reads * usize::from(all || plan.streams) {
+            let Some(event) = network.read_stream(number, scratch) else { break };
+            read += scratch.len().max(1);
+            Self::give(&mut endpoint.engine, Links { network, endpoint: number }, event, scratch);
+        }
         for _ in 0..network.setup.reads {
             let inbox = &mut network.stations[number].inbox;
-            let Some(input) = inbox.read(&mut network.rng, network.setup.merging, scratch) else { break };
+            let Some(input) = inbox.read(&mut network.rng, all || plan.datagrams, network.setup.merging, scratch)
+            else {
+                break;
+            };
             read += scratch.len().max(1);
             let len = scratch.len();
             network.log(|| format!("  {number}< {} {len}/{}", input.route, input.segment));
@@ -273,6 +300,9 @@ impl World {
                 endpoint.engine.handle(links, arrival);
             }
         }
+        if read > 0 {
+            endpoint.policy.on_input();
+        }
         let sleeps = network.setup.sleeps;
         let links = &mut Links { network, endpoint: number };
         endpoint.engine.poll(links);
@@ -290,6 +320,22 @@ impl World {
             self.rouse(number, Time(0));
         }
         self.settle(number);
+    }
+
+    /// Gives an engine what a connection has brought, in place where the dice say so.
+    fn give(engine: &mut Engine<Memory>, mut links: Links<'_>, event: Event, mut bytes: &[u8]) {
+        match event {
+            Event::Bytes(route) => {
+                links.network.log(|| format!("  {}< {route} {}", links.endpoint, bytes.len()));
+                if chance(&mut links.network.rng, links.network.setup.in_place) {
+                    engine
+                        .read_in_place(&mut links, &route, |place| std::io::Read::read(&mut bytes, place).unwrap_or(0));
+                }
+                engine.handle(&mut links, Arrival { route: &route, bytes, segment: bytes.len(), congested: false });
+            }
+            Event::Writable(peer) => engine.on_writable(peer),
+            Event::Ended(route, peer, refused) => engine.on_disconnect(&mut links, &route, peer, refused),
+        }
     }
 
     /// Follows every use of an engine: takes its completions, and books its next turn.
@@ -322,7 +368,14 @@ impl World {
         {
             self.end_close(number, result);
         }
-        self.rouse(number, self.endpoints[number].engine.deadline().max(self.now() + TURN));
+        self.rouse(
+            number,
+            self.endpoints[number]
+                .engine
+                .deadline()
+                .min(self.network.streams.next_event(number))
+                .max(self.now() + TURN),
+        );
         self.rouse_receivers();
     }
 

@@ -11,6 +11,7 @@ mod scale;
 mod sealed;
 mod speed;
 mod strangers;
+mod streams;
 
 use std::time::Duration;
 

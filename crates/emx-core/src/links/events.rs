@@ -13,14 +13,14 @@ use crate::output::Output;
 /// Looking takes two system calls. A sleeper is woken at once.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
-pub(crate) struct News {
+pub(crate) struct LinkEvents {
     watch: interfaces::Watch,
     /// Whether the interfaces have changed since they were last listed.
     stale: bool,
     pub look_at: Time,
 }
 
-impl News {
+impl LinkEvents {
     pub fn new(watch: interfaces::Watch) -> Self {
         Self { watch, stale: false, look_at: Time(0) }
     }
@@ -54,7 +54,7 @@ impl News {
     }
 }
 
-impl AsFd for News {
+impl AsFd for LinkEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.watch.as_fd()
     }

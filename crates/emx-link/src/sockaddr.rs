@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 /// A `sockaddr_in` or a `sockaddr_in6`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C, align(4))]
-pub(super) struct Name([u8; Name::ROOM as usize]);
+pub(crate) struct Name([u8; Name::ROOM as usize]);
 
 impl Name {
     pub const ROOM: libc::socklen_t = size_of::<libc::sockaddr_in6>() as _;

@@ -1,0 +1,108 @@
+//! Bodies over TCP, and networks that pass only one of UDP and TCP.
+
+use emx_proto::{Config, Key, PATIENT_TIMEOUT};
+use emx_sim::{GBIT, Rail, us};
+
+use super::*;
+
+fn with_tcp(rail: Rail) -> Setup {
+    Setup { tcp: true, rails: vec![rail], ..Setup::default() }
+}
+
+/// A pair that has sent enough for its connection to be made.
+fn warm(setup: Setup) -> World {
+    let mut world = connected(0, setup);
+    stream(&mut world, MIB, 4);
+    world.run_for(ms(5));
+    world
+}
+
+#[test]
+fn large_bodies_fill_the_wire_by_tcp_and_small_ones_make_no_connection() {
+    for (rate, key) in
+        [(GBIT / 10, None), (10 * GBIT, None), (100 * GBIT, None), (10 * GBIT, Some(Key::new([7; Key::LEN])))]
+    {
+        let setup = Setup { config: Config { key, ..Config::default() }, ..with_tcp(Rail::new(rate)) };
+        let mut world = connected(0, setup.clone());
+        stream(&mut world, 1000, 500);
+        assert_eq!(world.traffic(0).stream_bytes, 0);
+        let mut world = warm(setup);
+        let before = world.counters(0);
+        let filled = share(32 * MIB, stream(&mut world, MIB, 32), rate);
+        let after = world.counters(0);
+        assert!(filled > 0.9 && after.resends == before.resends, "{filled:.2} of {rate}, {after:?}");
+        assert!(after.tcp_bytes_sent - before.tcp_bytes_sent > 31 * MIB as u64, "{after:?}");
+        finish(world);
+    }
+}
+
+#[test]
+fn no_message_waits_for_the_timer_of_a_stalled_connection() {
+    let mut world = warm(with_tcp(Rail::new(10 * GBIT)));
+    world.rail(0).filters_tcp = true;
+    let took = deliver(&mut world, 0, 1, MIB);
+    assert!(took < ms(20), "{took:?}");
+    assert!(deliver(&mut world, 0, 1, MIB) < ms(2));
+    world.rail(0).filters_tcp = false;
+    world.run_for(ms(3000));
+    let before = world.traffic(0).stream_bytes;
+    stream(&mut world, MIB, 8);
+    assert!(world.traffic(0).stream_bytes > before + 4 * MIB as u64, "the stream has not come back");
+    finish(world);
+}
+
+#[test]
+fn a_lossy_network_keeps_its_bodies_on_datagrams() {
+    let took = [false, true].map(|tcp| {
+        let mut setup = Setup { tcp, ..Setup::default() };
+        setup.rails[0].faults.loss = 0.01;
+        stream(&mut warm(setup), MIB, 64)
+    });
+    assert!(took[1] < took[0] * 11 / 10, "{took:?}");
+}
+
+#[test]
+fn a_job_runs_where_only_tcp_passes_from_its_start_or_from_its_midst() {
+    let mut world = World::new(0, Setup { hosts: 3, ..with_tcp(Rail { filters_udp: true, ..Rail::new(10 * GBIT) }) });
+    assert!(deliver(&mut world, 0, 1, 8) < ms(60));
+    assert!(deliver(&mut world, 0, 2, 8) < ms(1), "the second peer has waited as long as the first");
+    assert!(deliver(&mut world, 1, 0, 8) < us(20) && deliver(&mut world, 1, 0, 4 * MIB) < ms(5));
+    world.close(1);
+    world.run_for(ms(1));
+    assert_eq!(world.closed(1), Some(&Ok(())));
+    let receive = world.receive(0, Filter::exact(2, 0), 8);
+    world.kill(2);
+    world.wait(ms(500), &[receive]);
+    assert!(matches!(error(&world, receive), Error::Unreachable(text) if text.contains("has ended")));
+
+    let mut world = connected(0, with_tcp(Rail::new(10 * GBIT)));
+    world.rail(0).filters_udp = true;
+    assert!(deliver(&mut world, 0, 1, 8) + deliver(&mut world, 1, 0, 8) < ms(1500));
+    assert!(deliver(&mut world, 0, 1, 8) < us(20));
+    finish(world);
+}
+
+#[test]
+fn a_send_that_is_cancelled_while_its_pages_are_lent_never_delivers_their_next_contents() {
+    for seed in 0..40 {
+        let mut world = warm(with_tcp(Rail::new(10 * GBIT)));
+        let [receive, send] = start(&mut world, 0, 1, 200 * KIB);
+        world.pause(1, ms(2));
+        world.run_for(us(10 * seed));
+        assert!(world.cancel(send));
+        world.wait(ms(50), &[receive]);
+        assert_eq!(error(&world, receive), Error::Withdrawn);
+        finish(world);
+    }
+}
+
+#[test]
+fn a_stopped_peer_whose_host_keeps_its_connection_is_waited_for_without_end() {
+    let setup = Setup { config: Config { patient: true, ..Config::default() }, ..with_tcp(Rail::new(GBIT)) };
+    let mut world = connected(0, setup);
+    let ops = start(&mut world, 0, 1, MIB);
+    world.pause(1, 3 * PATIENT_TIMEOUT);
+    world.wait(3 * PATIENT_TIMEOUT + ms(1000), &ops);
+    assert_eq!(world.outcome(ops[1]), Some(&Outcome::Sent));
+    finish(world);
+}
