@@ -126,6 +126,7 @@ unsafe extern "C" fn wait(fid: Ptr, threshold: u64, timeout: c_int) -> c_int {
         let errors = counter.value(ERRORS);
         let ended = counter.members.wait(deadline(timeout), |member| {
             if let Some((guard, _)) = member {
+                endpoint::check_injects(guard);
                 endpoint::collect_counts(guard);
             }
             let reached = counter.value(SUCCESSES) >= threshold;

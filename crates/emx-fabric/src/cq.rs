@@ -103,7 +103,7 @@ impl Cq {
         for member in all[first..].iter().chain(&all[..first]) {
             let mut guard = member.ep.core.lock();
             match endpoint::poll(&mut guard, member.queue, &mut array) {
-                Err(FI_EAGAIN) if !guard.state().is_open() => self.members.remove(&member.ep),
+                Err(FI_EAGAIN) if !guard.state().is_open() => self.members.remove(&member.ep, &mut guard),
                 Err(FI_EAGAIN) => {}
                 // An error entry goes first, or a busy neighbour could hide it for ever.
                 Err(error) if array.filled == 0 => return Err(error),

@@ -1,21 +1,17 @@
 //! The endpoints that a completion queue or a counter draws on.
 
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
+
+use emx_core::Endpoint;
 
 use crate::abi::FI_EAGAIN;
 use crate::endpoint::{self, Ep, Guard};
 use crate::error::{Result, ensure, lock, refused};
 use crate::wait::WaitObject;
 
-/// How long a thread that waits on several endpoints polls them before it sleeps, as the core does for one.
-const SPIN: Duration = Duration::from_micros(100);
-/// Its longest sleep. Another thread that arms the same endpoint can take its wake-up away.
-const SHARED_TURN: Duration = Duration::from_millis(5);
-/// How late a thread that sleeps on one endpoint may notice that a second has been bound.
-const SOLE_TURN: Duration = Duration::from_millis(100);
 /// An endpoint that still has work after so many rounds is too busy to sleep on.
 const ARMING_ROUNDS: u32 = 8;
 
@@ -35,6 +31,10 @@ pub struct Members {
     several: AtomicBool,
     /// Replaced, not changed, so that no lock is held while the endpoints are visited.
     all: Mutex<Arc<[Member]>>,
+    /// Counts the replacements.
+    generation: AtomicU64,
+    /// Where threads wait while there is no member.
+    woken: Condvar,
 }
 
 impl Members {
@@ -44,28 +44,32 @@ impl Members {
             first: OnceLock::new(),
             several: false.into(),
             all: Mutex::default(),
+            generation: 0.into(),
+            woken: Condvar::new(),
         })
     }
 
+    /// [`Members::wake`] must follow once the guard is dropped, since those who sleep do not watch this endpoint.
     pub fn add(&self, ep: &Arc<Ep>, guard: &mut Guard<'_>, queue: usize) -> Result {
         let descriptor = self.wait.has_descriptor().then(|| guard.descriptor()).transpose().map_err(refused)?;
         descriptor.map_or(Ok(()), |fd| self.wait.watch(fd))?;
-        // Whoever sleeps on the descriptor has not armed this endpoint.
-        self.wait.ring();
         let member = Member { ep: ep.clone(), queue, descriptor };
         let mut all = lock(&self.all);
         if self.first.set(member.clone()).is_err() {
             self.several.store(true, Ordering::Release);
         }
         *all = all.iter().cloned().chain([member]).collect();
+        self.generation.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 
-    pub fn remove(&self, ep: &Ep) {
+    pub fn remove(&self, ep: &Ep, guard: &mut Guard<'_>) {
         let mut all = lock(&self.all);
         let (gone, kept): (Vec<_>, Vec<_>) = all.iter().cloned().partition(|member| std::ptr::eq(&*member.ep, ep));
         gone.iter().filter_map(|member| member.descriptor).for_each(|fd| self.wait.unwatch(fd));
         *all = kept.into();
+        self.generation.fetch_add(1, Ordering::Relaxed);
+        guard.wake();
     }
 
     #[inline(always)]
@@ -80,6 +84,7 @@ impl Members {
     pub fn wake(&self) {
         self.wait.ring();
         self.all().iter().for_each(|member| member.ep.core.lock().wake());
+        self.woken.notify_all();
     }
 
     /// Arms each endpoint's descriptor, unless `ready` holds of one, which is `FI_EAGAIN`.
@@ -88,31 +93,42 @@ impl Members {
             let mut guard = member.ep.core.lock();
             ensure(arm(&mut guard, |guard| ready(guard, member.queue)), FI_EAGAIN)?;
             if !guard.state().is_open() {
-                self.remove(&member.ep);
+                self.remove(&member.ep, &mut guard);
             }
             Ok(())
         })
     }
 
     /// Makes progress until `ready` gives a value or the deadline passes. `ready` is called with
-    /// each endpoint in turn, under its lock, and now and then with none.
+    /// each endpoint in turn, under its lock, or with none while there is none.
     pub fn wait<T>(
         &self,
         deadline: Option<Instant>,
         mut ready: impl FnMut(Option<(&mut Guard<'_>, usize)>) -> Option<T>,
     ) -> Option<T> {
-        let began = Instant::now();
+        let mut warn_at = None;
         loop {
-            let (all, now) = (self.all(), Instant::now());
-            let end = |turn: Duration| deadline.map_or(now + turn, |deadline| deadline.min(now + turn));
-            let value = match &*all {
-                [sole] if sole.ep.core.lock().state().is_open() => {
-                    sole.ep.core.wait(Some(end(SOLE_TURN)), |guard| ready(Some((guard, sole.queue))))
-                }
-                all => visit(all, (now - began > SPIN).then(|| end(SHARED_TURN)), &mut ready),
+            let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let locked = lock(&self.all);
+            let (all, generation) = (locked.clone(), self.generation.load(Ordering::Relaxed));
+            let value = if all.is_empty() {
+                ready(None).or_else(|| {
+                    drop(self.woken.wait_timeout(locked, left));
+                    None
+                })
+            } else {
+                drop(locked);
+                let until = deadline.into_iter().chain(warn_at.take()).min();
+                // `Some(None)` starts again, with other members or an earlier end.
+                let ended = Endpoint::wait_any(all.iter().map(|member| &member.ep.core), until, |index, guard| {
+                    let value = ready(Some((guard, all[index].queue)));
+                    warn_at = guard.state().orphans.next_look().filter(|&at| until.is_none_or(|until| at < until));
+                    let is_stale = warn_at.is_some() || self.generation.load(Ordering::Relaxed) != generation;
+                    (value.is_some() || is_stale).then_some(value)
+                });
+                ended.flatten()
             };
-            let value = value.or_else(|| ready(None));
-            if value.is_some() || deadline.is_some_and(|deadline| now >= deadline) {
+            if value.is_some() || left.is_zero() {
                 return value;
             }
         }
@@ -134,35 +150,4 @@ fn arm(guard: &mut Guard<'_>, mut ready: impl FnMut(&mut Guard<'_>) -> bool) -> 
         }
     }
     false
-}
-
-/// Makes progress on each endpoint. If none gives a value and there is an `until`, it sleeps on them all.
-fn visit<T>(
-    all: &[Member],
-    mut until: Option<Instant>,
-    ready: &mut impl FnMut(Option<(&mut Guard<'_>, usize)>) -> Option<T>,
-) -> Option<T> {
-    let mut polls = Vec::new();
-    for member in all {
-        let (mut guard, mut value) = (member.ep.core.lock(), None);
-        if until.is_none() || !guard.state().is_open() {
-            endpoint::progress(&mut guard);
-            value = ready(Some((&mut guard, member.queue)));
-        } else {
-            // An endpoint that can have no descriptor is looked at every turn.
-            polls.extend(guard.descriptor().map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }));
-            let armed = arm(&mut guard, |guard| {
-                value = ready(Some((guard, member.queue)));
-                value.is_some()
-            });
-            until = until.filter(|_| armed);
-        }
-        if value.is_some() {
-            return value;
-        }
-    }
-    let timeout = until?.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000);
-    // SAFETY: `polls` is writable for its length. A failure is an early return.
-    unsafe { libc::poll(polls.as_mut_ptr(), polls.len() as libc::nfds_t, timeout as libc::c_int) };
-    None
 }

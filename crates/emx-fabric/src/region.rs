@@ -48,7 +48,7 @@ impl Region {
 
 impl Exposed {
     fn endpoints(&self) -> impl Iterator<Item = Arc<Ep>> {
-        self.endpoints.iter().filter_map(Weak::upgrade).filter(|ep| ep.is_ours())
+        self.endpoints.iter().filter_map(Weak::upgrade).filter(|ep| !ep.core.is_forked())
     }
 }
 

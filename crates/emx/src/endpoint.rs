@@ -22,8 +22,8 @@ use crate::{
 pub struct Endpoint {
     pub(crate) core: Arc<emx_core::Endpoint<Table>>,
     pub(crate) serial: Serial,
-    /// The process in which dropping this closes the endpoint. A [share](Self::share) has none.
-    closes_in: Option<u32>,
+    /// Whether dropping this closes the endpoint, which a [share](Self::share) does not.
+    owns: bool,
 }
 
 impl Endpoint {
@@ -35,7 +35,7 @@ impl Endpoint {
         guard.report_cuts();
         guard.state().active.endpoint = Arc::downgrade(&core);
         drop(guard);
-        Self { core, serial, closes_in: Some(std::process::id()) }
+        Self { core, serial, owns: true }
     }
 
     /// The same endpoint, for what may outlive the program's own handle to it.
@@ -44,7 +44,7 @@ impl Endpoint {
     }
 
     pub(crate) fn sharing(core: Arc<emx_core::Endpoint<Table>>, serial: Serial) -> Self {
-        Self { core, serial, closes_in: None }
+        Self { core, serial, owns: false }
     }
 
     /// Opens an endpoint, as the `EMX_*` environment variables say.
@@ -247,7 +247,8 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         // The engine names a peer that it has lost by itself.
-        if self.closes_in.is_some_and(|process| process == std::process::id())
+        if self.owns
+            && !self.core.is_forked()
             && let Ok(Err(error)) = self.shut()
         {
             warn(error);

@@ -19,7 +19,16 @@ pub trait Pieces: Copy {
 }
 
 #[derive(Clone, Copy)]
-pub struct One(pub Ptr, pub usize);
+pub struct One(Ptr, usize);
+
+impl One {
+    /// # Safety
+    /// The caller of the provider lends these bytes until the operation ends.
+    #[inline(always)]
+    pub unsafe fn new(start: Ptr, len: usize) -> Self {
+        Self(start, len)
+    }
+}
 
 impl Pieces for One {
     #[inline(always)]
@@ -131,7 +140,7 @@ pub(super) use table;
 table! {
     TAGGED_OPS: TaggedOps, ep;
     recv(buf: Ptr, len: usize, _: Ptr, addr: u64, tag: u64, ignore: u64, context: Ptr) =>
-        receive(ep, One(buf, len), matching(addr, tag, ignore), context, None);
+        receive(ep, One::new(buf, len), matching(addr, tag, ignore), context, None);
     recvv(iov: *const iovec, _: Ptr, n: usize, addr: u64, tag: u64, ignore: u64, context: Ptr) =>
         receive(ep, Many::new(iov, n)?, matching(addr, tag, ignore), context, None);
     recvmsg(msg: *const MsgTagged, flags: u64) => {
@@ -139,7 +148,7 @@ table! {
         receive(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, wanted, (*msg).context, Some(flags))
     };
     send(buf: Ptr, len: usize, _: Ptr, addr: u64, tag: u64, context: Ptr) =>
-        self::send(ep, One(buf, len), addr, tagged(tag, None), context, None);
+        self::send(ep, One::new(buf, len), addr, tagged(tag, None), context, None);
     sendv(iov: *const iovec, _: Ptr, n: usize, addr: u64, tag: u64, context: Ptr) =>
         send(ep, Many::new(iov, n)?, addr, tagged(tag, None), context, None);
     sendmsg(msg: *const MsgTagged, flags: u64) => {
@@ -147,23 +156,23 @@ table! {
         send(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, (*msg).addr, label, (*msg).context, Some(flags))
     };
     inject(buf: Ptr, len: usize, addr: u64, tag: u64) =>
-        self::inject(ep, One(buf, len), addr, tagged(tag, None));
+        self::inject(ep, One::new(buf, len), addr, tagged(tag, None));
     senddata(buf: Ptr, len: usize, _: Ptr, data: u64, addr: u64, tag: u64, context: Ptr) =>
-        send(ep, One(buf, len), addr, tagged(tag, Some(data)), context, None);
+        send(ep, One::new(buf, len), addr, tagged(tag, Some(data)), context, None);
     injectdata(buf: Ptr, len: usize, data: u64, addr: u64, tag: u64) =>
-        inject(ep, One(buf, len), addr, tagged(tag, Some(data)));
+        inject(ep, One::new(buf, len), addr, tagged(tag, Some(data)));
 }
 
 table! {
     MSG_OPS: MsgOps, ep;
     recv(buf: Ptr, len: usize, _: Ptr, addr: u64, context: Ptr) =>
-        receive(ep, One(buf, len), from(addr), context, None);
+        receive(ep, One::new(buf, len), from(addr), context, None);
     recvv(iov: *const iovec, _: Ptr, n: usize, addr: u64, context: Ptr) =>
         receive(ep, Many::new(iov, n)?, from(addr), context, None);
     recvmsg(msg: *const Msg, flags: u64) =>
         receive(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, from((*msg).addr), (*msg).context, Some(flags));
     send(buf: Ptr, len: usize, _: Ptr, addr: u64, context: Ptr) =>
-        self::send(ep, One(buf, len), addr, untagged(None), context, None);
+        self::send(ep, One::new(buf, len), addr, untagged(None), context, None);
     sendv(iov: *const iovec, _: Ptr, n: usize, addr: u64, context: Ptr) =>
         send(ep, Many::new(iov, n)?, addr, untagged(None), context, None);
     sendmsg(msg: *const Msg, flags: u64) => {
@@ -171,9 +180,9 @@ table! {
         send(ep, Many::new((*msg).msg_iov, (*msg).iov_count)?, (*msg).addr, label, (*msg).context, Some(flags))
     };
     inject(buf: Ptr, len: usize, addr: u64) =>
-        self::inject(ep, One(buf, len), addr, untagged(None));
+        self::inject(ep, One::new(buf, len), addr, untagged(None));
     senddata(buf: Ptr, len: usize, _: Ptr, data: u64, addr: u64, context: Ptr) =>
-        send(ep, One(buf, len), addr, untagged(Some(data)), context, None);
+        send(ep, One::new(buf, len), addr, untagged(Some(data)), context, None);
     injectdata(buf: Ptr, len: usize, data: u64, addr: u64) =>
-        inject(ep, One(buf, len), addr, untagged(Some(data)));
+        inject(ep, One::new(buf, len), addr, untagged(Some(data)));
 }

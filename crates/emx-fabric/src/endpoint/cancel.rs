@@ -6,7 +6,7 @@
 
 use emx_core::Context;
 
-use super::completion::{END_OF_READ, Entry, settle_all};
+use super::completion::{END_OF_READ, Entry, take_completions};
 use super::state::{RX, State};
 use super::{Ep, Guard, multi};
 use crate::abi::*;
@@ -19,8 +19,8 @@ pub fn cancel(ep: &Ep, context: u64) -> Result {
     if guard.cancel_receive_with(context) || multi::cancel(&mut guard, context) {
         return Ok(());
     }
-    settle_all(&mut guard);
-    if let Some(context) = guard.state().forsaken.take(context) {
+    take_completions(&mut guard);
+    if let Some(context) = guard.state().orphans.take(context) {
         guard.state().finish(context, Entry::new(context).failed((FI_ECANCELED, 0)));
         guard.wake();
         return Ok(());
@@ -40,7 +40,7 @@ pub fn cancel(ep: &Ep, context: u64) -> Result {
 /// Whether no body is arriving for the receive any more. Its entry, if it has one, is then first.
 fn has_ended(guard: &mut Guard<'_>, context: u64) -> bool {
     let arriving = guard.arriving_for(Context(context, FI_RECV | FI_TAGGED | FI_COMPLETION)).is_some();
-    settle_all(guard);
+    take_completions(guard);
     put_first(guard.state(), context) || !arriving
 }
 

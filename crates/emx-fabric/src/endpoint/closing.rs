@@ -1,33 +1,19 @@
 //! Closing an endpoint, when the caller asks and when it never does.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use super::completion::{collect_counts, settle_all};
+use emx_core::ExitList;
+
+use super::completion::{collect_counts, take_completions};
 use super::{Ep, multi::Multi};
 use crate::abi::*;
-use crate::error::{lock, status};
+use crate::error::status;
 use crate::log::{self, tell};
 
-/// How long an exit waits for a lock. `exit` may be called by a signal handler that has interrupted
-/// the holder, or in a child forked while it was held, and then the lock never comes free.
-const PATIENCE: Duration = Duration::from_secs(1);
-
-static ENDPOINTS: Mutex<Vec<Weak<Ep>>> = Mutex::new(Vec::new());
-
-pub fn register(ep: &Arc<Ep>) {
-    let mut endpoints = lock(&ENDPOINTS);
-    endpoints.retain(|other| other.strong_count() > 0);
-    endpoints.push(Arc::downgrade(ep));
-}
+pub static OPEN: ExitList<Ep> = ExitList::new();
 
 impl Ep {
-    pub fn is_ours(&self) -> bool {
-        self.owner == std::process::id()
-    }
-
     /// Delivers what was reported sent, and stops touching the caller's memory.
     fn shut(&self) {
         let mut guard = self.core.lock();
@@ -41,7 +27,7 @@ impl Ep {
                 tell(format_args!("closed an endpoint before all its messages were delivered: {error}"));
             }
             let mut guard = self.core.lock();
-            settle_all(&mut guard);
+            take_completions(&mut guard);
             let counters = guard.counters();
             drop(guard);
             let counted = counters.named().filter(|(_, value)| *value > 0);
@@ -55,13 +41,12 @@ impl Ep {
         let mut guard = self.core.lock();
         let state = guard.state();
         state.av = None;
-        state.counters.drain(..).for_each(|counter| counter.members.remove(self));
         state.tallies = Default::default();
-        for side in &mut state.sides {
-            if let Some(cq) = side.cq.take().filter(|_| state.queues[side.queue].is_empty()) {
-                cq.members.remove(self);
-            }
-        }
+        let counters = std::mem::take(&mut state.counters);
+        let read_out =
+            state.sides.each_mut().map(|side| side.cq.take().filter(|_| state.queues[side.queue].is_empty()));
+        counters.iter().for_each(|counter| counter.members.remove(self, &mut guard));
+        read_out.iter().flatten().for_each(|cq| cq.members.remove(self, &mut guard));
     }
 }
 
@@ -69,48 +54,23 @@ pub unsafe extern "C" fn close(fid: Ptr) -> c_int {
     status(|| {
         // SAFETY: the caller gives up its reference.
         let ep = unsafe { Arc::from_raw(fid.cast::<Ep>()) };
-        if ep.is_ours() {
+        if ep.core.is_forked() {
+            // A child must not speak for its parent.
+            std::mem::forget(ep);
+        } else {
             ep.shut();
             ep.unbind();
-        } else {
-            std::mem::forget(ep);
         }
         Ok(())
     })
-}
-
-fn soon<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            None if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(1)),
-            result => return result,
-        }
-    }
 }
 
 /// The provider's `cleanup`, which libfabric's destructor calls at exit.
 ///
 /// A handler of our own in `atexit` would be too early: programs call `MPI_Finalize` from theirs.
 pub extern "C" fn close_all() {
-    status(|| {
-        let all = soon(|| ENDPOINTS.try_lock().ok()).map(|endpoints| endpoints.clone()).unwrap_or_default();
-        let mut closers = Vec::new();
-        for ep in all.iter().filter_map(Weak::upgrade).filter(|ep| ep.is_ours()) {
-            let reached = Arc::new(AtomicBool::new(false));
-            let signal = reached.clone();
-            let closer = std::thread::Builder::new().spawn(move || {
-                drop(ep.core.lock());
-                signal.store(true, Ordering::Release);
-                ep.shut();
-            });
-            closers.extend(closer.map(|closer| (closer, reached)));
-        }
-        for (closer, reached) in closers {
-            if soon(|| reached.load(Ordering::Acquire).then_some(())).is_some() {
-                let _ = closer.join();
-            }
-        }
-        Ok(())
-    });
+    // All at once, since each may wait for a lock or for its peers.
+    let close = |ep: Arc<Ep>| emx_core::spawn("emx-close", move || ep.core.is_usable_at_exit().then(|| ep.shut()));
+    let closers: Vec<_> = OPEN.own().into_iter().flat_map(close).collect();
+    closers.into_iter().for_each(|closer| drop(closer.join()));
 }

@@ -112,7 +112,7 @@ impl State {
 
 /// Handles any completion.
 #[inline(never)]
-fn settle(state: &mut State, completion: Completion) {
+fn on_completion(state: &mut State, completion: Completion) {
     let Completion { mut context, buffer, outcome } = completion;
     if context.1 & COPIED != 0 {
         send::free_copy(&buffer);
@@ -133,7 +133,7 @@ fn settle(state: &mut State, completion: Completion) {
             return state.enqueue(RX, Entry { tag: 0, ..Entry::of_message(context, &envelope) });
         }
         Outcome::Failed(Error::PeerClosed(reason)) if context.1 & (FI_RECV | SLICE | CLAIMED) == FI_RECV => {
-            return state.forsaken.keep(context, reason);
+            return state.orphans.keep(context, reason);
         }
         Outcome::Failed(error) => Entry::new(context).failed(translate(&error)),
         Outcome::Received(envelope) => {
@@ -150,9 +150,9 @@ fn settle(state: &mut State, completion: Completion) {
     }
 }
 
-pub fn settle_all(guard: &mut Guard<'_>) {
+pub fn take_completions(guard: &mut Guard<'_>) {
     while let Some(completion) = guard.next_completion() {
-        settle(guard.state(), completion);
+        on_completion(guard.state(), completion);
     }
 }
 
@@ -187,7 +187,7 @@ fn fill(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader, found: &m
                 let buf = completion.buffer.start() as usize;
                 reader.put(guard, Entry { buf, ..Entry::of_message(context, envelope) });
             }
-            _ => settle(state, completion),
+            _ => on_completion(state, completion),
         }
     }
 }
@@ -210,7 +210,7 @@ fn stop_at(state: &mut State, queue: usize) -> Result {
 pub fn progress(guard: &mut Guard<'_>) {
     let state = guard.state();
     state.reads = 0;
-    state.forsaken.watch();
+    state.orphans.watch();
     if state.is_open() {
         guard.progress();
         multi::feed(guard);
@@ -234,7 +234,7 @@ pub fn poll(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Re
 
 /// Reads as [`fill`] does, for a caller inside the core's `wait`, which makes the progress.
 pub fn take(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Result {
-    guard.state().forsaken.watch();
+    guard.state().orphans.watch();
     multi::feed(guard);
     let mut found = false;
     let next = fill(guard, queue, reader, &mut found);
@@ -244,7 +244,7 @@ pub fn take(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Re
 /// Adds to the endpoint's counters all that has ended.
 pub fn collect_counts(guard: &mut Guard<'_>) {
     multi::feed(guard);
-    settle_all(guard);
+    take_completions(guard);
     for tally in guard.state().tallies.iter_mut().filter(|tally| tally.counts != [0; 2]) {
         if let Some(counter) = &tally.counter {
             [SUCCESSES, ERRORS].into_iter().for_each(|which| counter.add(which, tally.counts[which]));

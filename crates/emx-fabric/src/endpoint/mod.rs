@@ -5,9 +5,9 @@ mod calls;
 mod cancel;
 mod closing;
 mod completion;
-mod forsaken;
 mod injects;
 mod multi;
+mod orphans;
 mod receive;
 mod rma;
 mod send;
@@ -44,8 +44,6 @@ pub type Guard<'a> = emx_core::Guard<'a, State>;
 pub struct Ep {
     head: Head<FidEp>,
     pub core: Endpoint<State>,
-    /// The process that opened it. A forked child has no standby thread, and must not speak for its parent.
-    owner: u32,
     exposure: Arc<Exposure>,
 }
 
@@ -99,8 +97,8 @@ pub unsafe extern "C" fn open(domain: Ptr, info: *mut Info, out: Out, context: P
         });
         // SAFETY: the caller passes its domain.
         let exposure = unsafe { borrow::<Domain>(domain) }.exposure.clone();
-        let ep = Arc::new(Ep { head, core, owner: std::process::id(), exposure });
-        closing::register(&ep);
+        let ep = Arc::new(Ep { head, core, exposure });
+        ep.core.list_for_exit(&closing::OPEN, &ep);
         // SAFETY: the caller's `out` is writable.
         unsafe { publish(ep, out) }
     })
@@ -191,9 +189,17 @@ unsafe extern "C" fn bind(fid: Ptr, other: Ptr, flags: u64) -> c_int {
         if is(&av::FID_OPS) {
             ep.bind_av(guard.state(), share(other))
         } else if is(&cq::FID_OPS) {
-            ep.bind_cq(&mut guard, &share(other), flags)
+            let cq = share::<Cq>(other);
+            ep.bind_cq(&mut guard, &cq, flags)?;
+            drop(guard);
+            cq.members.wake();
+            Ok(())
         } else if is(&counter::FID_OPS) {
-            ep.bind_counter(&mut guard, &share(other), flags)
+            let counter = share::<Counter>(other);
+            ep.bind_counter(&mut guard, &counter, flags)?;
+            drop(guard);
+            counter.members.wake();
+            Ok(())
         } else {
             ensure(is(&eq::FID_OPS), FI_EINVAL)
         }

@@ -85,7 +85,7 @@ unsafe fn unpack<'a>(msg: *const MsgRma, flags: u64, allowed: u64) -> Result<(Ma
 table! {
     OPS: RmaOps, ep;
     read(buf: Ptr, len: usize, _: Ptr, addr: u64, offset: u64, key: u64, context: Ptr) =>
-        get(ep, One(buf, len), at(addr, offset, key), Call::Plain(context));
+        get(ep, One::new(buf, len), at(addr, offset, key), Call::Plain(context));
     readv(iov: *const iovec, _: Ptr, n: usize, addr: u64, offset: u64, key: u64, context: Ptr) =>
         get(ep, Many::new(iov, n)?, at(addr, offset, key), Call::Plain(context));
     readmsg(msg: *const MsgRma, flags: u64) => {
@@ -93,7 +93,7 @@ table! {
         get(ep, pieces, target, call)
     };
     write(buf: Ptr, len: usize, _: Ptr, addr: u64, offset: u64, key: u64, context: Ptr) =>
-        put(ep, One(buf, len), at(addr, offset, key), None, Call::Plain(context));
+        put(ep, One::new(buf, len), at(addr, offset, key), None, Call::Plain(context));
     writev(iov: *const iovec, _: Ptr, n: usize, addr: u64, offset: u64, key: u64, context: Ptr) =>
         put(ep, Many::new(iov, n)?, at(addr, offset, key), None, Call::Plain(context));
     writemsg(msg: *const MsgRma, flags: u64) => {
@@ -101,9 +101,9 @@ table! {
         put(ep, pieces, target, data_if(flags, (*msg).data), call)
     };
     inject(buf: Ptr, len: usize, addr: u64, offset: u64, key: u64) =>
-        put(ep, One(buf, len), at(addr, offset, key), None, Call::Inject);
+        put(ep, One::new(buf, len), at(addr, offset, key), None, Call::Inject);
     writedata(buf: Ptr, len: usize, _: Ptr, data: u64, addr: u64, offset: u64, key: u64, context: Ptr) =>
-        put(ep, One(buf, len), at(addr, offset, key), Some(data), Call::Plain(context));
+        put(ep, One::new(buf, len), at(addr, offset, key), Some(data), Call::Plain(context));
     injectdata(buf: Ptr, len: usize, data: u64, addr: u64, offset: u64, key: u64) =>
-        put(ep, One(buf, len), at(addr, offset, key), Some(data), Call::Inject);
+        put(ep, One::new(buf, len), at(addr, offset, key), Some(data), Call::Inject);
 }

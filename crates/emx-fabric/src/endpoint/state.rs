@@ -6,9 +6,9 @@ use std::sync::Arc;
 use emx_core::{Address, Claim, Envelope, Error, PeerId};
 
 use super::completion::Entry;
-use super::forsaken::Forsaken;
 use super::injects::Injects;
 use super::multi::Multi;
+use super::orphans::Orphans;
 use super::{Guard, STRENGTHS};
 use crate::abi::*;
 use crate::av::Av;
@@ -70,7 +70,7 @@ pub struct State {
     /// Probes of one peer that found nothing.
     pub misses: u32,
     pub multi: Multi,
-    pub forsaken: Forsaken,
+    pub orphans: Orphans,
     pub injects: Injects,
     /// Messages set aside by `FI_PEEK | FI_CLAIM`, by the caller's context.
     pub claims: HashMap<usize, (Envelope, Claim)>,

@@ -15,13 +15,13 @@ use crate::error::tell_once;
 const SUSPICIOUS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Forsaken {
+pub struct Orphans {
     receives: VecDeque<(Context, Arc<str>)>,
     /// When to tell the user of them.
     due: Option<Instant>,
 }
 
-impl Forsaken {
+impl Orphans {
     pub fn keep(&mut self, context: Context, reason: Arc<str>) {
         self.receives.push_back((context, reason));
         self.due.get_or_insert_with(|| Instant::now() + SUSPICIOUS);
@@ -39,6 +39,12 @@ impl Forsaken {
         if let Some(due) = self.due {
             self.tell_if(due);
         }
+    }
+
+    /// As [`Orphans::watch`], and returns when that is next needed.
+    pub fn next_look(&mut self) -> Option<Instant> {
+        self.watch();
+        self.due
     }
 
     #[cold]
