@@ -127,7 +127,7 @@ impl<S: Send + 'static> Endpoint<S> {
 
     /// Makes the standby thread call `hook` when it takes over, when its work has changed
     /// [`Guard::events`], and at a [reminder](Guard::remind). Only the first call counts.
-    pub fn attend_with(&self, hook: fn(&mut Guard<'_, S>)) {
+    pub fn set_standby_hook(&self, hook: fn(&mut Guard<'_, S>)) {
         self.shared.set_standby_hook(hook);
     }
 

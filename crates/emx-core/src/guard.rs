@@ -1,5 +1,7 @@
 //! The calls that can be made while an endpoint's lock is held.
 
+use std::time::Duration;
+
 use emx_proto::Engine;
 
 use crate::backend::Backend;
@@ -35,6 +37,11 @@ impl<S> Guard<'_, S> {
 
     /// The way to the engine for a call that is not on the hot path. `call` may run on another
     /// thread, after all that was posted before it, while this one waits.
+    pub fn engine<T: Send>(&mut self, call: impl FnOnce(&mut Engine<Memory>) -> T + Send) -> T {
+        self.with_driver(|driver| call(&mut driver.engine))
+    }
+
+    /// As [`Guard::engine`], for a call that sends or reads the clock.
     pub(crate) fn with_engine<T: Send>(
         &mut self,
         call: impl FnOnce(&mut Engine<Memory>, &mut Output) -> T + Send,
@@ -45,12 +52,6 @@ impl<S> Guard<'_, S> {
     /// As [`Guard::with_engine`], with the links too.
     pub(crate) fn with_driver<T: Send>(&mut self, call: impl FnOnce(&mut Driver) -> T + Send) -> T {
         self.locked().backend.with(call)
-    }
-
-    /// From now on, a peer that was never given to [`Guard::add_peer`] is forgotten once it is gone and its
-    /// messages have been received. Its id is not used again, so ids are then no longer dense.
-    pub fn forget_passing_peers(&mut self) {
-        self.with_engine(|engine, _| engine.forget_passing_peers());
     }
 
     /// Sends nothing. One address gives the same id until it is forgotten, also where the peer spoke first. The
@@ -106,30 +107,10 @@ impl<S> Guard<'_, S> {
         }
     }
 
-    /// A mark after the sends to `peer` so far, unless nothing waits for a link. A packet core is never waited for.
+    /// As [`Engine::unsent`]. A packet core is never waited for.
     #[inline]
     pub fn unsent(&self, peer: PeerId) -> Option<u64> {
         if let Backend::Own(driver) = self.backend() { driver.engine.unsent(peer) } else { None }
-    }
-
-    /// A mark for each peer that may lack something that was reported sent.
-    pub fn undelivered(&mut self) -> Vec<(PeerId, u64)> {
-        self.with_engine(|engine, _| engine.undelivered())
-    }
-
-    /// Whether what was reported sent before `mark` is on a link, or lost with `peer`. If not, an event follows.
-    pub fn is_on_link(&mut self, peer: PeerId, mark: u64) -> bool {
-        self.with_engine(|engine, _| engine.is_on_link(peer, mark))
-    }
-
-    /// As [`Guard::is_on_link`], for whether the peer has it.
-    pub fn is_delivered(&mut self, peer: PeerId, mark: u64) -> bool {
-        self.with_engine(|engine, _| engine.is_delivered(peer, mark))
-    }
-
-    /// Why something that was reported sent has been lost. A close then no longer reports it.
-    pub fn take_loss(&mut self) -> Option<Error> {
-        self.with_engine(|engine, _| engine.take_loss())
     }
 
     /// Unless it is refused, exactly one completion follows, once the peer has carried the access out.
@@ -197,11 +178,6 @@ impl<S> Guard<'_, S> {
         }
     }
 
-    /// The message that a receive has matched, while its body is arriving. It visits all peers.
-    pub fn arriving_for(&mut self, context: Context) -> Option<Envelope> {
-        self.with_engine(|engine, _| engine.arriving_for(context))
-    }
-
     /// Ends a pending send at once, with [`Error::Cancelled`]. The peer gets the message whole, not
     /// at all, or as [`Error::Withdrawn`].
     pub fn cancel_send(&mut self, peer: PeerId, context: Context) -> bool {
@@ -223,6 +199,21 @@ impl<S> Guard<'_, S> {
             Backend::Own(driver) => driver.engine.next_completion(),
             Backend::Core(front) => front.next_completion(),
         }
+    }
+
+    /// As [`Engine::limit_silence`].
+    pub fn limit_silence(&mut self, peer: PeerId, timeout: Option<Duration>) {
+        self.with_engine(|engine, output| engine.limit_silence(output, peer, timeout));
+    }
+
+    /// As [`Engine::abandon`].
+    pub fn abandon(&mut self, peer: PeerId) {
+        self.with_engine(|engine, output| engine.abandon(output, peer));
+    }
+
+    /// As [`Engine::release_peer`].
+    pub fn release_peer(&mut self, address: &Address) {
+        self.with_engine(|engine, output| engine.release_peer(output, address));
     }
 
     /// Totals so far.

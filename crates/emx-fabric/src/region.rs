@@ -42,7 +42,7 @@ impl Region {
         // SAFETY: the caller lends the memory until it closes the region, which waits for the window.
         let memory = unsafe { Memory::vectored(self.pieces.iter().map(|&(start, len)| (start as *mut u8, len))) };
         // The key is free, so only an endpoint that has closed refuses, and that needs no window.
-        let _ = guard.open_window(key, memory, rights, Context(0, FI_RMA | FI_REMOTE_WRITE));
+        let _ = guard.engine(|engine| engine.open_window(key, memory, rights, Context(0, FI_RMA | FI_REMOTE_WRITE)));
     }
 }
 
@@ -79,11 +79,12 @@ impl Exposure {
     fn close(&self, key: u64) {
         let mut exposed = lock(&self.0);
         exposed.regions.insert(key, None);
-        let busy: Vec<Arc<Ep>> = exposed.endpoints().filter(|ep| !ep.core.lock().close_window(key)).collect();
+        let busy: Vec<Arc<Ep>> =
+            exposed.endpoints().filter(|ep| !ep.core.lock().engine(|engine| engine.close_window(key))).collect();
         if !busy.is_empty() {
             drop(exposed);
             for ep in busy {
-                ep.core.wait(None, |guard| guard.close_window(key).then_some(()));
+                ep.core.wait(None, |guard| guard.engine(|engine| engine.close_window(key)).then_some(()));
             }
             exposed = lock(&self.0);
         }

@@ -99,7 +99,7 @@ extern "C" fn mx_set_request_timeout(ep: Handle, request: requests::Handle, time
         let (mut guard, timeout) = (ep.core.lock(), timeout.get());
         if request.is_null() {
             guard.state().connect_timeout = timeout;
-            guard.set_peer_timeout(timeout);
+            guard.engine(|engine| engine.set_peer_timeout(timeout));
             return Ok(());
         }
         let requests = &mut guard.state().requests;

@@ -217,14 +217,14 @@ impl Endpoint {
         let state = State { connect_timeout: settings.peer_timeout, ..State::default() };
         let core = emx_core::Endpoint::open(&settings, state).map_err(open_fault)?;
         let mut guard = core.lock();
-        guard.report_cuts();
-        guard.forget_passing_peers();
+        guard.engine(|engine| engine.report_cuts());
+        guard.engine(|engine| engine.forget_passing_peers());
         let record = guard.listen(&Listen { board, number, service: key }).map_err(listen_fault)?;
         let itself = guard.add_peer(core.address()).map_err(|error| fault(Code::NO_RESOURCES, error))?;
         let addr = peers::addr_of(&mut guard, itself);
         drop(guard);
         // A status needs its source's name, so completions must be taken before that peer can be forgotten.
-        core.attend_with(reap);
+        core.set_standby_hook(reap);
         core.deliver_at_exit();
         Ok(Self { core, record, addr, on_error, context_id })
     }

@@ -102,7 +102,7 @@ impl Endpoint {
             let unexpected = &mut guard.state().unexpected;
             let Some(hook) = unexpected.hook.filter(|_| due) else { break };
             let (mut cursor, mut data) = (unexpected.cursor, std::mem::take(&mut unexpected.data));
-            let Some((envelope, whole)) = guard.show_next(&mut cursor, &mut data) else {
+            let Some((envelope, whole)) = guard.engine(|engine| engine.show_next(&mut cursor, &mut data)) else {
                 let unexpected = &mut guard.state().unexpected;
                 (unexpected.caught_up, unexpected.data) = (Some(events), data);
                 break;
@@ -115,7 +115,7 @@ impl Endpoint {
             let discard = hook.show(&envelope, source, start);
 
             guard = self.core.lock();
-            if let Some(claim) = guard.pass_shown(&mut cursor, discard) {
+            if let Some(claim) = guard.engine(|engine| engine.pass_shown(&mut cursor, discard)) {
                 guard.receive_claimed(claim, no_memory(), NOBODY);
             }
             let unexpected = &mut guard.state().unexpected;
@@ -168,7 +168,7 @@ pub fn probe(guard: &mut Guard, selector: &Selector) -> Option<Envelope> {
     let unexpected = &guard.state().unexpected;
     let (has_handler, cursor) = (unexpected.hook.is_some() || unexpected.running.is_some(), unexpected.cursor);
     let envelope = guard.probe(selector)?;
-    if has_handler { guard.probe_passed(selector, cursor) } else { Some(envelope) }
+    if has_handler { guard.engine(|engine| engine.probe_passed(selector, cursor)) } else { Some(envelope) }
 }
 
 /// A handler that waited for a receive which waits for the handler would never return.

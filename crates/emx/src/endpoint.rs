@@ -28,11 +28,11 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn new(core: emx_core::Endpoint<Table>, serial: Serial) -> Self {
-        core.attend_with(operation::attend);
+        core.set_standby_hook(operation::attend);
         let core = Arc::new(core);
         let mut guard = core.lock();
-        guard.forget_passing_peers();
-        guard.report_cuts();
+        guard.engine(|engine| engine.forget_passing_peers());
+        guard.engine(|engine| engine.report_cuts());
         guard.state().active.endpoint = Arc::downgrade(&core);
         drop(guard);
         Self { core, serial, owns: true }

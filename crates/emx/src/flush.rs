@@ -102,11 +102,11 @@ impl Within<'_> {
         }
         drop(guard);
         self.wait(none_awaited).ok_or_else(Error::timed_out)?;
-        let mut marks = core.lock().undelivered();
+        let mut marks = core.lock().engine(|engine| engine.undelivered());
         let delivered = self.wait(|guard| {
             operation::reap(guard);
             while let Some(&(peer, mark)) = marks.last() {
-                guard.is_delivered(peer, mark).then(|| marks.pop())?;
+                guard.engine(|engine| engine.is_delivered(peer, mark)).then(|| marks.pop())?;
             }
             Some(())
         });
@@ -116,7 +116,7 @@ impl Within<'_> {
             return Err(Error::core(emx_core::Error::Closed));
         }
         guard.state().unfinished.report()?;
-        guard.take_loss().map_or(Ok(()), |error| Err(Error::core(error)))
+        guard.engine(|engine| engine.take_loss()).map_or(Ok(()), |error| Err(Error::core(error)))
     }
 
     /// Waits until the messages to `peer` before `mark` are on the link. They are copied and numbered, so the deadline
@@ -125,7 +125,7 @@ impl Within<'_> {
     pub(crate) fn await_link(&self, peer: PeerId, mark: u64) {
         self.wait(|guard| {
             operation::reap(guard);
-            guard.is_on_link(peer, mark).then_some(())
+            guard.engine(|engine| engine.is_on_link(peer, mark)).then_some(())
         });
     }
 }

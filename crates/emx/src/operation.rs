@@ -168,7 +168,7 @@ pub fn cancel(guard: &mut Guard<'_>, key: Key) {
     match *guard.state().state_of(key) {
         State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, key.context()),
         State::Notifying(envelope) => active::cancel(guard, envelope.peer.id, key.context()),
-        State::Accessing(_) => _ = guard.cancel_access(key.context()),
+        State::Accessing(_) => _ = guard.engine(|engine| engine.cancel_access(key.context())),
         State::Receiving(Some(id)) => _ = guard.cancel_receive(id),
         State::Connecting => _ = guard.cancel_connect(key.context()),
         State::Receiving(None) | State::Diverted | State::Done(_) => {}

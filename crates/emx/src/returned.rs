@@ -182,7 +182,7 @@ pub fn give_back(guard: &mut Guard<'_>, key: Key) {
 
 fn held_by(guard: &mut Guard<'_>, key: Key) -> Option<Envelope> {
     if matches!(guard.state().state_of(key), State::Receiving(_)) {
-        let arriving = guard.arriving_for(key.context());
+        let arriving = guard.engine(|engine| engine.arriving_for(key.context()));
         operation::drain(guard);
         if !guard.state().is_done(key) {
             return arriving;

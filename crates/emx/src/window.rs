@@ -52,8 +52,10 @@ impl<'a> Window<'a> {
         let key = RandomState::new().hash_one(());
         // SAFETY: the vector is neither touched nor freed until the engine says that the window is free.
         let memory = unsafe { Memory::new(bytes.as_mut_ptr(), bytes.len()) };
-        without_unwinding(|| endpoint.core.lock().open_window(key, memory, rights, Context::default()))
-            .map_err(Error::core)?;
+        without_unwinding(|| {
+            endpoint.core.lock().engine(|engine| engine.open_window(key, memory, rights, Context::default()))
+        })
+        .map_err(Error::core)?;
         Ok(Self { endpoint, key, bytes })
     }
 
@@ -89,7 +91,7 @@ impl<'a> Window<'a> {
             self.endpoint.until(|guard| {
                 reap(guard);
                 let changed = seen.replace(guard.events()) != Some(guard.events());
-                (changed && guard.close_window(self.key)).then_some(())
+                (changed && guard.engine(|engine| engine.close_window(self.key))).then_some(())
             });
         });
     }

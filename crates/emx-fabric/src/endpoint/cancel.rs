@@ -16,7 +16,7 @@ use crate::error::{Result, ensure};
 pub fn cancel(ep: &Ep, context: u64) -> Result {
     let mut guard = ep.core.lock();
     ensure(guard.state().is_open(), FI_EOPBADSTATE)?;
-    if guard.cancel_receive_with(context) || multi::cancel(&mut guard, context) {
+    if guard.engine(|engine| engine.cancel_receive_with(context)) || multi::cancel(&mut guard, context) {
         return Ok(());
     }
     take_completions(&mut guard);
@@ -39,7 +39,8 @@ pub fn cancel(ep: &Ep, context: u64) -> Result {
 
 /// Whether no body is arriving for the receive any more. Its entry, if it has one, is then first.
 fn has_ended(guard: &mut Guard<'_>, context: u64) -> bool {
-    let arriving = guard.arriving_for(Context(context, FI_RECV | FI_TAGGED | FI_COMPLETION)).is_some();
+    let arriving =
+        guard.engine(|engine| engine.arriving_for(Context(context, FI_RECV | FI_TAGGED | FI_COMPLETION))).is_some();
     take_completions(guard);
     put_first(guard.state(), context) || !arriving
 }

@@ -59,7 +59,7 @@ pub unsafe extern "C" fn register(module: *mut Module, endpoint: Endpoint, base:
             let rights =
                 Rights { read: allows(MCA_BTL_REG_FLAG_REMOTE_READ), write: allows(MCA_BTL_REG_FLAG_REMOTE_WRITE) };
             let key = guard.state().new_key();
-            if guard.open_window(key, memory, rights, Operation::Discard.into()).is_err() {
+            if guard.engine(|engine| engine.open_window(key, memory, rights, Operation::Discard.into())).is_err() {
                 return ptr::null_mut();
             }
             (key, Kind::Window)
@@ -80,7 +80,7 @@ pub unsafe extern "C" fn deregister(_: *mut Module, address: Ptr) -> c_int {
         Kind::Landing(landing) => rendezvous::deregister_landing(btl, landing, address),
         Kind::Window => loop {
             let mut guard = btl.endpoint.lock();
-            if guard.close_window(handle.remote.key) {
+            if guard.engine(|engine| engine.close_window(handle.remote.key)) {
                 break;
             }
             progress::poll(btl, &mut guard);

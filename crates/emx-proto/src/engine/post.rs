@@ -23,7 +23,7 @@ impl<B: Buffer> Engine<B> {
         let brief = |session: &mut Session<B>| session.send_brief(&mut self.shared, io, &label, &buffer);
         let posted = match mode != SendMode::Sync && self.peers.session_mut(peer).is_some_and(brief) {
             true => Posted::Done,
-            false => self.send_otherwise(io, peer, Send { label, buffer, mode, context })?,
+            false => self.send_slow(io, peer, Send { label, buffer, mode, context })?,
         };
         self.shared.store.counters.messages_sent += 1;
         self.shared.store.counters.bytes_sent += len as u64;
@@ -31,7 +31,7 @@ impl<B: Buffer> Engine<B> {
     }
 
     #[inline(never)]
-    fn send_otherwise(&mut self, io: &mut impl Io, peer: PeerId, send: Send<B>) -> Result<Posted, Error> {
+    fn send_slow(&mut self, io: &mut impl Io, peer: PeerId, send: Send<B>) -> Result<Posted, Error> {
         if self.closing {
             Err(Error::Closed)
         } else if send.buffer.size() > EAGER_MAX && send.mode == SendMode::Inject {
@@ -117,11 +117,6 @@ impl<B: Buffer> Engine<B> {
     /// The message that a receive has matched, while its body is arriving. It visits all peers: for rare events.
     pub fn arriving_for(&mut self, context: Context) -> Option<Envelope> {
         self.peers.sessions().find_map(|session| session.channel().rx.arriving_for(context))
-    }
-
-    /// The unmatched receives whose context `wanted` picks, oldest first. It visits them all.
-    pub fn find_receives(&self, mut wanted: impl FnMut(Context) -> bool) -> Vec<ReceiveId> {
-        self.shared.store.receives.find(|_, receive| receive.context.1 != Context::OWN && wanted(receive.context))
     }
 
     /// Ends a pending send at once. The peer gets the message whole, not at all, or as
