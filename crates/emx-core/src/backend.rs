@@ -8,7 +8,7 @@ use emx_proto::Time;
 
 use crate::alarm::Alarm;
 use crate::driver::Driver;
-use crate::packet_core::{Front, Station};
+use crate::packet_core::{Client, Worker};
 use crate::{Error, Settings};
 
 /// The calls that waiting is built on, which mean what [`Driver`]'s do.
@@ -16,13 +16,13 @@ use crate::{Error, Settings};
 #[repr(u8)]
 pub(crate) enum Backend {
     Own(Driver),
-    Core(Box<Front>),
+    Core(Box<Client>),
 }
 
 impl Backend {
     pub fn new(driver: Driver, settings: &Settings) -> io::Result<Self> {
         let Some(processor) = settings.packet_core() else { return Ok(Self::Own(driver)) };
-        Ok(Self::Core(Box::new(Front::open(driver, processor, settings.wait)?)))
+        Ok(Self::Core(Box::new(Client::open(driver, processor, settings.wait)?)))
     }
 
     /// Runs `call` wherever the driver is, after all that has been posted.
@@ -32,7 +32,7 @@ impl Backend {
                 driver.output.time_passes();
                 call(driver)
             }
-            Self::Core(front) => front.ask(|station| call(&mut station.driver)),
+            Self::Core(client) => client.ask(|worker| call(&mut worker.driver)),
         }
     }
 
@@ -46,7 +46,7 @@ impl Backend {
                 }
                 driver.progress()
             }
-            Self::Core(front) => front.progress(),
+            Self::Core(client) => client.progress(),
         }
     }
 
@@ -54,7 +54,7 @@ impl Backend {
     pub fn events(&self) -> u64 {
         match self {
             Self::Own(driver) => driver.engine.events(),
-            Self::Core(front) => front.events(),
+            Self::Core(client) => client.events(),
         }
     }
 
@@ -75,14 +75,14 @@ impl Backend {
     pub fn prepare_sleep(&mut self) -> Option<Alarm> {
         match self {
             Self::Own(driver) => driver.prepare_sleep(),
-            Self::Core(front) => front.prepare_sleep(),
+            Self::Core(client) => client.prepare_sleep(),
         }
     }
 
     pub fn deadline(&self) -> Time {
         match self {
             Self::Own(driver) => driver.deadline(),
-            Self::Core(front) => front.deadline(),
+            Self::Core(client) => client.deadline(),
         }
     }
 
@@ -95,7 +95,7 @@ impl Backend {
     /// Makes progress, and tells whether all that was reported sent has been delivered.
     pub fn deliver(&mut self) -> bool {
         self.progress(false);
-        let parked = if let Self::Core(front) = self { front.call(Station::has_parked) } else { false };
+        let parked = if let Self::Core(client) = self { client.call(Worker::has_parked) } else { false };
         self.with(|driver| {
             driver.engine.flush_acks(&mut driver.output);
             !parked && !driver.engine.has_undelivered()
@@ -106,7 +106,7 @@ impl Backend {
     pub fn close(&mut self, linger: Duration) {
         match self {
             Self::Own(driver) => driver.engine.close(&mut driver.output),
-            Self::Core(front) => front.call(|station| station.close(linger)),
+            Self::Core(client) => client.call(|worker| worker.close(linger)),
         }
     }
 
@@ -114,7 +114,7 @@ impl Backend {
     pub fn closed(&mut self) -> Option<Result<(), Error>> {
         match self {
             Self::Own(driver) => driver.engine.closed(),
-            Self::Core(front) => front.call(|station| station.closed()).inspect(|_| front.recall()),
+            Self::Core(client) => client.call(|worker| worker.closed()).inspect(|_| client.recall()),
         }
     }
 }

@@ -64,7 +64,7 @@ impl<S> Guard<'_, S> {
     pub fn peer_address(&mut self, peer: PeerId) -> Option<Address> {
         match &mut self.locked().backend {
             Backend::Own(driver) => driver.engine.peer_address(peer).copied(),
-            Backend::Core(front) => front.peer_address(peer),
+            Backend::Core(client) => client.peer_address(peer),
         }
     }
 
@@ -80,7 +80,7 @@ impl<S> Guard<'_, S> {
     ) -> Result<Posted, Error> {
         match self.timed_backend() {
             Backend::Own(Driver { engine, output, .. }) => engine.send(output, peer, label, memory, mode, context),
-            Backend::Core(front) => front.send(peer, label, memory, mode, context),
+            Backend::Core(client) => client.send(peer, label, memory, mode, context),
         }
     }
 
@@ -118,7 +118,7 @@ impl<S> Guard<'_, S> {
     pub fn access(&mut self, peer: PeerId, access: Access, memory: Memory, context: Context) -> Result<(), Error> {
         match self.timed_backend() {
             Backend::Own(Driver { engine, output, .. }) => engine.access(output, peer, &access, memory, context),
-            Backend::Core(front) => front.access(peer, access, memory, context),
+            Backend::Core(client) => client.access(peer, access, memory, context),
         }
     }
 
@@ -129,7 +129,7 @@ impl<S> Guard<'_, S> {
             Backend::Own(Driver { engine, output, .. }) => {
                 Receive::Posted(engine.receive(output, selector, memory, context)?)
             }
-            Backend::Core(front) => Receive::Queued(front.receive(selector, memory, context)),
+            Backend::Core(client) => Receive::Queued(client.receive(selector, memory, context)),
         }))
     }
 
@@ -137,7 +137,7 @@ impl<S> Guard<'_, S> {
     #[inline]
     pub fn may_have_unexpected(&self, space: Space) -> bool {
         match self.backend() {
-            Backend::Own(driver) => driver.engine.unexpected_marks()[space as usize] != 0,
+            Backend::Own(driver) => driver.engine.unexpected_generations()[space as usize] != 0,
             Backend::Core(_) => true,
         }
     }
@@ -147,7 +147,7 @@ impl<S> Guard<'_, S> {
     pub fn probe(&mut self, selector: &Selector) -> Option<Envelope> {
         match &mut self.locked().backend {
             Backend::Own(driver) => driver.engine.probe(selector),
-            Backend::Core(front) => front.probe(selector),
+            Backend::Core(client) => client.probe(selector),
         }
     }
 
@@ -156,7 +156,7 @@ impl<S> Guard<'_, S> {
     pub fn claim(&mut self, selector: &Selector) -> Option<(Envelope, Claim)> {
         match &mut self.locked().backend {
             Backend::Own(driver) => driver.engine.claim(selector),
-            Backend::Core(front) => front.claim(selector),
+            Backend::Core(client) => client.claim(selector),
         }
     }
 
@@ -164,7 +164,7 @@ impl<S> Guard<'_, S> {
     pub fn receive_claimed(&mut self, claim: Claim, memory: Memory, context: Context) {
         match self.timed_backend() {
             Backend::Own(Driver { engine, output, .. }) => engine.receive_claimed(output, claim, memory, context),
-            Backend::Core(front) => front.receive_claimed(claim, memory, context),
+            Backend::Core(client) => client.receive_claimed(claim, memory, context),
         }
     }
 
@@ -173,7 +173,7 @@ impl<S> Guard<'_, S> {
     pub fn cancel_receive(&mut self, id: ReceiveId) -> bool {
         match (id.0, &mut self.locked().backend) {
             (Receive::Posted(id), backend) => backend.with(|driver| driver.engine.cancel_receive(id)),
-            (Receive::Queued(ticket), Backend::Core(front)) => front.cancel_receive(ticket),
+            (Receive::Queued(ticket), Backend::Core(client)) => client.cancel_receive(ticket),
             (Receive::Queued(_), Backend::Own(_)) => false,
         }
     }
@@ -188,7 +188,7 @@ impl<S> Guard<'_, S> {
     pub fn check_peer(&mut self, peer: PeerId) -> Result<(), Error> {
         match self.timed_backend() {
             Backend::Own(Driver { engine, output, .. }) => engine.check_peer(output, peer),
-            Backend::Core(front) => front.check_peer(peer),
+            Backend::Core(client) => client.check_peer(peer),
         }
     }
 
@@ -197,7 +197,7 @@ impl<S> Guard<'_, S> {
     pub fn next_completion(&mut self) -> Option<Completion> {
         match &mut self.locked().backend {
             Backend::Own(driver) => driver.engine.next_completion(),
-            Backend::Core(front) => front.next_completion(),
+            Backend::Core(client) => client.next_completion(),
         }
     }
 

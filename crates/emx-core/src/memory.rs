@@ -33,6 +33,9 @@ impl Memory {
     /// Until the operation ends, the bytes must be readable and unchanged for a send, and writable
     /// and otherwise untouched for a receive. A window's must stay so for what its rights allow, in
     /// the ranges that are being accessed. With no bytes, `start` may be anything.
+    ///
+    /// The methods of [`Buffer`] check none of this. So give the value only to the engine, or keep its rules: no
+    /// `span_mut` of a send's memory, and no two slices at once from a window and its overlapping `part`s.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self { start, len, pieces: None }
@@ -105,8 +108,9 @@ impl Buffer for Memory {
     #[inline]
     fn span_mut(&mut self, offset: usize) -> &mut [u8] {
         let (start, len) = self.locate(offset);
-        // SAFETY: the range is within one piece, and the engine writes only to receives and windows. The
-        // maker promised that nobody else touches a receive's memory, or a range of a window while it is accessed.
+        // SAFETY: the range is within one piece of a receive or a window, and the maker promised that nobody else touches
+        // a receive. A window may be shared with C and with other endpoints. The engine holds the slice for one copy,
+        // and touches only the bytes of the access. Whoever touches those meanwhile has a data race, as in MPI.
         unsafe { slice::from_raw_parts_mut(start, len) }
     }
 

@@ -218,7 +218,7 @@ impl Endpoint {
         let core = emx_core::Endpoint::open(&settings, state).map_err(open_fault)?;
         let mut guard = core.lock();
         guard.engine(|engine| engine.report_cuts());
-        guard.engine(|engine| engine.forget_passing_peers());
+        guard.engine(|engine| engine.forget_ephemeral_peers());
         let record = guard.listen(&Listen { board, number, service: key }).map_err(listen_fault)?;
         let itself = guard.add_peer(core.address()).map_err(|error| fault(Code::NO_RESOURCES, error))?;
         let addr = peers::addr_of(&mut guard, itself);

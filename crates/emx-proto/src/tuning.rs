@@ -249,6 +249,10 @@ tuning! {
     hold_timer_period: Duration = us(750),
     /// Behind a packet core, a thread spins for the lock this long. No call holds it as long, unless it is preempted.
     lock_spin: Duration = us(20),
+    /// Up to this size, copying a message into a packet core's queue costs less than hearing that the core has it.
+    core_copy_max: usize = 4 * KIB,
+    /// The most commands in one round of a packet core, so that input and its other endpoints get their turn.
+    core_commands: usize = 128,
     /// The most rounds that a future makes to answer many messages at once. They fill a packet or two.
     gather_rounds: u32 = 32,
     /// How long an exit waits for a lock whose holder may never let go. Far longer than a scheduler's time slice.

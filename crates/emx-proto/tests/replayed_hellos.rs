@@ -84,7 +84,7 @@ fn address(id: u64) -> Address {
 impl End {
     fn new(id: u64, wall_clock: u64, key: &Option<Key>) -> Self {
         let mut engine = Engine::new(address(id), Config { key: key.clone(), seed: [id; 2], ..Config::default() });
-        engine.forget_passing_peers();
+        engine.forget_ephemeral_peers();
         engine.listen(NameRecord { nic: Mac([2; 6]), board: 0, number: 0 });
         Self(engine, Wire { now: Time(1), wall_clock, rng: fastrand::Rng::with_seed(id), sent: Vec::new() })
     }

@@ -31,7 +31,7 @@ impl Endpoint {
         core.set_standby_hook(operation::attend);
         let core = Arc::new(core);
         let mut guard = core.lock();
-        guard.engine(|engine| engine.forget_passing_peers());
+        guard.engine(|engine| engine.forget_ephemeral_peers());
         guard.engine(|engine| engine.report_cuts());
         guard.state().active.endpoint = Arc::downgrade(&core);
         drop(guard);

@@ -3,6 +3,9 @@
 //! Such a message is matched again, as if that receive had never been posted: to the oldest receive that selects it and
 //! has not been collected. If that one has a later message from the same sender, it gives that one up in turn.
 //! A message that is still arriving goes on into the buffer that it began in, its *carrier*, and is copied from there.
+//!
+//! The engine cannot do this. It keeps nothing of a message once the receive has completed, and does not know which
+//! completed receives the program has yet to collect.
 
 use std::collections::VecDeque;
 
@@ -94,7 +97,8 @@ impl Returned {
 
     fn assign(&mut self, key: Key, message: MessageKey) {
         self.set_aside(message);
-        (self.receipts[key.index()].awaits, self.messages[message.0].taker) = (Some(message), Some(key));
+        self.receipts[key.index()].awaits = Some(message);
+        self.messages[message.0].taker = Some(key);
         self.due.push(key);
     }
 

@@ -97,7 +97,7 @@ impl Call {
         let peer = match self.stage {
             Stage::Greeting(peer) => peer,
             Stage::Searching(ticket) => match finder.take(ticket) {
-                Some(found) => engine.add_passing_peer(output, &found?.address()?)?,
+                Some(found) => engine.add_ephemeral_peer(output, &found?.address()?)?,
                 None => return Ok(None),
             },
         };

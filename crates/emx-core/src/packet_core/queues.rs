@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use emx_link::wait::Waker;
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use super::Station;
+use super::Worker;
 use super::tickets::Ticket;
 use crate::{Access, Claim, Completion, Context, EAGER_MAX, Label, Memory, PeerId, Selector, SendMode, Space};
 
@@ -57,7 +57,7 @@ pub(super) enum Command {
 }
 
 /// A closure on the stack of a thread that waits until [`Status::answered`] has moved on.
-pub(super) struct Call(pub *mut (dyn FnMut(&mut Station) + Send));
+pub(super) struct Call(pub *mut (dyn FnMut(&mut Worker) + Send));
 
 // SAFETY: the closure is `Send`, and its owner leaves it alone until the answer.
 unsafe impl Send for Call {}
@@ -72,56 +72,56 @@ pub(super) enum Notice {
 /// Keeps what changes at different times out of each other's cache lines, which are fetched in pairs.
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Apart<T>(pub T);
+pub(super) struct CachePadded<T>(pub T);
 
 /// What changes with the traffic.
 #[derive(Default)]
 pub(super) struct Traffic {
     /// Changes after everything else that a waiter may look at.
     pub events: AtomicU64,
-    /// [`emx_proto::Engine::unexpected_marks`].
-    pub marks: [AtomicU64; SPACES],
+    /// [`emx_proto::Engine::unexpected_generations`].
+    pub generations: [AtomicU64; SPACES],
     /// Whether there are notices that their queue had no room for.
     pub overflowing: AtomicBool,
 }
 
 pub(super) struct Status {
-    pub traffic: Apart<Traffic>,
+    pub traffic: CachePadded<Traffic>,
     /// Changes whenever something that the application remembers of its peers may no longer hold.
-    pub epoch: Apart<AtomicU64>,
+    pub epoch: CachePadded<AtomicU64>,
     /// Counts the calls that have been run.
-    pub answered: Apart<AtomicU64>,
+    pub answered: CachePadded<AtomicU64>,
     /// Whether to ring the bell at the next event.
-    pub asleep: Apart<AtomicBool>,
+    pub asleep: CachePadded<AtomicBool>,
     pub bell: Waker,
 }
 
-pub(super) struct FrontEnds {
+pub(super) struct ClientEnds {
     pub commands: Producer<Command>,
     pub payload: Producer<u8>,
     pub notices: Consumer<Notice>,
     pub status: Arc<Status>,
 }
 
-pub(super) struct StationEnds {
+pub(super) struct WorkerEnds {
     pub commands: Consumer<Command>,
     pub payload: Consumer<u8>,
     pub notices: Producer<Notice>,
     pub status: Arc<Status>,
 }
 
-pub(super) fn open() -> std::io::Result<(FrontEnds, StationEnds)> {
+pub(super) fn open() -> std::io::Result<(ClientEnds, WorkerEnds)> {
     let status = Arc::new(Status {
-        traffic: Apart::default(),
-        epoch: Apart::default(),
-        answered: Apart::default(),
-        asleep: Apart::default(),
+        traffic: CachePadded::default(),
+        epoch: CachePadded::default(),
+        answered: CachePadded::default(),
+        asleep: CachePadded::default(),
         bell: Waker::new()?,
     });
     let (commands, payload, notices) = (RingBuffer::new(SLOTS), RingBuffer::new(PAYLOAD_BYTES), RingBuffer::new(SLOTS));
     Ok((
-        FrontEnds { commands: commands.0, payload: payload.0, notices: notices.1, status: status.clone() },
-        StationEnds { commands: commands.1, payload: payload.1, notices: notices.0, status },
+        ClientEnds { commands: commands.0, payload: payload.0, notices: notices.1, status: status.clone() },
+        WorkerEnds { commands: commands.1, payload: payload.1, notices: notices.0, status },
     ))
 }
 

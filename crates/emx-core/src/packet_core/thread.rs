@@ -9,19 +9,19 @@ use std::thread::JoinHandle;
 
 use emx_link::wait;
 
-use super::Station;
+use super::Worker;
 use super::queues::Status;
 use crate::courtesy::{Courtesy, Yield};
 use crate::forks::Generation;
 use crate::panics::abort_on_panic;
 use crate::settings::Wait;
 
-type Stations = Vec<Box<Station>>;
+type Workers = Vec<Box<Worker>>;
 
-/// The stations of one thread, which holds the lock for each round.
+/// The workers of one thread, which holds the lock for each round.
 #[derive(Default)]
 pub(super) struct Core {
-    stations: Mutex<Stations>,
+    workers: Mutex<Workers>,
     /// Keeps the thread from taking the lock again. Only the holder of [`THREADS`] sets it.
     wanted: AtomicBool,
 }
@@ -29,12 +29,12 @@ pub(super) struct Core {
 struct Thread {
     /// Never freed, so that a fork can hold its lock. The next thread uses it again.
     core: &'static Core,
-    /// There while the core has stations.
+    /// There while the core has workers.
     running: Option<(Place, JoinHandle<()>)>,
     process: Generation,
 }
 
-/// The processor, and the network namespace: sockets that a station opens later are in its thread's.
+/// The processor, and the network namespace: sockets that a worker opens later are in its thread's.
 #[derive(Clone, Copy, PartialEq)]
 struct Place(usize, Option<u64>);
 
@@ -46,43 +46,43 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Core {
     /// Stops the thread between two rounds.
-    fn pause(&self) -> MutexGuard<'_, Stations> {
+    fn pause(&self) -> MutexGuard<'_, Workers> {
         self.wanted.store(true, Relaxed);
-        let stations = lock(&self.stations);
+        let workers = lock(&self.workers);
         self.wanted.store(false, Relaxed);
-        stations
+        workers
     }
 
     fn run(&self) {
-        let (mut courtesy, crowded) = (Courtesy::default(), AtomicU32::new(0));
+        let (mut courtesy, oversubscribed) = (Courtesy::default(), AtomicU32::new(0));
         loop {
             while self.wanted.load(Relaxed) {
                 wait::yield_now();
             }
-            let Some(idle) = lock(&self.stations).iter_mut().map(|station| station.round()).min() else { return };
-            if idle.is_some_and(|idle| courtesy.should_yield(Wait::Auto, &crowded, idle)) {
-                drop(Yield(Some(&crowded)));
+            let Some(idle) = lock(&self.workers).iter_mut().map(|worker| worker.round()).min() else { return };
+            if idle.is_some_and(|idle| courtesy.should_yield(Wait::Auto, &oversubscribed, idle)) {
+                drop(Yield(Some(&oversubscribed)));
             }
         }
     }
 
-    /// Takes a station away from the thread, which ends with its last.
-    pub fn recall(&'static self, status: &Arc<Status>) -> Option<Box<Station>> {
+    /// Takes a worker away from the thread, which ends with its last.
+    pub fn recall(&'static self, status: &Arc<Status>) -> Option<Box<Worker>> {
         let mut threads = lock(&THREADS);
-        let mut stations = self.pause();
-        let station = stations.iter().position(|station| station.has(status)).map(|at| stations.swap_remove(at));
-        let last = stations.is_empty();
-        drop(stations);
+        let mut workers = self.pause();
+        let worker = workers.iter().position(|worker| worker.has(status)).map(|at| workers.swap_remove(at));
+        let last = workers.is_empty();
+        drop(workers);
         let ours = threads.iter_mut().find(|thread| std::ptr::eq(thread.core, self) && thread.process.is_current());
         if let Some((_, handle)) = ours.filter(|_| last).and_then(|thread| thread.running.take()) {
             _ = handle.join();
         }
-        station
+        worker
     }
 }
 
-/// Hands a station to the thread on `processor`, which it starts if there is none.
-pub(super) fn assign(processor: usize, station: Box<Station>) -> io::Result<&'static Core> {
+/// Hands a worker to the thread on `processor`, which it starts if there is none.
+pub(super) fn assign(processor: usize, worker: Box<Worker>) -> io::Result<&'static Core> {
     pause_for_forks()?;
     let namespace = std::fs::metadata("/proc/thread-self/ns/net").ok().map(|namespace| namespace.ino());
     let (place, process) = (Place(processor, namespace), Generation::current()?);
@@ -96,11 +96,11 @@ pub(super) fn assign(processor: usize, station: Box<Station>) -> io::Result<&'st
         threads.len() - 1
     });
     let Thread { core, running, .. } = &mut threads[at];
-    let mut stations = core.pause();
+    let mut workers = core.pause();
     if running.is_none() {
         *running = Some((place, start(core, processor)?));
     }
-    stations.push(station);
+    workers.push(worker);
     Ok(core)
 }
 
@@ -123,13 +123,13 @@ fn start(core: &'static Core, processor: usize) -> io::Result<JoinHandle<()>> {
     }
 }
 
-type Paused = (Vec<MutexGuard<'static, Stations>>, MutexGuard<'static, Vec<Thread>>);
+type Paused = (Vec<MutexGuard<'static, Workers>>, MutexGuard<'static, Vec<Thread>>);
 
 thread_local! {
     static PAUSED: RefCell<Option<Paused>> = const { RefCell::new(None) };
 }
 
-/// A child gets each station as it is between two rounds, so that it can fail that station's operations.
+/// A child gets each worker as it is between two rounds, so that it can fail that worker's operations.
 fn pause_for_forks() -> io::Result<()> {
     extern "C" fn before() {
         _ = PAUSED.try_with(|paused| {

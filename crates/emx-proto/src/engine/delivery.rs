@@ -1,5 +1,5 @@
-//! Cheap signs of change, by which another thread can tell that an answer it was given still holds, and marks by
-//! which a caller can tell how far its sends have got.
+//! *Generations*, which count changes so that a packet core's client can cache answers, and *marks*, which are positions
+//! in the sequence of sends to a peer, by which a caller can tell how far those have got.
 
 use emx_wire::{MessageNumber, Space};
 
@@ -10,18 +10,18 @@ use crate::{Buffer, Error, PeerId, ReceiveId, Selector, Time};
 impl<B: Buffer> Engine<B> {
     /// For each space: 0 if no unexpected message waits, or else a number that each new one raises.
     #[inline]
-    pub fn unexpected_marks(&self) -> [u64; Space::ALL.len()] {
-        self.shared.store.unexpected.marks()
+    pub fn unexpected_generations(&self) -> [u64; Space::ALL.len()] {
+        self.shared.store.unexpected.generations()
     }
 
-    /// Whether a message that `selector` selects has been waiting since its space had this mark.
-    pub fn has_waited(&mut self, selector: &Selector, mark: u64) -> bool {
-        self.shared.store.unexpected.mark_of(selector).is_some_and(|own| own <= mark)
+    /// Whether a message that `selector` selects had come by this generation of its space.
+    pub fn has_waited(&mut self, selector: &Selector, generation: u64) -> bool {
+        self.shared.store.unexpected.generation_of(selector).is_some_and(|own| own <= generation)
     }
 
     /// Changes whenever a peer is lost, or its id comes to mean something else.
     #[inline]
-    pub fn peers_mark(&self) -> u64 {
+    pub fn peers_generation(&self) -> u64 {
         self.shared.roster.generation
     }
 

@@ -26,7 +26,7 @@ impl<B: Buffer> Engine<B> {
     }
 
     /// For a connect by name, which starts afresh where an earlier session has ended.
-    pub fn add_passing_peer(&mut self, io: &mut impl Io, address: &Address) -> Result<PeerId, Error> {
+    pub fn add_ephemeral_peer(&mut self, io: &mut impl Io, address: &Address) -> Result<PeerId, Error> {
         if self.closing {
             return Err(Error::Closed);
         }
@@ -72,7 +72,7 @@ impl<B: Buffer> Engine<B> {
     }
 
     /// From now on, ephemeral peers are forgotten. Ids are not used again, so they are then no longer dense.
-    pub fn forget_passing_peers(&mut self) {
+    pub fn forget_ephemeral_peers(&mut self) {
         self.forgets = true;
     }
 

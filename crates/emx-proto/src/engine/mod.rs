@@ -38,7 +38,7 @@ pub struct Engine<B> {
     opened: Box<[u8]>,
     loopback: Loopback<B>,
     claimed: Slab<(Envelope, Held)>,
-    /// See [`Engine::forget_passing_peers`].
+    /// See [`Engine::forget_ephemeral_peers`].
     forgets: bool,
     closing: bool,
 }

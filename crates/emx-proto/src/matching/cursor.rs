@@ -34,7 +34,8 @@ impl<M> Unexpected<M> {
     pub fn show_next(&self, cursor: &mut Cursor) -> Option<(Envelope, &M)> {
         let slot = self.next_slot(cursor);
         let node = self.spaces[SPACE as usize].list.get(slot)?;
-        (cursor.shown, cursor.hint) = (node.serial, slot);
+        cursor.shown = node.serial;
+        cursor.hint = slot;
         Some((node.key.envelope(SPACE), node.value.as_ref()?))
     }
 

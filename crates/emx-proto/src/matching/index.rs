@@ -68,7 +68,8 @@ impl Index {
             if self.distance(at) < distance {
                 break;
             }
-            (at, distance) = (self.wrap(at + 1), distance + 1);
+            at = self.wrap(at + 1);
+            distance += 1;
         }
         Err(at)
     }
@@ -162,7 +163,8 @@ impl Index {
                 self.buckets[at] = VACANT;
                 return;
             }
-            (self.buckets[at], at) = (self.buckets[next], next);
+            self.buckets[at] = self.buckets[next];
+            at = next;
         }
     }
 }

@@ -94,7 +94,8 @@ impl<K: Copy + Default, V> List<K, V> {
         }
         let slot = self.free;
         let node = &mut self.nodes[slot as usize];
-        (node.key, node.serial) = (key, serial);
+        node.key = key;
+        node.serial = serial;
         // The slot is free, so there is nothing to drop; this spares the code that would check.
         std::mem::forget(node.value.replace(value));
         self.free = std::mem::replace(&mut self.links[slot as usize], Links { previous: self.last, next: NONE }).next;

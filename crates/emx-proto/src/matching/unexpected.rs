@@ -40,7 +40,7 @@ impl<M> Unexpected<M> {
 
     /// For each space: 0 if it is empty, or else a number that each new message raises.
     #[inline]
-    pub fn marks(&self) -> [u64; Space::ALL.len()] {
+    pub fn generations(&self) -> [u64; Space::ALL.len()] {
         self.spaces.each_ref().map(|queue| if queue.list.len() == 0 { 0 } else { self.serial })
     }
 
@@ -50,8 +50,8 @@ impl<M> Unexpected<M> {
         emx_wire::Space::ALL.into_iter().flat_map(of)
     }
 
-    /// The mark that the oldest message selected gave its space when it came.
-    pub fn mark_of(&mut self, selector: &Selector) -> Option<u64> {
+    /// The generation that the oldest message selected gave its space when it came.
+    pub fn generation_of(&mut self, selector: &Selector) -> Option<u64> {
         let queue = &mut self.spaces[selector.space as usize];
         queue.oldest(selector).map(|slot| queue.list[slot].serial)
     }

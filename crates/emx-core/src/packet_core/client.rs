@@ -1,7 +1,7 @@
 //! An endpoint as the application sees it, where a packet core has its driver.
 //!
-//! Operations are queued. All else is a call, which queues behind them and is waited for, unless
-//! what the packet core last said still holds.
+//! Sends, receives and accesses are queued, and not waited for. Anything else is a *call*, which queues behind them and
+//! is waited for. Answers about peers are cached until the epoch changes, and failed probes until a message comes.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use emx_link::wait::Clock;
+use emx_proto::tuning::tuning;
 use emx_proto::{Buffer, Engine, Time};
 use rustc_hash::FxHashMap;
 
-use super::Station;
-use super::queues::{self, Call, Command, FrontEnds, INLINE_MAX, Notice, SPACES};
+use super::Worker;
+use super::queues::{self, Call, ClientEnds, Command, INLINE_MAX, Notice, SPACES};
 use super::thread::{self, Core};
 use super::tickets::Ticket;
 use crate::alarm::Alarm;
@@ -26,37 +27,35 @@ use crate::{
     SendMode,
 };
 
-/// Up to this size, copying a message into the queue costs less than hearing that the packet core has.
-const COPY_MAX: usize = 4 << 10;
 /// So many selectors that found nothing are remembered.
 const MISSES_MAX: usize = 16;
 
 /// What the packet core has said of a peer in this epoch.
 #[derive(Default)]
-struct Known {
+struct PeerCache {
     ready: bool,
     watched: bool,
     address: Option<Box<Address>>,
 }
 
-pub(crate) struct Front {
-    ends: FrontEnds,
+pub(crate) struct Client {
+    ends: ClientEnds,
     core: &'static Core,
-    /// The station, once the endpoint is closed or in a forked child. Commands then run in their call.
-    home: Option<Box<Station>>,
+    /// The worker, once the endpoint is closed or in a forked child. Commands then run in their call.
+    recalled: Option<Box<Worker>>,
     process: Generation,
     epoch: u64,
-    peers: FxHashMap<PeerId, Known>,
-    /// Selectors that found nothing, each with its space's mark at the time.
+    peers: FxHashMap<PeerId, PeerCache>,
+    /// Selectors that found nothing, each with its space's generation at the time.
     misses: Vec<(Selector, u64)>,
-    /// The marks of the unexpected messages, at the last progress, completion or [`Front::ask`].
-    marks: [u64; SPACES],
+    /// The generations of the unexpected messages, at the last progress, completion or [`Client::ask`].
+    generations: [u64; SPACES],
     /// Whether a send since the last search may have been to this endpoint itself.
     may_loop_back: bool,
     /// The peer that the last search named, if it found nothing.
     missed: Option<PeerId>,
     /// The peers whose loss has been held back once.
-    excused: Vec<PeerId>,
+    loss_deferred: Vec<PeerId>,
     last_ticket: Ticket,
     calls: u64,
     /// The packet core's events at the last progress, so that a waiter has looked at all that they count.
@@ -67,25 +66,25 @@ pub(crate) struct Front {
     /// When the first round since the last event was.
     idle_since: Option<u64>,
     policy: Wait,
-    crowded: AtomicU32,
+    oversubscribed: AtomicU32,
 }
 
-impl Front {
+impl Client {
     /// Hands `driver` to the packet core on `processor`.
     pub fn open(driver: Driver, processor: usize, policy: Wait) -> io::Result<Self> {
         let ((ends, far_ends), process) = (queues::open()?, Generation::current()?);
         Ok(Self {
             ends,
-            core: thread::assign(processor, Box::new(Station::new(driver, far_ends)))?,
-            home: None,
+            core: thread::assign(processor, Box::new(Worker::new(driver, far_ends)))?,
+            recalled: None,
             process,
             epoch: 0,
             peers: FxHashMap::default(),
             misses: Vec::new(),
-            marks: [0; SPACES],
+            generations: [0; SPACES],
             may_loop_back: false,
             missed: None,
-            excused: Vec::new(),
+            loss_deferred: Vec::new(),
             last_ticket: 0,
             calls: 0,
             events: 0,
@@ -93,16 +92,16 @@ impl Front {
             clock: Clock::new(),
             idle_since: None,
             policy,
-            crowded: AtomicU32::new(0),
+            oversubscribed: AtomicU32::new(0),
         })
     }
 
-    /// Takes the station back from the packet core, once it is closed.
+    /// Takes the worker back from the packet core, once it is closed.
     pub fn recall(&mut self) {
-        self.home = self.home.take().or_else(|| self.core.recall(&self.ends.status));
+        self.recalled = self.recalled.take().or_else(|| self.core.recall(&self.ends.status));
     }
 
-    /// Forgets what may no longer hold.
+    /// Empties the cache of peers if the epoch has changed, and takes the worker back after a fork.
     #[inline]
     fn refresh(&mut self) {
         if self.ends.status.epoch.0.load(Acquire) != self.epoch || !self.process.is_current() {
@@ -115,18 +114,18 @@ impl Front {
         if !self.process.is_current() {
             self.process.catch_up();
             self.recall();
-            if let Some(station) = &mut self.home {
-                station.disown();
+            if let Some(worker) = &mut self.recalled {
+                worker.disown();
             }
-            self.serve_at_home();
+            self.serve_recalled();
         }
         self.epoch = self.ends.status.epoch.0.load(Acquire);
         self.peers.shrink_to(2 * self.peers.len());
         self.peers.clear();
     }
 
-    fn serve_at_home(&mut self) {
-        while self.home.as_mut().is_some_and(|station| station.serve()) {}
+    fn serve_recalled(&mut self) {
+        while self.recalled.as_mut().is_some_and(|worker| worker.serve()) {}
     }
 
     /// Spins until the packet core has made `done` true, which it does without waiting for anybody.
@@ -134,8 +133,9 @@ impl Front {
         let (start, mut courtesy) = (self.clock.now(), Courtesy::default());
         while !done(self) {
             self.refresh();
-            if courtesy.should_yield(self.policy, &self.crowded, Duration::from_nanos(self.clock.now() - start)) {
-                drop(Yield(Some(&self.crowded)));
+            if courtesy.should_yield(self.policy, &self.oversubscribed, Duration::from_nanos(self.clock.now() - start))
+            {
+                drop(Yield(Some(&self.oversubscribed)));
             }
             std::hint::spin_loop();
         }
@@ -147,48 +147,48 @@ impl Front {
             self.wait_for_room(0);
         }
         _ = self.ends.commands.push(command);
-        if self.home.is_some() || !self.process.is_current() {
+        if self.recalled.is_some() || !self.process.is_current() {
             self.refresh();
-            self.serve_at_home();
+            self.serve_recalled();
         }
     }
 
     #[cold]
     fn wait_for_room(&mut self, bytes: usize) {
-        self.until(|front| !front.ends.commands.is_full() && front.ends.payload.slots() >= bytes);
+        self.until(|client| !client.ends.commands.is_full() && client.ends.payload.slots() >= bytes);
     }
 
     /// Runs `call` on the packet core, after all that is queued. All that it completes can then be read.
-    pub fn call<T: Send>(&mut self, call: impl FnOnce(&mut Station) -> T + Send) -> T {
+    pub fn call<T: Send>(&mut self, call: impl FnOnce(&mut Worker) -> T + Send) -> T {
         let (mut call, mut result) = (Some(call), None);
-        self.round_trip(&mut |station| result = call.take().map(|call| call(station)));
+        self.round_trip(&mut |worker| result = call.take().map(|call| call(worker)));
         result.expect("the call has been answered")
     }
 
-    /// As [`Front::call`], for one that may tell of messages, which searches must then see too.
-    pub fn ask<T: Send>(&mut self, call: impl FnOnce(&mut Station) -> T + Send) -> T {
+    /// As [`Client::call`], for one that may tell of messages, which searches must then see too.
+    pub fn ask<T: Send>(&mut self, call: impl FnOnce(&mut Worker) -> T + Send) -> T {
         let answer = self.call(call);
-        self.marks = self.latest_marks();
+        self.generations = self.latest_generations();
         answer
     }
 
     #[inline(never)]
-    fn round_trip(&mut self, call: &mut (dyn FnMut(&mut Station) + Send + '_)) {
-        type Borrowing<'a> = *mut (dyn FnMut(&mut Station) + Send + 'a);
+    fn round_trip(&mut self, call: &mut (dyn FnMut(&mut Worker) + Send + '_)) {
+        type Borrowing<'a> = *mut (dyn FnMut(&mut Worker) + Send + 'a);
         // SAFETY: only the lifetime changes, and this does not return before the answer. A panic on the packet core
         // aborts. One on this thread, while it runs the queue itself, poisons the lock, so the queue is never run again.
         let call = unsafe { std::mem::transmute::<Borrowing<'_>, Borrowing<'static>>(call) };
         self.submit(Command::Call(Call(call)));
         self.calls += 1;
-        self.until(|front| front.ends.status.answered.0.load(Acquire) == front.calls);
+        self.until(|client| client.ends.status.answered.0.load(Acquire) == client.calls);
     }
 
-    /// As [`Front::call`], and notes in `peer`'s record what it found.
-    fn learn<T: Send>(
+    /// As [`Client::call`], and notes in `peer`'s record what it found.
+    fn call_and_cache<T: Send>(
         &mut self,
         peer: PeerId,
-        call: impl FnOnce(&mut Station) -> T + Send,
-        note: impl FnOnce(&mut Known, &T),
+        call: impl FnOnce(&mut Worker) -> T + Send,
+        note: impl FnOnce(&mut PeerCache, &T),
     ) -> T {
         let epoch = self.epoch;
         let answer = self.call(call);
@@ -214,7 +214,7 @@ impl Front {
         let (len, ready) = (memory.size(), self.peers.get(&peer).is_some_and(|known| known.ready));
         self.may_loop_back |= !ready;
         match mode {
-            SendMode::Standard if ready && len <= COPY_MAX => self.send_copy(peer, label, &memory),
+            SendMode::Standard if ready && len <= tuning().core_copy_max => self.send_copy(peer, label, &memory),
             SendMode::Inject if ready && len <= EAGER_MAX => self.send_copy(peer, label, &memory),
             SendMode::Inject => return self.inject(peer, label, memory, context),
             _ => {
@@ -245,18 +245,18 @@ impl Front {
 
     #[cold]
     fn inject(&mut self, peer: PeerId, label: Label, memory: Memory, context: Context) -> Result<Posted, Error> {
-        let send = |station: &mut Station| {
-            let Driver { engine, output, .. } = &mut station.driver;
-            engine.send(output, peer, label, memory, SendMode::Inject, context).map(|_| station.is_ready(peer))
+        let send = |worker: &mut Worker| {
+            let Driver { engine, output, .. } = &mut worker.driver;
+            engine.send(output, peer, label, memory, SendMode::Inject, context).map(|_| worker.is_ready(peer))
         };
-        self.learn(peer, send, |known, ready| known.ready = *ready == Ok(true)).map(|_| Posted::Done)
+        self.call_and_cache(peer, send, |known, ready| known.ready = *ready == Ok(true)).map(|_| Posted::Done)
     }
 
     /// An inject has to ask. Any other refusal comes as the completion.
     #[inline(never)]
     pub fn access(&mut self, peer: PeerId, access: Access, memory: Memory, context: Context) -> Result<(), Error> {
         if access.inject {
-            return self.call(move |Station { driver, .. }| {
+            return self.call(move |Worker { driver, .. }| {
                 driver.engine.access(&mut driver.output, peer, &access, memory, context)
             });
         }
@@ -276,15 +276,15 @@ impl Front {
     }
 
     pub fn cancel_receive(&mut self, ticket: Ticket) -> bool {
-        self.ask(|station| station.cancel_receive(ticket))
+        self.ask(|worker| worker.cancel_receive(ticket))
     }
 
-    fn latest_marks(&self) -> [u64; SPACES] {
-        self.ends.status.traffic.0.marks.each_ref().map(|mark| mark.load(Acquire))
+    fn latest_generations(&self) -> [u64; SPACES] {
+        self.ends.status.traffic.0.generations.each_ref().map(|generation| generation.load(Acquire))
     }
 
-    /// Sees only the messages that had come by [`Front::marks`], so that several searches in a row agree, as they
-    /// do where only progress lets messages in. One that has failed fails again until the mark moves, so a caller
+    /// Sees only the messages that had come by [`Client::generations`], so that several searches in a row agree, as they
+    /// do where only progress lets messages in. One that has failed fails again until the generation moves, so a caller
     /// that polls costs the packet core nothing.
     #[inline]
     fn search<T: Send>(
@@ -295,13 +295,13 @@ impl Front {
         if std::mem::take(&mut self.may_loop_back) {
             self.ask(|_| ());
         }
-        let (space, miss) = (selector.space as usize, (*selector, self.marks[selector.space as usize]));
+        let (space, miss) = (selector.space as usize, (*selector, self.generations[selector.space as usize]));
         self.missed = selector.source;
-        if miss.1 == 0 || self.latest_marks()[space] == 0 || self.misses.contains(&miss) {
+        if miss.1 == 0 || self.latest_generations()[space] == 0 || self.misses.contains(&miss) {
             return None;
         }
-        let found = self.call(|station| {
-            let engine = &mut station.driver.engine;
+        let found = self.call(|worker| {
+            let engine = &mut worker.driver.engine;
             if engine.has_waited(selector, miss.1) { look(engine) } else { None }
         });
         if found.is_some() {
@@ -331,17 +331,17 @@ impl Front {
         if self.peers.get(&peer).is_some_and(|known| known.watched) {
             return Ok(());
         }
-        let check = |station: &mut Station| station.driver.engine.check_peer(&mut station.driver.output, peer);
-        let result = self.learn(peer, check, |known, result| known.watched = result.is_ok());
+        let check = |worker: &mut Worker| worker.driver.engine.check_peer(&mut worker.driver.output, peer);
+        let result = self.call_and_cache(peer, check, |known, result| known.watched = result.is_ok());
         if result.is_ok() {
             return result;
         }
-        let latest = self.latest_marks();
-        let stale = std::mem::replace(&mut self.marks, latest) != latest && self.missed == Some(peer);
-        match self.excused.iter().position(|&excused| excused == peer) {
-            Some(at) => _ = self.excused.swap_remove(at),
+        let latest = self.latest_generations();
+        let stale = std::mem::replace(&mut self.generations, latest) != latest && self.missed == Some(peer);
+        match self.loss_deferred.iter().position(|&loss_deferred| loss_deferred == peer) {
+            Some(at) => _ = self.loss_deferred.swap_remove(at),
             None if stale => {
-                self.excused.push(peer);
+                self.loss_deferred.push(peer);
                 // The next progress is news, so that a waiter does look.
                 self.events = self.events.wrapping_sub(1);
                 return Ok(());
@@ -354,8 +354,8 @@ impl Front {
     pub fn peer_address(&mut self, peer: PeerId) -> Option<Address> {
         self.refresh();
         let known = self.peers.get(&peer).and_then(|known| known.address.as_deref().copied());
-        let ask = |station: &mut Station| station.driver.engine.peer_address(peer).copied();
-        known.or_else(|| self.learn(peer, ask, |known, address| known.address = address.map(Box::new)))
+        let ask = |worker: &mut Worker| worker.driver.engine.peer_address(peer).copied();
+        known.or_else(|| self.call_and_cache(peer, ask, |known, address| known.address = address.map(Box::new)))
     }
 
     #[inline(never)]
@@ -365,7 +365,8 @@ impl Front {
             let overflowing = self.ends.status.traffic.0.overflowing.load(Acquire);
             match self.ends.notices.pop() {
                 Ok(Notice::Ended(completion)) => {
-                    (self.marks, self.taken) = (self.latest_marks(), self.taken + 1);
+                    self.generations = self.latest_generations();
+                    self.taken += 1;
                     return Some(completion);
                 }
                 Ok(Notice::Ready(peer, epoch)) => self.note_ready(peer, epoch),
@@ -394,7 +395,8 @@ impl Front {
         self.refresh();
         let events = self.ends.status.traffic.0.events.load(Acquire);
         if std::mem::replace(&mut self.events, events) != events {
-            (self.marks, self.idle_since) = (self.latest_marks(), None);
+            self.generations = self.latest_generations();
+            self.idle_since = None;
             return None;
         }
         let now = self.clock.now();
@@ -408,7 +410,7 @@ impl Front {
         if self.has_news() {
             return None;
         }
-        if self.home.is_some() {
+        if self.recalled.is_some() {
             // Events come only from calls, whose guards wake the sleepers. And a child's bell is its parent's.
             return Some(Alarm::never());
         }
@@ -431,12 +433,12 @@ impl Front {
 
     /// As [`Driver::deadline`].
     pub fn deadline(&self) -> Time {
-        if self.home.is_some() && self.has_news() { Time(0) } else { Time::NEVER }
+        if self.recalled.is_some() && self.has_news() { Time(0) } else { Time::NEVER }
     }
 }
 
 /// For an endpoint that failed to open.
-impl Drop for Front {
+impl Drop for Client {
     fn drop(&mut self) {
         self.recall();
     }

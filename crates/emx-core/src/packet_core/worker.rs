@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
+use emx_proto::tuning::tuning;
 use emx_proto::{Host, Time};
 
-use super::queues::{Command, INLINE_MAX, Notice, PAYLOAD_BYTES, StationEnds, Status};
+use super::queues::{Command, INLINE_MAX, Notice, PAYLOAD_BYTES, Status, WorkerEnds};
 use super::tickets::{Ticket, Tickets};
 use crate::driver::Driver;
 use crate::{Completion, Context, EAGER_MAX, Error, Label, Memory, Outcome, PeerId, Posted, SendMode};
 
-/// The most commands in one round, so that input and the other endpoints get their turn.
-const BUDGET: usize = 128;
-/// The context of a message that is parked. No layer above makes one like it.
+/// The context of a message that is *parked*: reported sent, refused as an inject, and sent from a copy.
+/// No layer above makes one like it.
 const PARKED: Context = Context(u64::MAX, u64::from_be_bytes(*b"\xffparked\xff"));
 /// What keeping a parked message costs, besides its bytes.
 const PARKED_OVERHEAD: usize = 128;
@@ -32,19 +32,18 @@ enum Phase {
     Closed,
 }
 
-pub(crate) struct Station {
+pub(crate) struct Worker {
     pub driver: Driver,
-    ends: StationEnds,
+    ends: WorkerEnds,
     tickets: Tickets,
     /// Notices that their queue had no room for.
     overflow: VecDeque<Notice>,
     /// Counts the notices queued, and the closing.
     own_events: u64,
-    /// The engine's events and ours, and its mark of the peers, as last published.
+    /// The engine's events and ours, and its generation of the peers, as last published.
     events: u64,
-    peers_mark: u64,
-    /// The cost of the messages that were reported sent, but that the engine could not copy at
-    /// once. They wait in it as ordinary sends, from copies of ours.
+    peers_generation: u64,
+    /// The bytes and overhead of the parked messages.
     parked: usize,
     /// Why one that was reported sent never got to the engine, or failed there.
     undelivered: Option<Error>,
@@ -54,8 +53,8 @@ pub(crate) struct Station {
     served_at: Time,
 }
 
-impl Station {
-    pub(super) fn new(driver: Driver, ends: StationEnds) -> Self {
+impl Worker {
+    pub(super) fn new(driver: Driver, ends: WorkerEnds) -> Self {
         Self {
             driver,
             ends,
@@ -63,7 +62,7 @@ impl Station {
             overflow: VecDeque::new(),
             own_events: 0,
             events: 0,
-            peers_mark: 0,
+            peers_generation: 0,
             parked: 0,
             undelivered: None,
             phase: Phase::Open,
@@ -96,11 +95,11 @@ impl Station {
     #[inline]
     pub(super) fn serve(&mut self) -> bool {
         let mut served = 0;
-        while served < BUDGET
+        while served < tuning().core_commands
             && let Ok(command) = self.ends.commands.pop()
         {
             self.driver.output.time_passes();
-            self.obey(command);
+            self.execute(command);
             served += 1;
         }
         if served > 0 {
@@ -110,7 +109,7 @@ impl Station {
     }
 
     #[inline]
-    fn obey(&mut self, command: Command) {
+    fn execute(&mut self, command: Command) {
         let Driver { engine, output, .. } = &mut self.driver;
         match command {
             Command::Copied { peer, label, len, mut inline } => {
@@ -251,12 +250,12 @@ impl Station {
     #[inline]
     fn publish_state(&mut self) {
         let (engine, traffic) = (&self.driver.engine, &self.ends.status.traffic.0);
-        for (published, mark) in traffic.marks.iter().zip(engine.unexpected_marks()) {
-            if published.load(Relaxed) != mark {
-                published.store(mark, Release);
+        for (published, generation) in traffic.generations.iter().zip(engine.unexpected_generations()) {
+            if published.load(Relaxed) != generation {
+                published.store(generation, Release);
             }
         }
-        if std::mem::replace(&mut self.peers_mark, engine.peers_mark()) != self.peers_mark {
+        if std::mem::replace(&mut self.peers_generation, engine.peers_generation()) != self.peers_generation {
             self.new_epoch();
         }
     }
@@ -276,7 +275,7 @@ impl Station {
         let status = &*self.ends.status;
         status.traffic.0.overflowing.store(!self.overflow.is_empty(), Release);
         status.traffic.0.events.store(events, Release);
-        // With the fence in `Front::prepare_sleep`: either it sees the events, or this sees it asleep.
+        // With the fence in `Client::prepare_sleep`: either it sees the events, or this sees it asleep.
         fence(SeqCst);
         if status.asleep.0.load(Relaxed) && status.asleep.0.swap(false, SeqCst) {
             status.bell.wake();
