@@ -141,6 +141,20 @@ CASE(a_blocking_read_of_a_shared_queue_ends_alike_and_sleeps) {
   OK(fi_close(&c.ep->fid));
 }
 
+CASE(a_blocking_read_sees_an_endpoint_that_is_bound_meanwhile) {
+  pthread_t sleeper;
+  ssize_t result = 0;
+  OK(pthread_create(&sleeper, NULL, sleep_on_b, &result));
+  usleep(20000);
+  struct node c = open_node((struct options){.cq = b.cq});
+  usleep(20000);
+  fi_addr_t to = introduce(&c, &a);
+  POST(fi_tsend(c.ep, "m", 1, NULL, to, 1, CONTEXT(1)));
+  OK(pthread_join(sleeper, NULL));
+  EQUAL(result, 1);
+  OK(fi_close(&c.ep->fid));
+}
+
 CASE(an_event_queue_gives_back_what_is_written) {
   struct fid_eq *eq;
   struct fi_eq_entry entry = {.data = 5}, got = {0};
