@@ -20,21 +20,6 @@ fn the_second_half_of_the_quick_set_passes() {
 }
 
 #[test]
-fn a_path_whose_probes_wait_in_a_full_queue_is_not_given_up() {
-    passes(24_582..24_583);
-}
-
-#[test]
-fn a_doubted_path_is_not_given_up_as_its_peer_returns_from_a_pause() {
-    passes(94_074..94_075);
-}
-
-#[test]
-fn slow_progress_under_heavy_loss_is_no_hang() {
-    passes(81_357..81_358);
-}
-
-#[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..20 {
         assert_eq!(run(seed, Options::default()).unwrap(), run(seed, Options::default()).unwrap(), "seed {seed}");

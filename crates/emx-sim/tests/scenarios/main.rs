@@ -10,6 +10,7 @@ mod recovery;
 mod scale;
 mod sealed;
 mod speed;
+mod stalls;
 mod strangers;
 mod streams;
 
