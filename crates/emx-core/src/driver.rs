@@ -9,7 +9,7 @@ use emx_proto::{Config, Engine, Host, Key, Time};
 use emx_wire::{Address, EndpointId, HostId, Secret};
 
 use crate::alarm::Alarm;
-use crate::forks::Generation;
+use crate::forks::Process;
 use crate::links::{self, Input, Inputs, LinkEvents, RawInput, ShmInput, TcpInput, UdpInput};
 use crate::names::Names;
 use crate::output::Output;
@@ -54,7 +54,7 @@ impl Driver {
         let Settings { peer_timeout, patient, unexpected_max, .. } = *settings;
         let config = Config { peer_timeout, patient, unexpected_max, seed, first_number: 0, key };
         let mut output = Output::new(topology, udp_out, tcp, outbox);
-        output.key_holder = config.key.is_some().then(Generation::current).transpose()?;
+        output.key_holder = config.key.is_some().then(Process::current).transpose()?;
         // Where a hello can come no other way, the ring cannot wait for one.
         let raw_essential = !wanted.udp || matches!(locators[..], [emx_wire::Locator::Mac(_), ..]);
         output.wants_raw = raw && raw_essential;

@@ -13,7 +13,7 @@ use emx_wire::Address;
 use crate::backend::Backend;
 use crate::driver::Driver;
 use crate::exit::ExitList;
-use crate::forks::Generation;
+use crate::forks::Process;
 use crate::key_file::{self, KeyFileError};
 use crate::output::say;
 use crate::settings::Settings;
@@ -49,7 +49,7 @@ pub struct Endpoint<S: Send + 'static> {
     address: Address,
     standby: Mutex<Option<JoinHandle<()>>>,
     listing: Mutex<Option<Listing>>,
-    process: Generation,
+    process: Process,
     stats: bool,
     /// How long an exit may wait for peers.
     linger: Duration,
@@ -74,7 +74,7 @@ impl<S: Send + 'static> Endpoint<S> {
     }
 
     fn start(settings: &Settings, backend: Backend, address: Address, state: S) -> io::Result<Self> {
-        let (process, shared) = (Generation::current()?, Arc::new(Shared::new(backend, settings.wait, state)?));
+        let (process, shared) = (Process::current()?, Arc::new(Shared::new(backend, settings.wait, state)?));
         let standby = Mutex::new(Some(standby::start(shared.clone())?));
         let timeout = if settings.patient { Some(PATIENT_TIMEOUT) } else { settings.peer_timeout };
         let linger = timeout.unwrap_or(tuning().close_timeout);

@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use emx_proto::tuning::tuning;
 
-use crate::forks::Generation;
+use crate::forks::Process;
 
 /// Things to finish at exit, unless they have been dropped by then.
-pub struct ExitList<T: ?Sized>(Mutex<Vec<(Generation, Weak<T>)>>);
+pub struct ExitList<T: ?Sized>(Mutex<Vec<(Process, Weak<T>)>>);
 
 impl<T: ?Sized> ExitList<T> {
     /// An empty list.
@@ -21,7 +21,7 @@ impl<T: ?Sized> ExitList<T> {
     }
 
     /// Adds one that belongs to `process`.
-    pub fn add(&self, process: Generation, item: Weak<T>) {
+    pub fn add(&self, process: Process, item: Weak<T>) {
         let mut items = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         items.retain(|(_, other)| other.strong_count() > 0);
         items.push((process, item));

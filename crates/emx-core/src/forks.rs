@@ -4,7 +4,7 @@ use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// How many forks lie between the first [`Generation::current`] and this process.
+/// How many forks lie between the first [`Process::current`] and this process.
 static DEPTH: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn in_child() {
@@ -13,12 +13,12 @@ extern "C" fn in_child() {
 
 /// A process, as opposed to its descendants.
 #[derive(Clone, Copy, Debug)]
-pub struct Generation {
+pub struct Process {
     depth: u32,
     pid: u32,
 }
 
-impl Generation {
+impl Process {
     pub(crate) fn current() -> io::Result<Self> {
         static STATUS: OnceLock<libc::c_int> = OnceLock::new();
         // SAFETY: the handler only adds to an atomic, which a child may do.

@@ -9,7 +9,7 @@ use emx_proto::poll::Activity;
 use emx_proto::{Candidate, Host, Io, Link, Refusal, Route, Source, Time, Transmit};
 use emx_wire::{Address, EndpointId, Offer, Port};
 
-use crate::forks::Generation;
+use crate::forks::Process;
 use crate::topology::Topology;
 
 pub(crate) struct Output {
@@ -25,7 +25,7 @@ pub(crate) struct Output {
     pub wants_raw: bool,
     pub activity: Activity,
     /// The process that has the key, if there is one.
-    pub key_holder: Option<Generation>,
+    pub key_holder: Option<Process>,
     clock: Clock,
     /// The last reading, until something slow has happened.
     now: Option<Time>,

@@ -12,7 +12,7 @@ use emx_link::wait;
 use emx_proto::report::{Endpoint, Post, Posted};
 use emx_wire::EndpointId;
 
-use crate::forks::Generation;
+use crate::forks::Process;
 use crate::wait::Shared;
 
 /// The name of the thread, by which `emx stat` knows a process that it may not look into.
@@ -50,7 +50,7 @@ struct Registry {
 struct Service {
     registry: Arc<Registry>,
     thread: Option<JoinHandle<()>>,
-    process: Generation,
+    process: Process,
 }
 
 static SERVICE: Mutex<Weak<Service>> = Mutex::new(Weak::new());
@@ -70,7 +70,7 @@ impl Service {
     fn start() -> io::Result<Arc<Self>> {
         let registry =
             Arc::new(Registry { mailbox: Mailbox::open()?, members: Mutex::default(), stopping: false.into() });
-        let (process, shared) = (Generation::current()?, registry.clone());
+        let (process, shared) = (Process::current()?, registry.clone());
         let thread = Some(wait::spawn(THREAD, move || shared.serve())?);
         Ok(Arc::new(Self { registry, thread, process }))
     }

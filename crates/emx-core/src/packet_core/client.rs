@@ -20,7 +20,7 @@ use super::tickets::Ticket;
 use crate::alarm::Alarm;
 use crate::courtesy::{Courtesy, Yield};
 use crate::driver::Driver;
-use crate::forks::Generation;
+use crate::forks::Process;
 use crate::settings::Wait;
 use crate::{
     Access, Address, Claim, Completion, Context, EAGER_MAX, Envelope, Error, Label, Memory, PeerId, Posted, Selector,
@@ -43,7 +43,7 @@ pub(crate) struct Client {
     core: &'static Core,
     /// The worker, once the endpoint is closed or in a forked child. Commands then run in their call.
     recalled: Option<Box<Worker>>,
-    process: Generation,
+    process: Process,
     epoch: u64,
     peers: FxHashMap<PeerId, PeerCache>,
     /// Selectors that found nothing, each with its space's generation at the time.
@@ -72,7 +72,7 @@ pub(crate) struct Client {
 impl Client {
     /// Hands `driver` to the packet core on `processor`.
     pub fn open(driver: Driver, processor: usize, policy: Wait) -> io::Result<Self> {
-        let ((ends, far_ends), process) = (queues::open()?, Generation::current()?);
+        let ((ends, far_ends), process) = (queues::open()?, Process::current()?);
         Ok(Self {
             ends,
             core: thread::assign(processor, Box::new(Worker::new(driver, far_ends)))?,

@@ -12,7 +12,7 @@ use emx_link::wait;
 use super::Worker;
 use super::queues::Status;
 use crate::courtesy::{Courtesy, Yield};
-use crate::forks::Generation;
+use crate::forks::Process;
 use crate::panics::abort_on_panic;
 use crate::settings::Wait;
 
@@ -31,7 +31,7 @@ struct Thread {
     core: &'static Core,
     /// There while the core has workers.
     running: Option<(Place, JoinHandle<()>)>,
-    process: Generation,
+    process: Process,
 }
 
 /// The processor, and the network namespace: sockets that a worker opens later are in its thread's.
@@ -85,7 +85,7 @@ impl Core {
 pub(super) fn assign(processor: usize, worker: Box<Worker>) -> io::Result<&'static Core> {
     pause_for_forks()?;
     let namespace = std::fs::metadata("/proc/thread-self/ns/net").ok().map(|namespace| namespace.ino());
-    let (place, process) = (Place(processor, namespace), Generation::current()?);
+    let (place, process) = (Place(processor, namespace), Process::current()?);
     let mut threads = lock(&THREADS);
     let find = |wanted: Option<Place>| {
         let place = |thread: &Thread| thread.running.as_ref().map(|(place, _)| *place);
