@@ -1,4 +1,5 @@
-//! Which links a round of progress reads, and how. These are pure policies, so the simulator runs them too.
+//! Which links a round of progress reads, how, and when it yields its core. These are pure policies, which take the time as
+//! an argument.
 //!
 //! A ring costs a memory read to poll, and is read at every round. A socket costs a system call, during which a packet
 //! elsewhere waits, so it is read at every round only while it is likely to have something.
@@ -159,9 +160,67 @@ impl ReadPolicy {
     }
 }
 
+/// When a thread that finds nothing yields its core, in a word that threads can share.
+///
+/// A rival that polls too hands the core back soon, and may be the very peer that is awaited, so it is yielded to at once. One
+/// that computes keeps the core for a time slice, so it is yielded to only in a wait that has lasted about as long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct YieldPolicy(pub u32);
+
+impl YieldPolicy {
+    /// The next so many empty rounds yield.
+    fn eager(self) -> u32 {
+        self.0 & 0xff
+    }
+
+    /// How much longer than usual to wait before a yield.
+    fn patience(self) -> Duration {
+        Duration::from_micros((self.0 >> 8).into())
+    }
+
+    /// Whether to yield, where nothing has come for `idle` since the last yield.
+    #[inline]
+    pub fn is_due(self, idle: Duration) -> bool {
+        self.eager() > 0 || idle > tuning().yield_every + self.patience()
+    }
+
+    /// Whether the next yield must tell if another thread ran.
+    pub fn counts_switches(self) -> bool {
+        self.eager() <= tuning().yields_checked
+    }
+
+    /// A yield `took` so long, and was seen to have `switched` to another thread.
+    pub fn after_yield(self, took: Duration, switched: bool) -> Self {
+        let (eager, patience) = match switched {
+            _ if took > tuning().time_slice_min => (0, took.min(tuning().yield_patience_max)),
+            // A thread that ran once says little against one that has kept the core.
+            true if self.patience() > tuning().time_slice_min => (0, self.patience() / 2),
+            true => (tuning().yields_trusted + tuning().yields_checked, Duration::ZERO),
+            false => (self.eager().saturating_sub(1), self.patience() * 7 / 8),
+        };
+        Self((patience.as_micros() as u32) << 8 | eager.min(0xff))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rival_that_polls_is_yielded_to_at_once_and_one_that_computes_only_in_a_long_wait() {
+        let [short, slice] = [5, 3000].map(Duration::from_micros);
+        let due = |policy: YieldPolicy| [0, 200, 5000].map(|idle| policy.is_due(Duration::from_micros(idle)));
+        let after = |policy, count, took, switched| {
+            (0..count).fold(policy, |policy: YieldPolicy, _| policy.after_yield(took, switched))
+        };
+        assert_eq!(due(YieldPolicy::default()), [false, true, true]);
+        let polls = after(YieldPolicy::default(), 1, short, true);
+        let computes = after(polls, 1, slice, true);
+        assert_eq!([due(polls), due(computes)], [[true; 3], [false, false, true]]);
+        assert_eq!(due(after(computes, 1, short, true)), due(computes));
+        assert_eq!(after(computes, 3, short, true), polls);
+        assert_eq!([polls, computes].map(|policy| after(policy, 64, short, false)), [YieldPolicy::default(); 2]);
+    }
 
     /// How many of 1,000 rounds, a microsecond apart, read datagrams and streams, where each has this `activity` and input.
     fn reads(activity: Activity, input: bool) -> (usize, usize) {

@@ -294,4 +294,8 @@ tuning! {
     yields_trusted: u32 = 16,
     /// The core then counts as shared until so many in a row have come straight back, as several do by chance.
     yields_checked: u32 = 32,
+    /// A yield that lasts longer has gone to a thread that computes. Linux's shortest time slice (`base_slice_ns`).
+    time_slice_min: Duration = us(700),
+    /// The longest spin before a yield to such a thread. Half a tick at 250 Hz.
+    yield_patience_max: Duration = ms(2),
 }
