@@ -178,6 +178,11 @@ impl<S> Guard<'_, S> {
         }
     }
 
+    /// Whether a pending synchronous send is known to have been matched, so that it will end by itself.
+    pub fn is_matched(&mut self, peer: PeerId, context: Context) -> bool {
+        self.with_engine(|engine, _| engine.is_matched(peer, context))
+    }
+
     /// Ends a pending send at once, with [`Error::Cancelled`]. The peer gets the message whole, not
     /// at all, or as [`Error::Withdrawn`].
     pub fn cancel_send(&mut self, peer: PeerId, context: Context) -> bool {

@@ -131,7 +131,7 @@ impl ReadPolicy {
     /// A datagram of these sizes is most likely one packet of a batch that was split on its way.
     const LONE_PACKET: std::ops::Range<usize> = 1200..9001;
 
-    /// Marks are read for whatever can fill a queue: all but lone small packets, of which a sample shows when they start.
+    /// Marks are read for whatever can fill a queue: all but lone small datagrams, of which a sample shows when they start.
     #[inline]
     pub fn mode(&self) -> ReadMode {
         match self {
@@ -153,7 +153,7 @@ impl ReadPolicy {
         self.crowded = if is_split || count > 1 { inertia } else { self.crowded.saturating_sub(u8::from(!was_large)) };
         self.marked = match congested {
             true => u8::MAX,
-            false if len >= Self::LONE_PACKET.start => self.marked.max(inertia),
+            false if follows || len >= tuning().marks_read_min => self.marked.max(inertia),
             false => self.marked.saturating_sub(1),
         };
         if len >= tuning().in_place_min { Some(true) } else { is_split.then_some(false) }

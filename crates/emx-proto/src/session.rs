@@ -396,6 +396,10 @@ impl<B: Buffer> Session<B> {
         self.follow_up(shared, io);
     }
 
+    pub fn is_matched(&self, context: Context) -> bool {
+        self.channel.tx.is_matched(context)
+    }
+
     /// Ends the pending sends that `chosen` picks by their context. Returns whether there were any.
     pub fn cancel_sends(&mut self, shared: &mut Shared<B>, io: &mut impl Io, chosen: impl Fn(Context) -> bool) -> bool {
         let any = self.channel.tx.cancel(&mut shared.store, io, &Error::Cancelled, chosen);

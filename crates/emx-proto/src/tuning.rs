@@ -277,6 +277,8 @@ tuning! {
     read_inertia: u8 = 4,
     /// One small datagram in so many is read with its congestion mark, which costs a tenth more.
     marks_sampled: u8 = 16,
+    /// From this size on, all are, since that is then under 2% of their cost.
+    marks_read_min: usize = 24 * KIB,
     /// How often to look for new peers on this host, and for other rare work. It then takes under 1% of the time.
     chores_every: Duration = us(250),
     /// While rings keep delivering, the clock and all that hangs on it get one round in so many.

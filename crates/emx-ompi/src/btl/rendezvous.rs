@@ -10,6 +10,7 @@
 use emx_core::{Error, Label, Memory, Outcome, PeerId, Posted, ReceiveId, Selector, SendMode, Space};
 
 use super::fragment::Fragment;
+use super::pace::coarse_clock;
 use super::state::{Callback, Guard, Operation, Upcall};
 use super::wire::Heading;
 use super::{Btl, progress, send};
@@ -26,6 +27,8 @@ const IN_FRAGMENTS_AFTER_DISCARD: u32 = 15;
 /// The most bodies that wait for one peer. Further messages go in fragments, so that the envelopes that the peer's
 /// endpoint may hold are never used up by ones that only wait.
 const BODIES_MAX: u32 = 256;
+/// How long the ack of a matched body is waited for. It fails to come only where ULFM has found the receiver dead.
+const ACK_PATIENCE_MS: u64 = 100;
 /// Sets the tags of bodies apart from those of the receives in `waits`.
 const BODY_TAG: u64 = 1 << 63;
 
@@ -109,19 +112,21 @@ pub fn deregister(btl: &Btl, key: u64) {
     let mut guard = btl.endpoint.lock();
     let is_held =
         |guard: &mut Guard<'_>| guard.state().bodies.get(&key).is_some_and(|it| !it.is_done && it.memory.is_none());
-    // Within a host, ob1's word that the body has arrived comes by another BTL, and overtakes the endpoint's.
-    if is_held(&mut guard) {
-        progress::poll(btl, &mut guard);
-    }
     let Some(peer) = guard.state().bodies.get(&key).map(|body| body.peer) else { return };
-    if is_held(&mut guard) {
-        guard.cancel_send(peer, Operation::Body(peer, key).into());
-        notify(&mut guard, peer, DISCARD, key);
-        while is_held(&mut guard) {
-            drop(guard);
-            guard = btl.endpoint.lock();
-            progress::poll(btl, &mut guard);
+    let (context, mut cancel_at) = (Operation::Body(peer, key).into(), None);
+    while is_held(&mut guard) {
+        progress::poll(btl, &mut guard);
+        // ob1's word that the body has arrived comes by another link than its ack, and may overtake that. To cancel such a
+        // send would reset its connection.
+        let patience = if guard.is_matched(peer, context) { ACK_PATIENCE_MS } else { 0 };
+        let now = coarse_clock();
+        if now >= *cancel_at.get_or_insert(now + patience) && is_held(&mut guard) {
+            guard.cancel_send(peer, context);
+            notify(&mut guard, peer, DISCARD, key);
+            cancel_at = Some(u64::MAX);
         }
+        drop(guard);
+        guard = btl.endpoint.lock();
     }
     guard.state().bodies.remove(&key);
     guard.state().peers.get(peer).bodies -= 1;

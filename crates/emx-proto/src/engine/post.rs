@@ -119,6 +119,11 @@ impl<B: Buffer> Engine<B> {
         self.peers.sessions().find_map(|session| session.channel().rx.arriving_for(context))
     }
 
+    /// Whether a pending synchronous send is known to have been matched, so that it will end by itself.
+    pub fn is_matched(&mut self, peer: PeerId, context: Context) -> bool {
+        self.peers.session_mut(peer).is_some_and(|session| session.is_matched(context))
+    }
+
     /// Ends a pending send at once. The peer gets the message whole, not at all, or as
     /// [`Error::Withdrawn`]. Returns whether there was such a send.
     pub fn cancel_send(&mut self, io: &mut impl Io, peer: PeerId, context: Context) -> bool {

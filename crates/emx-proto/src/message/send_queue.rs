@@ -298,6 +298,11 @@ impl<B: Buffer> SendQueue<B> {
         store.completions.len() > before
     }
 
+    /// Whether the pending send with `context` has been matched by a receive.
+    pub fn is_matched(&self, context: Context) -> bool {
+        self.transfers.values().any(|transfer| transfer.context() == Some(context) && !transfer.awaits_pull())
+    }
+
     /// Frees all that is kept. Pending sends have been cancelled.
     pub(super) fn clear(&mut self, store: &mut Store<B>) {
         let old = std::mem::replace(self, Self::new(self.next()));
