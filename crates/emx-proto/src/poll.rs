@@ -163,7 +163,7 @@ impl ReadPolicy {
 /// When a thread that finds nothing yields its core, in a word that threads can share.
 ///
 /// A rival that polls too hands the core back soon, and may be the very peer that is awaited, so it is yielded to at once. One
-/// that computes keeps the core for a time slice, so it is yielded to only in a wait that has lasted about as long.
+/// that computes keeps the core for a time slice, so it is yielded to only in a wait that has lasted for part of one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct YieldPolicy(pub u32);
 
@@ -192,9 +192,10 @@ impl YieldPolicy {
     /// A yield `took` so long, and was seen to have `switched` to another thread.
     pub fn after_yield(self, took: Duration, switched: bool) -> Self {
         let (eager, patience) = match switched {
-            _ if took > tuning().time_slice_min => (0, took.min(tuning().yield_patience_max)),
+            // Only a part of it, or two that poll would take each other's patience for computing.
+            _ if took > tuning().time_slice_min => (0, (took / 3).min(tuning().yield_patience_max)),
             // A thread that ran once says little against one that has kept the core.
-            true if self.patience() > tuning().time_slice_min => (0, self.patience() / 2),
+            true if self.patience() > tuning().time_slice_min / 2 => (0, self.patience() / 2),
             true => (tuning().yields_trusted + tuning().yields_checked, Duration::ZERO),
             false => (self.eager().saturating_sub(1), self.patience() * 7 / 8),
         };
@@ -219,6 +220,8 @@ mod tests {
         assert_eq!([due(polls), due(computes)], [[true; 3], [false, false, true]]);
         assert_eq!(due(after(computes, 1, short, true)), due(computes));
         assert_eq!(after(computes, 3, short, true), polls);
+        let takes_turns = |policy: YieldPolicy, _| policy.after_yield(tuning().yield_every + policy.patience(), true);
+        assert_eq!((0..5).fold(computes, takes_turns), polls);
         assert_eq!([polls, computes].map(|policy| after(policy, 64, short, false)), [YieldPolicy::default(); 2]);
     }
 

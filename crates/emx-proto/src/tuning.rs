@@ -298,6 +298,6 @@ tuning! {
     yields_checked: u32 = 32,
     /// A yield that lasts longer has gone to a thread that computes. Linux's shortest time slice (`base_slice_ns`).
     time_slice_min: Duration = us(700),
-    /// The longest spin before a yield to such a thread. Half a tick at 250 Hz.
-    yield_patience_max: Duration = ms(2),
+    /// The longest spin before a yield to such a thread. A tick at 1,000 Hz.
+    yield_patience_max: Duration = ms(1),
 }
