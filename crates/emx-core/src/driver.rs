@@ -90,10 +90,11 @@ impl Driver {
         let now = output.now();
         let plan = policy.plan(now, output.take_activity());
         let events = engine.events();
-        let mut found = plan.streams && inputs.tcp.read(engine, output, plan.thorough);
-        found |= plan.datagrams
+        // Datagrams go first, since one may tell the caller where a body on a stream belongs.
+        let mut found = plan.datagrams && inputs.udp.read(engine, output, plan.thorough);
+        found |= plan.streams
             && (plan.thorough || engine.events() == events)
-            && inputs.udp.read(engine, output, plan.thorough);
+            && inputs.tcp.read(engine, output, plan.thorough);
         if found {
             policy.on_input();
             busy = true;

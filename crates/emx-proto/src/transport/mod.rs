@@ -373,7 +373,8 @@ impl Transport {
         if known.is_none() || (route.caps().stream && known != Some(route)) {
             self.on_new_path(wire, io, route, packet.0.path)?;
         }
-        if self.acks.record(route, packet, may_be_answered, now) {
+        // An answer may well go as a datagram, which takes no ack of a stream along.
+        if self.acks.record(route, packet, may_be_answered && !route.caps().stream, now) {
             self.needs.add(Needs::POLL);
         }
         if had_body {
