@@ -3,23 +3,31 @@
 //! `fi_getinfo` opens no socket, so it only packs a name into the place of an address. An endpoint
 //! listens when it is opened with one, and an address vector looks one up when it is inserted.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Mutex;
 
 use emx_core::names::{self, Host, Listen, ListenError, Target};
 use emx_core::{Address, Settings};
 
 use crate::abi::*;
 use crate::endpoint::Guard;
-use crate::error::{Result, refused, translate};
+use crate::error::{Result, lock, refused, translate};
 use crate::log;
 
 /// No address starts like this.
 const MARK: [u8; 2] = *b"\0n";
-const HOST_MAX: usize = Address::LEN - MARK.len() - size_of::<u16>();
+const HOST_ROOM: usize = Address::LEN - MARK.len() - size_of::<u16>();
+/// The longest name in DNS.
+const HOST_MAX: usize = 253;
 /// libfabric has no word for it.
 const SERVICE_ID: u32 = 0;
+
+/// The nodes that are longer than [`HOST_ROOM`], by the text that stands for them.
+static LONG_HOSTS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 /// The default names no host and no service.
 #[derive(Clone, Default)]
@@ -52,11 +60,19 @@ impl Name {
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (number, host) = bytes.strip_prefix(&MARK).filter(|_| bytes.len() == Address::LEN)?.split_first_chunk()?;
         let host = str::from_utf8(host).ok()?.trim_end_matches('\0').to_owned();
+        let host = if host.starts_with('\0') { lock(&LONG_HOSTS).get(&host)?.clone() } else { host };
         Some(Self { host, number: u16::from_le_bytes(*number) })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = [&MARK[..], &self.number.to_le_bytes(), self.host.as_bytes()].concat();
+        let mut host = self.host.clone();
+        if host.len() > HOST_ROOM {
+            let mut hasher = DefaultHasher::new();
+            host.hash(&mut hasher);
+            host = format!("\0{:x}", hasher.finish());
+            lock(&LONG_HOSTS).insert(host.clone(), self.host.clone());
+        }
+        let mut bytes = [&MARK[..], &self.number.to_le_bytes(), host.as_bytes()].concat();
         bytes.resize(Address::LEN, 0);
         bytes
     }
@@ -144,6 +160,14 @@ fn port_of(service: &CStr) -> Option<u16> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_node_of_any_length_passes_through_the_place_of_an_address() {
+        for len in [0, 1, HOST_ROOM, HOST_ROOM + 1, 60, HOST_MAX] {
+            let name = Name { host: "n".repeat(len), number: 7 };
+            assert_eq!(Name::from_bytes(&name.to_bytes()).unwrap().to_string(), name.to_string());
+        }
+    }
 
     #[test]
     fn nodes_count_by_address_or_by_their_last_digits() {

@@ -34,7 +34,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A hint that two endpoints share a kernel and a network namespace.
+/// A hint that two endpoints share a kernel and a network namespace. Two hosts may have the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HostId(pub u32);
 
@@ -115,16 +115,22 @@ pub struct Address([u8; Self::LEN]);
 const ID: usize = 1;
 const SECRET: usize = 9;
 const HOST: usize = 21;
-const PORT: usize = 25;
-const KINDS: usize = 27;
-const LOCATORS: usize = 28;
-const CHECK: usize = 62;
-/// Two bits each in the byte at `KINDS`. Further IPv4 addresses follow them, for hosts with a NIC for each peer.
-const MAX_LOCATORS: usize = 4;
+const PORT: usize = 23;
+const LOCATORS: usize = 25;
+const CHECK: usize = 46;
+
+// An IPv4 address is written as it is. No host has one that starts with 0 or is multicast, so those first bytes are tags.
+const END: u8 = 0;
+/// The next locator is the only one, and the session is confined to it.
+const CONFINED: u8 = 0xe0;
+/// The low bits of this tag say which bytes, one or two, differ from the last IPv4 address. Those follow.
+const CHANGED: u8 = 0xe0;
+const IPV6: u8 = 0xee;
+const MAC: u8 = 0xef;
 
 impl Address {
-    /// The most that MPICH leaves room for.
-    pub const LEN: usize = 64;
+    /// The most that every user of libfabric leaves room for.
+    pub const LEN: usize = 48;
 
     /// Keeps those of the first `locators` that fit; the handshake tells the rest.
     pub fn new(id: EndpointId, secret: Secret, host: HostId, port: u16, locators: &[Locator]) -> Self {
@@ -132,49 +138,47 @@ impl Address {
         bytes[0] = crate::marker(VERSION);
         bytes[ID..SECRET].copy_from_slice(&id.0.to_le_bytes());
         bytes[SECRET..HOST].copy_from_slice(&secret.0);
-        bytes[HOST..PORT].copy_from_slice(&host.0.to_le_bytes());
-        bytes[PORT..KINDS].copy_from_slice(&port.to_le_bytes());
-        let (mut at, mut count) = (LOCATORS, 0);
+        bytes[HOST..PORT].copy_from_slice(&(host.0 as u16).to_le_bytes());
+        bytes[PORT..LOCATORS].copy_from_slice(&port.to_le_bytes());
+        let (mut at, mut last) = (LOCATORS, [0; 4]);
         for locator in locators {
-            locator.with_bytes(|kind, body| {
-                if count < MAX_LOCATORS && at + body.len() <= CHECK {
-                    bytes[KINDS] |= kind << (2 * count);
-                    bytes[at..at + body.len()].copy_from_slice(body);
-                    (at, count) = (at + body.len(), count + 1);
-                } else if count == MAX_LOCATORS && kind == 1 && at + body.len() <= CHECK {
-                    bytes[at..at + body.len()].copy_from_slice(body);
-                    at += body.len();
-                }
-            });
+            let written = write_locator(locator, last);
+            if let Some(room) = bytes[at..CHECK].get_mut(..written.len()).filter(|room| !room.is_empty()) {
+                room.copy_from_slice(&written);
+                at += written.len();
+                last = if let Locator::Ip(IpAddr::V4(ip)) = locator { ip.octets() } else { last };
+            }
         }
+        Self::checked(bytes)
+    }
+
+    fn checked(mut bytes: [u8; Self::LEN]) -> Self {
         let check = check(&bytes);
         bytes[CHECK..].copy_from_slice(&check);
         Self(bytes)
     }
 
-    /// The same endpoint, to be reached at `locator` alone, whatever else it tells of itself. It is written as a list
-    /// whose first place is empty.
+    /// The same endpoint, to be reached at `locator` alone, whatever else it tells of itself.
     pub fn confined_to(&self, locator: Locator) -> Self {
         let Self(mut bytes) = Self::new(self.id(), self.secret(), self.host(), self.port(), &[locator]);
-        bytes[KINDS] <<= 2;
-        let check = check(&bytes);
-        bytes[CHECK..].copy_from_slice(&check);
-        Self(bytes)
+        bytes.copy_within(LOCATORS..CHECK - 1, LOCATORS + 1);
+        bytes[LOCATORS] = CONFINED;
+        Self::checked(bytes)
     }
 
     /// What [`Address::confined_to`] was given.
     pub fn confinement(&self) -> Option<Locator> {
-        self.locators().next().filter(|_| self.0[KINDS] & 3 == 0)
+        self.locators().next().filter(|_| self.0[LOCATORS] == CONFINED)
     }
 
     /// Checks bytes that came from [`Address::as_bytes`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, AddressError> {
-        let bytes: [u8; Self::LEN] = bytes.try_into().map_err(|_| AddressError::Length(bytes.len()))?;
-        match crate::version_of(bytes[0]) {
-            Some(VERSION) if bytes[CHECK..] == check(&bytes) => Ok(Self(bytes)),
-            Some(VERSION) | None => Err(AddressError::Damaged),
-            Some(other) => Err(AddressError::Version(other)),
+        let version = bytes.first().and_then(|&first| crate::version_of(first));
+        if let Some(other) = version.filter(|&version| version != VERSION) {
+            return Err(AddressError::Version(other));
         }
+        let bytes: [u8; Self::LEN] = bytes.try_into().map_err(|_| AddressError::Length(bytes.len()))?;
+        (version.is_some() && bytes[CHECK..] == check(&bytes)).then_some(Self(bytes)).ok_or(AddressError::Damaged)
     }
 
     /// The form that is handed to peers.
@@ -196,9 +200,14 @@ impl Address {
         Secret(self.field(SECRET))
     }
 
-    /// Where the endpoint runs.
+    /// Where the endpoint runs. An address keeps only the low half.
     pub fn host(&self) -> HostId {
-        HostId(u32::from_le_bytes(self.field(HOST)))
+        HostId(u16::from_le_bytes(self.field(HOST)).into())
+    }
+
+    /// Whether the endpoint may run on `host`.
+    pub fn is_on(&self, host: HostId) -> bool {
+        self.host().0 as u16 == host.0 as u16
     }
 
     /// The endpoint's UDP port, or 0 where it uses no UDP.
@@ -208,12 +217,47 @@ impl Address {
 
     /// The ways to reach the endpoint from another host.
     pub fn locators(&self) -> impl Iterator<Item = Locator> + '_ {
-        let mut cursor = Cursor(&self.0[LOCATORS..CHECK]);
-        let kinds = if self.0[KINDS] & 3 == 0 { self.0[KINDS] >> 2 & 3 } else { self.0[KINDS] };
-        let kinds = (0..MAX_LOCATORS).map(move |i| kinds >> (2 * i) & 3).chain(std::iter::repeat(1));
-        let none = Locator::Ip([0; 4].into());
-        kinds.map_while(move |kind| Locator::read(kind, &mut cursor).filter(|&locator| locator != none))
+        let is_confined = self.0[LOCATORS] == CONFINED;
+        let (mut cursor, mut last) = (Cursor(&self.0[LOCATORS + usize::from(is_confined)..CHECK]), [0; 4]);
+        std::iter::from_fn(move || read_locator(&mut cursor, &mut last)).fuse().take(if is_confined {
+            1
+        } else {
+            CHECK
+        })
     }
+}
+
+/// `last` is the IPv4 address before it, or zeros. An address that no host can have gives nothing.
+fn write_locator(locator: &Locator, last: [u8; 4]) -> Vec<u8> {
+    match locator {
+        Locator::Mac(mac) => [&[MAC][..], &mac.0].concat(),
+        Locator::Ip(IpAddr::V6(ip)) => [&[IPV6][..], &ip.octets()].concat(),
+        Locator::Ip(IpAddr::V4(ip)) if ip.is_multicast() || ip.octets()[0] == END => Vec::new(),
+        Locator::Ip(IpAddr::V4(ip)) => {
+            let octets = ip.octets();
+            let changed = || (0..4).filter(|&at| octets[at] != last[at]);
+            if last == [0; 4] || !(1..=2).contains(&changed().count()) {
+                return octets.into();
+            }
+            let tag = changed().fold(CHANGED, |tag, at| tag | 1 << at);
+            [tag].into_iter().chain(changed().map(|at| octets[at])).collect()
+        }
+    }
+}
+
+fn read_locator(cursor: &mut Cursor<'_>, last: &mut [u8; 4]) -> Option<Locator> {
+    match cursor.array()? {
+        [END | CONFINED] => return None,
+        [IPV6] => return cursor.array::<16>().map(|ip| Locator::Ip(ip.into())),
+        [MAC] => return cursor.array().map(|mac| Locator::Mac(Mac(mac))),
+        [tag] if tag & 0xf0 == CHANGED => {
+            for at in (0..4).filter(|at| tag >> at & 1 != 0) {
+                [last[at]] = cursor.array()?;
+            }
+        }
+        [first] => *last = cursor.array().map(|[b, c, d]| [first, b, c, d])?,
+    }
+    Some(Locator::Ip((*last).into()))
 }
 
 /// Catches an address that was mistyped or cut, before it costs a timeout.
@@ -242,8 +286,7 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
         let text = text.trim().to_ascii_lowercase();
-        let bytes =
-            text.strip_prefix("emx:").and_then(|digits| <[u8; Self::LEN] as hex::FromHex>::from_hex(digits).ok());
-        Self::from_bytes(&bytes.ok_or(AddressError::Text)?)
+        let bytes = text.strip_prefix("emx:").and_then(|digits| hex::decode(digits).ok()).ok_or(AddressError::Text)?;
+        Self::from_bytes(&bytes).map_err(|why| if let AddressError::Length(_) = why { AddressError::Text } else { why })
     }
 }

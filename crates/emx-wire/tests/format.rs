@@ -29,16 +29,36 @@ fn packet(check: Check) -> Vec<u8> {
 
 #[test]
 fn an_address_has_its_fields_in_place() {
-    let start = "e2 0102030405060708 aaaaaaaaaaaaaaaaaaaaaaaa bb000000 581b 0d c0000201 020000000009";
+    let start = "e2 0102030405060708 aaaaaaaaaaaaaaaaaaaaaaaa bb00 581b c0000201 ef020000000009 00";
     assert!(hex(address().as_bytes()).starts_with(&start.replace(' ', "")));
     assert_eq!(format!(" {}\r\n", address()).to_uppercase().parse(), Ok(address()));
 }
 
 #[test]
-fn a_confined_address_has_one_locator_in_the_second_place() {
+fn an_address_keeps_the_locators_that_fit_in_their_order() {
+    let nine_subnets: Vec<String> = (1..=9).map(|net| format!("10.0.{net}.7")).collect();
+    for (given, dropped) in [
+        (&*nine_subnets.join(" "), ""),
+        ("192.0.2.1 10.1.2.3 172.16.0.9 240.0.0.1 100.64.7.7 198.51.100.2", "198.51.100.2"),
+        ("10.0.0.1 10.0.0.1 10.9.0.2 10.9.0.0", ""),
+        ("192.0.2.1 fd00::1", ""),
+        ("fd00::1 fd00::2 192.0.2.1", "fd00::2"),
+        ("224.0.0.1 10.0.0.0", "224.0.0.1"),
+    ] {
+        let locators =
+            |text: &str| text.split_whitespace().map(|ip| Locator::Ip(ip.parse().unwrap())).collect::<Vec<_>>();
+        let address = Address::new(EndpointId(1), Secret([2; 12]), HostId(3), 4, &locators(given));
+        let kept: Vec<_> = locators(given).into_iter().filter(|it| !locators(dropped).contains(it)).collect();
+        assert_eq!((address.as_bytes().len(), address.locators().collect::<Vec<_>>()), (48, kept.clone()));
+        assert!(kept.iter().all(|&only| address.confined_to(only).confinement() == Some(only)));
+    }
+}
+
+#[test]
+fn a_confined_address_has_a_tag_and_one_locator() {
     let locator = Locator::Ip([192, 0, 2, 7].into());
     let confined = Address::from_bytes(address().confined_to(locator).as_bytes()).unwrap();
-    assert!(hex(&confined.as_bytes()[25..]).starts_with("581b04c000020700"));
+    assert!(hex(&confined.as_bytes()[23..]).starts_with("581be0c000020700"));
     assert_eq!((confined.locators().collect(), confined.confinement()), (vec![locator], Some(locator)));
     assert_eq!((confined.id(), confined.secret(), address().confinement()), (address().id(), address().secret(), None));
 }

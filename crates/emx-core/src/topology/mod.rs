@@ -123,11 +123,8 @@ impl Topology {
             (0..).zip(peer.locators()).map(|(rail, locator)| Port { rail, mtu: 1500, locator }).collect();
         let all_own = listed.iter().all(|port| self.is_own(port.locator));
         // Cloned machines share a host id, so it does not rule the other addresses out.
-        let mut routes = if peer.host() == self.host || (all_own && !listed.is_empty()) {
-            self.within_host(peer)
-        } else {
-            Vec::new()
-        };
+        let mut routes =
+            if peer.is_on(self.host) || (all_own && !listed.is_empty()) { self.within_host(peer) } else { Vec::new() };
         let ports = &within(if ports.is_empty() { &listed } else { ports }, peer.confinement());
         // An address that both hosts have, such as a container bridge's, leads back here.
         for port in ports.iter().filter(|port| !self.is_own(port.locator)) {

@@ -27,7 +27,7 @@ static void listen_on_two(struct node listeners[2], char service[8]) {
 }
 
 static void names(fi_addr_t addr, const struct node *node) {
-  char name[FI_NAME_MAX];
+  char name[48];
   OK(fi_av_lookup(a.av, addr, name, &(size_t){sizeof name}));
   CHECK(!memcmp(name, node->name, sizeof name));
 }
@@ -69,10 +69,10 @@ CASE(a_service_that_nobody_listens_on_fails_its_insertion) {
 }
 
 CASE(a_name_that_cannot_be_one_is_refused) {
-  char text[80] = "";
+  char text[300] = "";
   CHECK(!ask("localhost", NULL, 0) && !ask("localhost", "65536", 0) && !ask("localhost", "no-such-service", 0));
   CHECK(!ask("local host", "7", 0) && !ask("localhost", "7", FI_NUMERICHOST));
-  CHECK(!ask(memset(text, 'x', 70), "7", 0));
+  CHECK(!ask(memset(text, 'x', 254), "7", 0));
   EQUAL(fi_av_insertsvc(a.av, "localhost", "-1", NULL, 0, NULL), -FI_EINVAL);
   struct fi_info *info = ask("localhost", "7", 0);
   CHECK(!strcmp(fi_av_straddr(a.av, info->dest_addr, text, &(size_t){sizeof text}), "emx://localhost/7"));

@@ -69,7 +69,7 @@ CASE(an_endpoint_works_only_once_it_is_bound_and_enabled) {
   OK(open_bare(&ep));
   size_t len = 0;
   EQUAL(fi_getname(&ep->fid, NULL, &len), -FI_ETOOSMALL);
-  EQUAL(len, 64);
+  EQUAL(len, 48);
   EQUAL(fi_enable(ep), -FI_ENOAV);
   OK(fi_ep_bind(ep, &a.av->fid, 0));
   EQUAL(fi_ep_bind(ep, &b.av->fid, 0), -FI_EINVAL);
@@ -112,10 +112,10 @@ CASE(early_sends_waive_the_default_strength_only) {
 }
 
 CASE(a_damaged_address_is_refused_and_the_others_go_in) {
-  char names[3][64], text[64];
+  char names[3][48], text[64];
   fi_addr_t addrs[3];
   int errors[3];
-  for (int i = 0; i < 3; i++) memcpy(names[i], i ? b.name : a.name, 64);
+  for (int i = 0; i < 3; i++) memcpy(names[i], i ? b.name : a.name, 48);
   names[1][5] ^= 1;
   EQUAL(fi_av_insert(a.av, names, 3, addrs, FI_SYNC_ERR, errors), 2);
   CHECK(addrs[0] == A && addrs[1] == FI_ADDR_NOTAVAIL && addrs[2] == B && !errors[0] && errors[1] == FI_EINVAL);
@@ -132,7 +132,7 @@ CASE(a_removed_index_is_used_again_for_another_peer) {
   EQUAL(fi_tinject(a.ep, "m", 1, B, 1), -FI_EINVAL);
   EQUAL(introduce(&a, &c), B);
   OK(fi_av_lookup(a.av, B, in, &(size_t){sizeof in}));
-  CHECK(!memcmp(in, c.name, sizeof in));
+  CHECK(!memcmp(in, c.name, sizeof c.name));
   OK(fi_trecv(c.ep, in, 1, NULL, ANY, 1, 0, CONTEXT(2)));
   POST(fi_tinject(a.ep, "m", 1, B, 1));
   success(&c, CONTEXT(2));
