@@ -22,6 +22,8 @@ pub const TX_CAPS: u64 = KINDS | OUTGOING;
 pub const RX_CAPS: u64 = KINDS | FI_RECV | REMOTE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
 /// MPICH takes this for its hints, so it lists all that works and nothing else.
 const CAPS: u64 = TX_CAPS | RX_CAPS | REACH | FI_REMOTE_CQ_DATA;
+/// It costs each access something, so it is given only to those who ask.
+const ON_REQUEST: u64 = FI_RMA_EVENT;
 
 pub const ORDERS: u64 =
     FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
@@ -79,7 +81,7 @@ impl Hints {
     fn unmet(&self) -> Option<String> {
         let Self { info, tx, rx, ep, domain, .. } = self;
         let flags = [
-            ("caps", info.caps | tx.caps | rx.caps | domain.caps, CAPS),
+            ("caps", info.caps | tx.caps | rx.caps | domain.caps, CAPS | ON_REQUEST),
             ("tx_attr->op_flags", tx.op_flags, SEND_DEFAULTS),
             ("rx_attr->op_flags", rx.op_flags, RECEIVE_DEFAULTS),
             ("msg_order", tx.msg_order | rx.msg_order, ORDERS),

@@ -34,7 +34,7 @@ impl Hints {
         tx.iov_limit = IOV_LIMIT;
         tx.rma_iov_limit = 1;
 
-        rx.caps = self.caps() & RX_CAPS;
+        rx.caps = self.caps() & (RX_CAPS | FI_RMA_EVENT);
         rx.op_flags = self.rx.op_flags;
         rx.msg_order = ORDERS;
         rx.size = self.rx.size.max(QUEUE_SIZE);

@@ -8,12 +8,13 @@ use emx_core::{Context, Memory, Rights};
 use libc::iovec;
 
 use crate::abi::*;
+use crate::counter::{self, Counter};
 use crate::domain::Domain;
 use crate::endpoint::{Ep, Guard};
 use crate::error::{Result, ensure, lock, status};
 use crate::hints::{IOV_LIMIT, MAX_MESSAGE};
 use crate::log;
-use crate::object::{Head, borrow, fid_ops, publish, slice};
+use crate::object::{Head, borrow, fid_ops, publish, share, slice};
 
 pub const REMOTE: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
 
@@ -33,6 +34,8 @@ struct Region {
     /// Addresses and lengths.
     pieces: Box<[(usize, usize)]>,
     access: u64,
+    /// Counts the peers' writes.
+    counter: Option<Arc<Counter>>,
 }
 
 impl Region {
@@ -54,14 +57,23 @@ impl Exposed {
 
 impl Exposure {
     /// Opens all regions on an endpoint, from now on.
-    pub fn attach(&self, ep: &Arc<Ep>) {
+    pub fn attach(&self, ep: &Arc<Ep>) -> Result {
         let Exposed { regions, endpoints } = &mut *lock(&self.0);
         endpoints.retain(|other| other.strong_count() > 0);
         endpoints.push(Arc::downgrade(ep));
         let mut guard = ep.core.lock();
-        for (&key, region) in regions {
-            region.iter().for_each(|region| region.open_on(&mut guard, key));
+        for (&key, region) in regions.iter().filter_map(|(key, region)| Some((key, region.as_ref()?))) {
+            region.open_on(&mut guard, key);
+            ep.count_writes(&mut guard, key, region.counter.as_ref())?;
         }
+        Ok(())
+    }
+
+    fn bind(&self, key: u64, counter: &Arc<Counter>) -> Result {
+        let mut exposed = lock(&self.0);
+        let region = exposed.regions.get_mut(&key).and_then(Option::as_mut).filter(|region| region.counter.is_none());
+        region.ok_or(FI_EINVAL)?.counter = Some(counter.clone());
+        exposed.endpoints().try_for_each(|ep| ep.count_writes(&mut ep.core.lock(), key, Some(counter)))
     }
 
     fn open(&self, key: u64, region: Region) -> Result {
@@ -88,6 +100,8 @@ impl Exposure {
             }
             exposed = lock(&self.0);
         }
+        // Only binding a counter can fail.
+        exposed.endpoints().for_each(|ep| _ = ep.count_writes(&mut ep.core.lock(), key, None));
         exposed.regions.remove(&key);
     }
 }
@@ -107,8 +121,23 @@ impl Drop for Mr {
     }
 }
 
-static FID_OPS: FidOps = fid_ops::<Mr>();
+static FID_OPS: FidOps = FidOps { bind, control, ..fid_ops::<Mr>() };
 pub static OPS: MrOps = MrOps { size: size_of::<MrOps>(), reg, regv, regattr };
+
+unsafe extern "C" fn bind(fid: Ptr, other: Ptr, flags: u64) -> c_int {
+    // SAFETY: the caller passes its region and an open object, whose table shows what type of ours it is.
+    status(|| unsafe {
+        ensure(std::ptr::eq(other.cast::<Fid>().as_ref().ok_or(FI_EINVAL)?.ops, &counter::FID_OPS), FI_EINVAL)?;
+        ensure(flags == FI_REMOTE_WRITE, FI_EBADFLAGS)?;
+        let (exposure, key) = borrow::<Mr>(fid).exposed.as_ref().ok_or(FI_EINVAL)?;
+        exposure.bind(*key, &share(other))
+    })
+}
+
+/// A region is enabled from the start.
+extern "C" fn control(_: Ptr, command: c_int, _: Ptr) -> c_int {
+    status(|| ensure(command == FI_ENABLE, FI_ENOSYS))
+}
 
 unsafe extern "C" fn reg(
     domain: Ptr,
@@ -138,7 +167,7 @@ unsafe extern "C" fn regv(
     context: Ptr,
 ) -> c_int {
     status(|| {
-        ensure(flags == 0, FI_EBADFLAGS)?;
+        ensure(flags & !FI_RMA_EVENT == 0, FI_EBADFLAGS)?;
         ensure(offset == 0 && n <= IOV_LIMIT && (n == 0 || !pieces.is_null()), FI_EINVAL)?;
         // SAFETY: the caller passes its domain and `n` pieces.
         let (exposure, pieces) = unsafe { (&borrow::<Domain>(domain).exposure, slice(pieces, n)) };
@@ -146,7 +175,7 @@ unsafe extern "C" fn regv(
         if access & REMOTE != 0 {
             let pieces: Box<[_]> = pieces.iter().map(|piece| (piece.iov_base as usize, piece.iov_len)).collect();
             check(&pieces)?;
-            exposure.open(key, Region { pieces, access })?;
+            exposure.open(key, Region { pieces, access, counter: None })?;
             exposed = Some((exposure.clone(), key));
         }
         let fid = Fid { fclass: FI_CLASS_MR, context, ops: &FID_OPS };

@@ -28,6 +28,7 @@ constants! {
         FI_LOCAL_COMM = 1 << 51,
         FI_REMOTE_COMM = 1 << 52,
         FI_NUMERICHOST = 1 << 55,
+        FI_RMA_EVENT = 1 << 56,
         FI_SOURCE = 1 << 57,
         FI_DISCARD = 1 << 58,
         FI_SYNC_ERR = 1 << 58,

@@ -42,6 +42,7 @@ impl Ep {
         let state = guard.state();
         state.av = None;
         state.tallies = Default::default();
+        state.region_counters.clear();
         let counters = std::mem::take(&mut state.counters);
         let read_out =
             state.sides.each_mut().map(|side| side.cq.take().filter(|_| state.queues[side.queue].is_empty()));

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 
 use emx_core::{Completion, Context, Envelope, Error, Outcome, PeerId};
 
-use super::state::{COUNTED, NO_PEER, RX, State, TX};
+use super::state::{COUNTED, NO_PEER, RX, SERVED, State, TX};
 use super::{Guard, injects, multi, send};
 use crate::abi::*;
 use crate::counter::{ERRORS, SUCCESSES};
@@ -90,7 +90,7 @@ impl State {
     #[inline(always)]
     pub fn finish(&mut self, context: Context, entry: Entry) {
         let side = if context.1 & FI_RECV != 0 { RX } else { TX };
-        let kind = COUNTED.iter().position(|kind| context.1 & kind != 0).unwrap_or(side);
+        let kind = COUNTED[..SERVED].iter().position(|kind| context.1 & kind != 0).unwrap_or(side);
         self.tallies[kind].counts[if entry.err == 0 { SUCCESSES } else { ERRORS }] += 1;
         if entry.err != 0 || context.1 & FI_COMPLETION != 0 {
             self.enqueue(side, entry);
@@ -245,10 +245,27 @@ pub fn take(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader) -> Re
 pub fn collect_counts(guard: &mut Guard<'_>) {
     multi::feed(guard);
     take_completions(guard);
+    if guard.state().caps & FI_RMA_EVENT != 0 {
+        collect_accesses(guard);
+    }
     for tally in guard.state().tallies.iter_mut().filter(|tally| tally.counts != [0; 2]) {
         if let Some(counter) = &tally.counter {
             [SUCCESSES, ERRORS].into_iter().for_each(|which| counter.add(which, tally.counts[which]));
         }
         tally.counts = [0; 2];
     }
+}
+
+/// The first call starts the counting.
+pub fn collect_accesses(guard: &mut Guard<'_>) {
+    let (counters, mut totals) = (std::mem::take(&mut guard.state().region_counters), [0; 2]);
+    guard.engine(|engine| {
+        engine.take_accesses(|key, [reads, writes]| {
+            totals = [totals[0] + reads, totals[1] + writes];
+            counters.get(&key).inspect(|counter| counter.add(SUCCESSES, writes));
+        })
+    });
+    let state = guard.state();
+    state.region_counters = counters;
+    state.tallies[SERVED..].iter_mut().zip(totals).for_each(|(tally, total)| tally.counts[SUCCESSES] += total);
 }

@@ -20,6 +20,7 @@ use emx_core::{Address, Endpoint, OpenError};
 
 pub use atomic::query as query_atomic;
 pub use closing::close_all;
+use completion::collect_accesses;
 pub use completion::{Entry, Reader, collect_counts, poll, progress, take};
 pub use injects::check as check_injects;
 pub use receive::RECEIVE_DEFAULTS;
@@ -127,11 +128,11 @@ impl Ep {
     fn enable(self: &Arc<Self>) -> Result {
         let mut guard = self.core.lock();
         let exposes = guard.state().enable()? && guard.state().caps & REMOTE != 0;
-        drop(guard);
-        if exposes {
-            self.exposure.attach(self);
+        if exposes && guard.state().caps & FI_RMA_EVENT != 0 {
+            collect_accesses(&mut guard);
         }
-        Ok(())
+        drop(guard);
+        if exposes { self.exposure.attach(self) } else { Ok(()) }
     }
 
     fn bind_av(self: &Arc<Self>, state: &mut State, av: Arc<Av>) -> Result {
@@ -161,14 +162,41 @@ impl Ep {
 
     fn bind_counter(self: &Arc<Self>, guard: &mut Guard<'_>, counter: &Arc<Counter>, flags: u64) -> Result {
         let state = guard.state();
-        ensure(flags & !(FI_SEND | FI_RECV | FI_READ | FI_WRITE) == 0, FI_EBADFLAGS)?;
+        let served = if state.caps & FI_RMA_EVENT != 0 { REMOTE } else { 0 };
+        ensure(flags & !(FI_SEND | FI_RECV | FI_READ | FI_WRITE | served) == 0, FI_EBADFLAGS)?;
         let kinds = || (0..COUNTED.len()).filter(|&kind| flags & COUNTED[kind] != 0);
         ensure(kinds().all(|kind| state.tallies[kind].counter.is_none()), FI_EINVAL)?;
-        if !state.counters.iter().any(|bound| Arc::ptr_eq(bound, counter)) {
+        self.join(guard, counter)?;
+        kinds().for_each(|kind| guard.state().tallies[kind].counter = Some(counter.clone()));
+        Ok(())
+    }
+
+    /// Makes a read of the counter collect from this endpoint.
+    fn join(self: &Arc<Self>, guard: &mut Guard<'_>, counter: &Arc<Counter>) -> Result {
+        if !guard.state().counters.iter().any(|bound| Arc::ptr_eq(bound, counter)) {
             counter.members.add(self, guard, 0)?;
             guard.state().counters.push(counter.clone());
         }
-        kinds().for_each(|kind| guard.state().tallies[kind].counter = Some(counter.clone()));
+        Ok(())
+    }
+
+    /// Has `counter`, or none, count the writes to a region from now on, if this endpoint has `FI_RMA_EVENT`.
+    pub fn count_writes(self: &Arc<Self>, guard: &mut Guard<'_>, key: u64, counter: Option<&Arc<Counter>>) -> Result {
+        if guard.state().caps & FI_RMA_EVENT == 0 || !guard.state().is_open() {
+            return Ok(());
+        }
+        collect_accesses(guard);
+        if let Some(counter) = counter {
+            self.join(guard, counter)?;
+            guard.state().region_counters.insert(key, counter.clone());
+        } else if let Some(old) = guard.state().region_counters.remove(&key) {
+            let State { tallies, region_counters, counters, .. } = guard.state();
+            let mut used = tallies.iter().flat_map(|tally| &tally.counter).chain(region_counters.values());
+            if !used.any(|other| Arc::ptr_eq(other, &old)) {
+                counters.retain(|other| !Arc::ptr_eq(other, &old));
+                old.members.remove(self, guard);
+            }
+        }
         Ok(())
     }
 }

@@ -38,7 +38,9 @@ pub struct Side {
 }
 
 /// The kinds of operation that have a tally each. The first two have their side's number.
-pub const COUNTED: [u64; 4] = [FI_SEND, FI_RECV, FI_READ, FI_WRITE];
+pub const COUNTED: [u64; 6] = [FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE];
+/// Where the peers' reads are in that list. Their writes come next.
+pub const SERVED: usize = 4;
 
 /// The ends of one kind of operation.
 #[derive(Default)]
@@ -77,6 +79,8 @@ pub struct State {
     pub av: Option<Arc<Av>>,
     /// All that are bound, whatever they count.
     pub counters: Vec<Arc<Counter>>,
+    /// Those that are bound to regions, and count the writes to them, by key.
+    pub region_counters: HashMap<u64, Arc<Counter>>,
 }
 
 impl State {

@@ -64,6 +64,8 @@ struct node open_node(struct options options) {
   if (options.receives) OK(fi_ep_bind(node.ep, &options.receives->fid, FI_RECV));
   if (options.reads) OK(fi_ep_bind(node.ep, &options.reads->fid, FI_READ));
   if (options.writes) OK(fi_ep_bind(node.ep, &options.writes->fid, FI_WRITE));
+  if (options.remote_reads) OK(fi_ep_bind(node.ep, &options.remote_reads->fid, FI_REMOTE_READ));
+  if (options.remote_writes) OK(fi_ep_bind(node.ep, &options.remote_writes->fid, FI_REMOTE_WRITE));
   OK(fi_enable(node.ep));
   OK(fi_getname(&node.ep->fid, node.name, &(size_t){sizeof node.name}));
   return node;

@@ -39,14 +39,14 @@ struct options {
   struct fid_ep *ep;
   struct fid_av *av;
   struct fid_cq *cq, *send_cq;
-  struct fid_cntr *sends, *receives, *reads, *writes;
+  struct fid_cntr *sends, *receives, *reads, *writes, *remote_reads, *remote_writes;
 };
 
 struct node {
   struct fid_ep *ep;
   struct fid_cq *cq;
   struct fid_av *av;
-  char name[FI_NAME_MAX];
+  char name[48];
 };
 
 extern struct fid_fabric *fabric;

@@ -171,3 +171,38 @@ CASE(accesses_complete_while_the_target_makes_no_call) {
   }
   OK(fi_close(&mr->fid));
 }
+
+CASE(a_target_counts_the_accesses_to_its_endpoint_and_the_writes_to_a_region) {
+  struct options options = {.caps = FI_RMA | FI_MSG | FI_RMA_EVENT};
+  options.remote_reads = open_counter(), options.remote_writes = open_counter();
+  struct fid_cntr *region = open_counter();
+  struct fid_mr *mr = expose(window, LARGEST, KEY), *other = expose(window, 8, KEY + 1);
+  OK(fi_mr_bind(mr, &region->fid, FI_REMOTE_WRITE));
+  EQUAL(fi_mr_bind(mr, &region->fid, FI_REMOTE_WRITE), -FI_EINVAL);
+  struct node c = open_node(options);
+  fi_addr_t to = introduce(&a, &c);
+  for (int i = 0; i < N_SIZES; i++) {
+    fill(local, SIZES[i], i);
+    POST(fi_write(a.ep, local, SIZES[i], NULL, to, 0, KEY, CONTEXT(1)));
+    OK(fi_cntr_wait(region, i + 1, -1));
+    CHECK(holds(window, SIZES[i], i));
+    success(&a, CONTEXT(1));
+    POST(fi_read(a.ep, local, SIZES[i], NULL, to, 0, KEY, CONTEXT(1)));
+    success(&a, CONTEXT(1));
+  }
+  POST(fi_write(a.ep, local, 8, NULL, to, 0, KEY + 1, CONTEXT(1)));
+  success(&a, CONTEXT(1));
+  POST(fi_write(a.ep, local, 9, NULL, to, 0, KEY + 1, CONTEXT(1)));
+  failure(&a, CONTEXT(1), FI_EFAULT);
+  OK(fi_cntr_wait(options.remote_reads, N_SIZES, -1));
+  EQUAL(fi_cntr_read(options.remote_reads), N_SIZES);
+  EQUAL(fi_cntr_read(options.remote_writes), N_SIZES + 1);
+  EQUAL(fi_cntr_read(region), N_SIZES);
+  EQUAL(fi_close(&region->fid), -FI_EBUSY);
+  OK(fi_close(&mr->fid));
+  OK(fi_close(&region->fid));
+  OK(fi_close(&other->fid));
+  close_node(&c);
+  OK(fi_close(&options.remote_reads->fid));
+  OK(fi_close(&options.remote_writes->fid));
+}

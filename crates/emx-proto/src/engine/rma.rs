@@ -19,6 +19,12 @@ impl<B: Buffer> Engine<B> {
         self.shared.store.rma.close_window(key)
     }
 
+    /// Gives `count` each window's key, and how many reads and writes of it have ended since the last call. The first
+    /// call starts the counting, and from then on each is an event.
+    pub fn take_accesses(&mut self, mut count: impl FnMut(u64, [u64; 2])) {
+        self.shared.store.completions.take_accesses().for_each(|(key, ended)| count(key, ended));
+    }
+
     /// Unless it is refused, exactly one completion follows, once the peer has carried the access out. Accesses to
     /// one peer begin in the order posted, and one of up to [`emx_wire::Request::INLINE_MAX`] bytes ends before the next begins.
     pub fn access(

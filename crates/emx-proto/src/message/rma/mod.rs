@@ -162,6 +162,7 @@ impl<B: Buffer> Rma<B> {
             Action::Get => gather(&range, 0, reply),
             Action::Atomic { op, datatype, .. } => atomic::apply(op, datatype, &mut range, payload, reply),
         }
+        completions.note_access(request);
     }
 
     /// Lets go of the `range` that a request has used, and tells the window's owner of a put that asks for it.
@@ -238,6 +239,7 @@ impl<B: Buffer> Rma<B> {
                 let (peer, request) = self.serving.remove(key);
                 if !matches!(outcome, Outcome::Failed(_)) {
                     self.notify(completions, peer, &request, buffer);
+                    completions.note_access(&request);
                     self.served.push((peer, request.number));
                     self.fresh.push(peer);
                 }
