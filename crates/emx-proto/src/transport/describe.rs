@@ -1,9 +1,15 @@
 //! Describes the paths to a peer for `emx stat`.
 
+use std::time::Duration;
+
 use super::acks::Acks;
 use super::path::Path;
 use super::paths::PathSet;
 use crate::{Route, report};
+
+/// The engine doubts a path within microseconds, as whenever the peer is off its core, which asking it for a description
+/// brings about. To a person, only a longer silence is one.
+const SILENCE_SHOWN: Duration = Duration::from_millis(100);
 
 /// `trying` are the routes that hellos go out by. `local` are the bytes sent and received on a local link that passed no
 /// path and no ack tracker.
@@ -34,7 +40,7 @@ pub(super) fn describe(
 fn describe_path(paths: &PathSet, path: &Path, sent_locally: u64) -> report::Path {
     let (recovery, is_local) = (&path.recovery, path.caps().local);
     let state = match path.is_up() {
-        true if path.is_sound() => "up",
+        true if recovery.unanswered_for() < SILENCE_SHOWN => "up",
         true => "silent",
         false if paths.is_local() || paths.up().any(|(_, twin)| twin.is_twin_of(path)) => "spare",
         false => "down",
@@ -50,5 +56,24 @@ fn describe_path(paths: &PathSet, path: &Path, sent_locally: u64) -> report::Pat
         packet_bytes: Some(recovery.mtu.shape().packet as u64),
         batches: recovery.mtu.shape().batched,
         ..Default::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::path::PathState;
+    use super::*;
+    use crate::{Candidate, Source, Time};
+
+    #[test]
+    fn a_path_is_shown_silent_only_after_a_silence_that_a_person_would_notice() {
+        let route = Route::Udp(([192, 0, 2, 1], 1).into(), Source::ANY);
+        let mut path = Path::new(Candidate { route, max_packet: 1472, rail: 0 }, 0);
+        path.state = PathState::Active;
+        let states = [0, 1, 2, 4, 8, 128].map(|ms| {
+            path.recovery.on_probe(Time(ms * 1_000_000));
+            describe_path(&PathSet::default(), &path, 0).state
+        });
+        assert_eq!(states, ["up", "up", "up", "up", "up", "silent"]);
     }
 }

@@ -121,6 +121,11 @@ impl Recovery {
         self.probes.map_or(Duration::ZERO, |[(_, first), _]| now - first)
     }
 
+    /// From the first to the latest of the probes that have had no answer.
+    pub fn unanswered_for(&self) -> Duration {
+        self.probes.map_or(Duration::ZERO, |[(_, first), (_, latest)]| latest - first)
+    }
+
     pub fn restart_probes(&mut self) {
         self.pto_count = 0;
     }
