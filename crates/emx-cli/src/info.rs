@@ -128,7 +128,7 @@ fn describe(interface: Interface, up: bool, settings: &Settings, means: &Means) 
         mac: interface.mac.filter(|_| !interface.loopback).map(|mac| mac.map(|byte| format!("{byte:02x}")).join(":")),
         addresses: interface.ips.iter().map(|ip| format!("{}/{}", ip.address, ip.prefix)).collect(),
         offloads: OFFLOADS.into_iter().filter_map(offload).collect(),
-        links: ["raw", "shm", "udp"].map(|link| (link, judge(link, &interface, up, settings, means))).into(),
+        links: ["raw", "shm", "tcp", "udp"].map(|link| (link, judge(link, &interface, up, settings, means))).into(),
         interface,
         features,
     })

@@ -20,12 +20,11 @@ pub fn passed(host: &str) -> Finding {
     CHECK.finds(Status::Ok, format!("UDP reaches {host} and comes back; a job also needs the same test from there"))
 }
 
-/// With the rules that would let this host's UDP in at `host`.
+/// With the rules that would let this host's UDP and TCP in at `host`.
 pub fn suspected(host: &str, lookup_port: u16, settings: &Settings, own: &Host) -> Finding {
     let ports = settings.ports.clone().map_or(SUGGESTED_PORTS, |ports| ports.into_inner());
     let text = format!("a firewall may stop UDP to {host}; if so, run the line for its kind there");
-    let rules =
-        subnets_towards(host, own).into_iter().flat_map(|subnet| rules(subnet, [(lookup_port, lookup_port), ports]));
+    let rules = subnets_towards(host, own).into_iter().flat_map(|subnet| rules(subnet, lookup_port, ports));
     let export = format!("export EMX_PORTS={}    # for every job and listener, on every host", span(ports, '-'));
     rules.chain(settings.ports.is_none().then_some(export)).fold(CHECK.finds(Status::Advice, text), Finding::mend)
 }
@@ -43,19 +42,23 @@ fn span((first, last): (u16, u16), mark: char) -> String {
     if first == last { first.to_string() } else { format!("{first}{mark}{last}") }
 }
 
-fn rules(source: IpNet, ports: [(u16, u16); 2]) -> [String; 3] {
+/// Lookups take UDP alone, and endpoints both protocols.
+fn rules(source: IpNet, lookup_port: u16, ports: (u16, u16)) -> [String; 3] {
     let (version, family) = if source.addr().is_ipv4() { (4, "ip") } else { (6, "ip6") };
-    let list = |mark| ports.map(|ports| span(ports, mark)).join(",");
-    let rich_rule = |ports| {
-        let ports = span(ports, '-');
+    let [colons, dashes] = [':', '-'].map(|mark| span(ports, mark));
+    let rich_rules = [("udp", &lookup_port.to_string()), ("udp", &dashes), ("tcp", &dashes)].map(|(protocol, ports)| {
         format!(
-            "--add-rich-rule='rule family=ipv{version} source address={source} port port={ports} protocol=udp accept'"
+            "--add-rich-rule='rule family=ipv{version} source address={source} port port={ports} protocol={protocol} accept'"
         )
+    });
+    let ufw = |protocol, ports| format!("sudo ufw allow proto {protocol} from {source} to any port {ports}");
+    let nft = |protocol, ports| {
+        format!("sudo nft insert rule inet filter input {family} saddr {source} {protocol} dport {ports} accept")
     };
     [
-        format!("sudo ufw allow proto udp from {source} to any port {}", list(':')),
-        format!("sudo firewall-cmd --permanent {} && sudo firewall-cmd --reload", ports.map(rich_rule).join(" ")),
-        format!("sudo nft insert rule inet filter input {family} saddr {source} udp dport '{{{}}}' accept", list('-')),
+        format!("{} && {}", ufw("udp", format!("{lookup_port},{colons}")), ufw("tcp", colons)),
+        format!("sudo firewall-cmd --permanent {} && sudo firewall-cmd --reload", rich_rules.join(" ")),
+        format!("{} && {}", nft("udp", format!("'{{{lookup_port},{dashes}}}'")), nft("tcp", dashes)),
     ]
 }
 
@@ -63,11 +66,13 @@ fn rules(source: IpNet, ports: [(u16, u16); 2]) -> [String; 3] {
 mod tests {
     #[test]
     fn each_rule_names_the_subnet_and_the_ports() {
-        let [ufw, firewalld, nft] = super::rules("fd00::/64".parse().unwrap(), [(17763, 17763), (61000, 61255)]);
-        assert_eq!(ufw, "sudo ufw allow proto udp from fd00::/64 to any port 17763,61000:61255");
+        let [ufw, firewalld, nft] = super::rules("fd00::/64".parse().unwrap(), 17763, (61000, 61255));
+        assert!(ufw.starts_with("sudo ufw allow proto udp from fd00::/64 to any port 17763,61000:61255 && "), "{ufw}");
+        assert!(ufw.ends_with("proto tcp from fd00::/64 to any port 61000:61255"), "{ufw}");
         let rule =
-            "--add-rich-rule=rule family=ipv6 source address=fd00::/64 port port=61000-61255 protocol=udp accept";
-        assert_eq!(shlex::split(&firewalld).unwrap()[4], rule);
-        assert!(nft.ends_with("ip6 saddr fd00::/64 udp dport '{17763,61000-61255}' accept"), "{nft}");
+            "--add-rich-rule=rule family=ipv6 source address=fd00::/64 port port=61000-61255 protocol=tcp accept";
+        assert_eq!(shlex::split(&firewalld).unwrap()[5], rule);
+        assert!(nft.contains("ip6 saddr fd00::/64 udp dport '{17763,61000-61255}' accept && "), "{nft}");
+        assert!(nft.ends_with("ip6 saddr fd00::/64 tcp dport 61000-61255 accept"), "{nft}");
     }
 }

@@ -38,7 +38,9 @@ pub fn check(args: &Args, settings: &Settings, own: &Host) -> Vec<Finding> {
     let (mut findings, suspected) = (Vec::new(), || firewall::suspected(host, port_of(*endpoint), settings, own));
     if let Err(error) = call(host, args, &mut findings, suspected) {
         let finding = Check("host").finds(Status::Problem, format!("{error:#}"));
-        let listen = format!("emx ping --listen --endpoint {endpoint} --service-id {service_id}    # on {host}");
+        let number = if *endpoint == ping::NUMBER { String::new() } else { format!(" --endpoint {endpoint}") };
+        let id = if *service_id == 0 { String::new() } else { format!(" --service-id {service_id}") };
+        let listen = format!("emx ping --listen{number}{id}    # on {host}, so that the doctor has somebody to call");
         findings.extend(match error.downcast_ref().map(emx::Error::kind) {
             Some(ErrorKind::HostNotFound | ErrorKind::WrongKey) => vec![finding.mend(listen)],
             // A firewall that rejects looks like a port with no listener.
@@ -107,10 +109,8 @@ fn links(host: &str, paths: &[Path], suspected: impl Fn() -> Finding) -> Vec<Fin
         tried().any(|path| path.state == "down") && !tried().any(|path| is_up(&path))
     };
     if is_dead("udp") {
-        let finding = check.finds(
-            Status::Problem,
-            format!("UDP does not reach {host}: bulk is slow, and a job without raw frames fails"),
-        );
+        let finding = check
+            .finds(Status::Problem, format!("UDP does not reach {host}: small messages are no faster than over TCP"));
         findings.extend([finding, suspected()]);
     } else if paths.iter().filter(is_up).any(|path| path.link == "udp") {
         findings.push(firewall::passed(host));

@@ -57,7 +57,7 @@ fn it_changes_nothing_and_its_commands_mend_what_it_finds() {
 fn the_way_to_a_host_is_tried_and_its_fault_is_named() {
     let Some(hosts) = Hosts::new(&["--mtu", "9000", "--no-offloads"]) else { return };
     let doctor = |status| json(&mut on(&hosts, "a"), "doctor 198.18.0.2", status);
-    assert!(mend(&doctor(1), "host").starts_with("emx ping --listen"));
+    assert!(mend(&doctor(1), "host").starts_with("emx ping --listen    # on 198.18.0.2, so that"));
 
     let _listener = Background::start(on(&hosts, "b").args([EMX, "ping", "--listen"]));
     let healthy = doctor(0);
