@@ -1,14 +1,19 @@
 //! The emx command.
 
 mod arguments;
+mod child;
+mod compare;
 mod doctor;
 mod generate;
 mod info;
 mod keygen;
+mod output_file;
 mod peers;
 mod perf;
 mod ping;
+mod progress;
 mod raw_gate;
+mod report;
 mod run;
 mod show;
 mod stat;
@@ -29,6 +34,10 @@ struct Cli {
 enum Command {
     /// Run an MPI job over emx
     Run(run::Args),
+    /// Run an MPI job over emx and over TCP, in turns, and say which was faster
+    Compare(compare::Args),
+    /// Report on a job from its saved output, as `emx run --report` does
+    Report(report::Args),
     /// Measure latency, bandwidth and message rate, beside TCP
     Perf(perf::Args),
     /// Show each interface, and which links emx can use on it
@@ -52,6 +61,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Report(args) => report::run(args),
         Command::Perf(args) => perf::run(args),
         Command::Info(args) => info::run(args),
         Command::Stat(args) => stat::run(args),

@@ -78,6 +78,11 @@ pub fn megabits(count: u32) -> String {
     scaled(count.into(), 1000.0, &["Mb/s", "Gb/s"])
 }
 
+/// A share from 0 to 1.
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share > 0.0 && share < 0.0995), 100.0 * share)
+}
+
 /// `1 send`, `2 sends`.
 pub fn count(count: u64, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })

@@ -103,8 +103,8 @@ fn on_one_host_each_link_is_measured_and_labelled() {
             let bytes_per_s = number(&point["messages_per_s"]) * number(&point["size"]);
             assert!((number(&point["bandwidth_mb_per_s"]) * 1e6 / bytes_per_s - 1.0).abs() < 1e-9);
         }
-        assert!(number(&series["loggp"]["latency_us"]).is_finite() && number(&series["cpu_s_per_gb"]) > 0.0);
-        for name in ["send_overhead_us", "receive_overhead_us", "gap_us", "gap_per_byte_ns"] {
+        assert!(number(&series["cpu_s_per_gb"]) > 0.0);
+        for name in ["latency_us", "send_overhead_us", "receive_overhead_us", "gap_us", "gap_per_byte_ns"] {
             assert!(number(&series["loggp"][name]) >= 0.0, "{name}");
         }
     }
@@ -120,6 +120,21 @@ fn it_prints_tables_and_draws_curves() {
     let svg = std::fs::read_to_string(&path).unwrap();
     std::fs::remove_file(path).unwrap();
     assert!(svg.starts_with("<svg") && svg.ends_with("</svg>\n") && svg.contains("emx udp"));
+}
+
+#[test]
+fn a_picture_that_cannot_be_written_is_refused_before_anything_is_measured() {
+    for path in ["/no/such/folder/perf.svg", env!("CARGO_TARGET_TMPDIR")] {
+        let told = failure(perf(QUICK).args(["--svg", path]));
+        assert!(told.starts_with(&format!("emx: cannot write {path}")), "{told}");
+    }
+}
+
+#[test]
+fn without_privilege_large_messages_are_counted_on_tcp() {
+    let report = report(perf("--seconds 1 --sizes 8,4M --verify").env("EMX_LINKS", "udp,tcp"));
+    assert_eq!(each(&report["series"], "name"), "udp tcp");
+    assert_eq!(each(&report["series"][0]["points"], "stream_link"), "udp tcp");
 }
 
 #[test]

@@ -2,9 +2,10 @@
 //! crates/emx-mpi-tests has it start real jobs.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A prefix with emx in it, and stand-ins for MPIs in folders of their own.
@@ -89,11 +90,20 @@ impl Site {
         assert!(cc.status().unwrap().success());
     }
 
-    fn run(&self, environment: &[(&str, &str)], command: &str) -> Ran {
+    fn emx(&self, environment: &[(&str, &str)], command: &str) -> Command {
         let path = format!("{0}/bin:{0}/mpich/bin:{0}/ompi/bin:/usr/bin:/bin", self.root.display());
         let mut emx = Command::new(self.root.join("bin/emx"));
         emx.env_clear().env("PATH", path).env("HOME", &self.root).envs(environment.iter().copied());
-        let output = emx.current_dir(&self.root).arg("run").args(command.split(' ')).output().unwrap();
+        emx.current_dir(&self.root).args(command.split(' '));
+        emx
+    }
+
+    fn run(&self, environment: &[(&str, &str)], command: &str) -> Ran {
+        Self::ran(&mut self.emx(environment, &format!("run {command}")))
+    }
+
+    fn ran(emx: &mut Command) -> Ran {
+        let output = emx.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
@@ -282,4 +292,58 @@ fn the_key_file_is_checked_here_and_named_by_its_full_path() {
     site.run(&[("EMX_KEY_FILE", "key")], command).assert_refused(&["EMX_KEY_FILE", "chmod 600"]);
     // The ranks' hosts may have a file that this one lacks.
     assert_eq!(site.run(&[KEY], command).value("EMX_KEY_FILE"), KEY.1);
+}
+
+const RECORD: &str = r#"emx: report 1 1/1 {"id":1,"host":"node1","rank":0}"#;
+
+#[test]
+fn a_report_leaves_the_job_its_output_and_status() {
+    let site = Site::new();
+    site.script("mpich/bin/mpiexec.hydra", &format!("echo $EMX_STATS; echo 'own\n{RECORD}' | tee log >&2; exit 7"));
+    let ran = site.run(&[], "--report mpiexec ./app");
+    assert!(
+        ran.stderr.starts_with("own\n\nemx report: 1 rank on 1 host") && ran.stdout == "report\n",
+        "{}",
+        ran.stderr
+    );
+    assert!(ran.status == 7 && site.root.join("emx-report.html").exists());
+    assert!(Site::ran(&mut site.emx(&[], "report --json log")).stdout.contains(r#""host":"node1""#));
+
+    site.run(&[], "--html /no/such/page mpiexec ./app").assert_refused(&["cannot write /no/such/page"]);
+    site.run(&[], "--report mpirun ./app").assert_ran_and_told(&["there is no report"]);
+    site.run(&[], "--report sbatch --wrap mpirun").assert_ran_and_told(&["`emx report FILE`"]);
+    Site::ran(&mut site.emx(&[], "report app")).assert_refused(&["no rank's record"]);
+}
+
+#[test]
+fn a_signal_reaches_a_job_that_is_reported_on() {
+    let site = Site::new();
+    site.script("mpich/bin/mpiexec.hydra", "echo started; exec sleep 60");
+    let mut emx = site.emx(&[], "run --report mpiexec ./app").stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(emx.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_child(&emx), rustix::process::Signal::TERM).unwrap();
+    assert_eq!(emx.wait().unwrap().code(), Some(128 + 15));
+}
+
+#[test]
+fn a_comparison_takes_turns_and_gives_each_run_its_input() {
+    let site = Site::new();
+    site.script("mpich/bin/mpiexec.hydra", "read -r word; echo $I_MPI_OFI_PROVIDER $word | tee -a runs");
+    fs::write(site.root.join("input"), "in\n").unwrap();
+    let input = fs::File::open(site.root.join("input")).unwrap();
+    let ran = Site::ran(site.emx(&[], "compare --runs 2 mpiexec ./app").stdin(input));
+    assert_eq!(fs::read_to_string(site.root.join("runs")).unwrap(), "emx in\ntcp in\ntcp in\nemx in\n");
+    assert!(ran.stderr.starts_with("emx: this runs the job 4 times") && ran.stderr.contains("4/4 over emx"));
+    assert!(
+        ran.stdout.contains("speedup") && ran.stdout.contains("No rank reported") && !ran.stdout.contains("tcp in")
+    );
+}
+
+#[test]
+fn a_comparison_that_would_mean_nothing_or_leak_is_refused() {
+    let site = Site::new();
+    let compare = |environment, job| Site::ran(&mut site.emx(environment, &format!("compare {job}")));
+    compare(&[], "mpiexec ./app").assert_refused(&["failed over emx, with exit status: 7", "FI_PROVIDER_PATH="]);
+    compare(&[KEY], "mpiexec ./app").assert_refused(&["would not be encrypted"]);
+    compare(&[], "sbatch job.sh").assert_refused(&["inside the script"]);
 }

@@ -158,6 +158,11 @@ impl Driver {
         }
     }
 
+    /// The limit that the kernel has put on the UDP socket's buffer, which it reports doubled. 0 with no socket.
+    pub fn udp_buffer(&self) -> usize {
+        self.inputs.udp.as_ref().map_or(0, |udp| udp.socket.buffer() / 2)
+    }
+
     /// Spares peers on this host the doorbell, while somebody is polling.
     #[inline]
     pub fn awake(&mut self) {

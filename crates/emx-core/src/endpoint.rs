@@ -18,6 +18,7 @@ use crate::key_file::{self, KeyFileError};
 use crate::output::say;
 use crate::settings::Settings;
 use crate::stat::Listing;
+use crate::tally::{self, Tally};
 use crate::wait::{self, Guard, Shared, standby};
 
 /// Why an endpoint could not be opened.
@@ -75,6 +76,7 @@ impl<S: Send + 'static> Endpoint<S> {
 
     fn start(settings: &Settings, backend: Backend, address: Address, state: S) -> io::Result<Self> {
         let (process, shared) = (Process::current()?, Arc::new(Shared::new(backend, settings.wait, state)?));
+        shared.lock().locked().tally = Tally::new(settings);
         let standby = Mutex::new(Some(standby::start(shared.clone())?));
         let timeout = if settings.patient { Some(PATIENT_TIMEOUT) } else { settings.peer_timeout };
         let linger = timeout.unwrap_or(tuning().close_timeout);
@@ -174,16 +176,18 @@ impl<S: Send + 'static> Endpoint<S> {
         if self.is_forked() {
             return Ok(());
         }
+        let tally = self.lock().locked().tally.take();
+        let record = tally.map(|tally| self.lock().with_driver(|driver| tally.record(driver)));
         self.lock().with_driver(|driver| driver.names.close(&mut driver.engine));
         self.lock().locked().backend.close(self.linger);
         let result = self.wait(None, |guard| guard.locked().backend.closed()).unwrap_or(Ok(()));
         self.listing.lock().unwrap_or_else(PoisonError::into_inner).take();
         let standby = self.standby.lock().unwrap_or_else(PoisonError::into_inner).take();
         if standby.map(|thread| self.shared.stop_standby(thread)).is_some() && self.stats {
-            let counters: Vec<String> =
-                self.lock().counters().named().map(|(name, value)| format!("{name}={value}")).collect();
-            say(&format!("stats {}", counters.join(" ")));
+            let counters = self.lock().counters();
+            tally::print_counters(&counters);
         }
+        record.iter().for_each(tally::print_record);
         result
     }
 }

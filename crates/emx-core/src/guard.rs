@@ -11,7 +11,7 @@ use crate::packet_core::Ticket;
 use crate::wait::Guard;
 use crate::{
     Access, Address, Claim, Completion, Context, Counters, Envelope, Error, Label, Link, Memory, PeerId, Posted,
-    Selector, SendMode, Space,
+    Selector, SendMode, Space, Verb,
 };
 
 /// Names a posted receive, until it has matched.
@@ -78,10 +78,15 @@ impl<S> Guard<'_, S> {
         mode: SendMode,
         context: Context,
     ) -> Result<Posted, Error> {
-        match self.timed_backend() {
+        let len = memory.size();
+        let posted = match self.timed_backend() {
             Backend::Own(Driver { engine, output, .. }) => engine.send(output, peer, label, memory, mode, context),
             Backend::Core(client) => client.send(peer, label, memory, mode, context),
+        };
+        if let (Some(tally), Ok(_)) = (&mut self.locked().tally, &posted) {
+            tally.on_post(peer, len, false);
         }
+        posted
     }
 
     /// Says that another send or a round of progress follows the next send at once, so that it may wait to share a
@@ -116,10 +121,15 @@ impl<S> Guard<'_, S> {
     /// Unless it is refused, exactly one completion follows, once the peer has carried the access out.
     #[inline]
     pub fn access(&mut self, peer: PeerId, access: Access, memory: Memory, context: Context) -> Result<(), Error> {
+        let (len, fetches) = (memory.size(), !matches!(access.verb, Verb::Put { .. }));
         match self.timed_backend() {
-            Backend::Own(Driver { engine, output, .. }) => engine.access(output, peer, &access, memory, context),
-            Backend::Core(client) => client.access(peer, access, memory, context),
+            Backend::Own(Driver { engine, output, .. }) => engine.access(output, peer, &access, memory, context)?,
+            Backend::Core(client) => client.access(peer, access, memory, context)?,
         }
+        if let Some(tally) = &mut self.locked().tally {
+            tally.on_post(peer, len, fetches);
+        }
+        Ok(())
     }
 
     /// Exactly one completion follows, errors included. `None`: it has matched or failed already.

@@ -9,7 +9,7 @@
 //! A cell has one interface for all of the host's. So inside it, the field of a frame that would
 //! hold the cell's own port holds the index of the host's interface, in the host's byte order.
 //!
-//! `docs/security.md` says what this rests on.
+//! `docs/gate.md` says what this rests on.
 
 mod bpf;
 mod cell;

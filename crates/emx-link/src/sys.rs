@@ -118,3 +118,18 @@ pub(crate) fn prefetch(address: *const u8) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// How long this thread has run.
+pub fn time_on_core() -> std::time::Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable, and every thread has this clock.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Whether standard error is a pipe that holds bytes which its reader has yet to take.
+pub fn stderr_has_unread() -> bool {
+    let mut unread: c_int = 0;
+    // SAFETY: only a pipe has a size to ask for, and the second call writes one `int`.
+    unsafe { libc::fcntl(2, libc::F_GETPIPE_SZ) > 0 && libc::ioctl(2, libc::FIONREAD, &mut unread) == 0 && unread > 0 }
+}

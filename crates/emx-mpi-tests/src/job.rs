@@ -27,6 +27,12 @@ impl<'a> Job<'a> {
         Self { mpi, ranks, command, environment: Vec::new(), start, notice: None, children: 0, slots: ranks }
     }
 
+    /// Starts it with another of emx's commands than `run`.
+    pub fn by(mut self, command: &str) -> Self {
+        self.start[1] = command.into();
+        self
+    }
+
     /// Puts a command before `emx run`.
     pub fn through(mut self, words: &[&str]) -> Self {
         self.start.splice(..0, words.iter().map(Into::into));

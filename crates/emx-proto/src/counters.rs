@@ -58,6 +58,8 @@ counters! {
     resends,
     /// The bytes of messages and control in those.
     bytes_resent,
+    /// Packets that were seen to arrive with a switch's mark of congestion.
+    ecn_marks,
     /// Probes sent.
     probes,
     /// Dropped: shorter than they claim.

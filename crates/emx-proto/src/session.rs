@@ -598,6 +598,7 @@ impl<B: Buffer> Session<B> {
             }
             return Ok(());
         }
+        shared.wire.stats.counters.ecn_marks += u64::from(packet.2);
         let brought = self.channel.rx.take_brought();
         self.transport.accept(&mut shared.wire, io, route, packet, (brought.body, brought.last))?;
         self.follow_up(shared, io);

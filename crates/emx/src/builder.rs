@@ -243,6 +243,7 @@ mod tests {
             key_file: Some("/etc/Key".into()),
             allow: settings::Networks::parse("10.2.0.0/16").unwrap(),
             stats: true,
+            report: false,
             log: settings::LogLevel::Debug,
         };
         assert_eq!(builder.settings().unwrap(), expected);

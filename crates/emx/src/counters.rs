@@ -38,6 +38,7 @@ impl Counters {
     /// | `udp_bytes_sent`, `udp_bytes_received`, and so for `tcp`, `raw` and `shm` | as [`sent_on`](Self::sent_on) and [`received_on`](Self::received_on) |
     /// | `resends` | packets that were taken for lost and sent again |
     /// | `bytes_resent` | the bytes of messages and control in those |
+    /// | `ecn_marks` | packets that were seen to arrive with a switch's mark of congestion |
     /// | `probes` | packets that asked a silent peer for an answer |
     /// | `dropped_cut` | packets that were shorter than they claimed |
     /// | `dropped_corrupt` | packets that failed a check or made no sense |

@@ -40,7 +40,7 @@ pub struct Leader {
     control: Control,
     pub waiting: Waiting,
     other: Placement,
-    /// Each with the one link that it may use, if it is held to one.
+    /// Each with the link that it may use, if it is held to one.
     channels: HashMap<usize, (Box<dyn Channel>, Option<Link>)>,
     opened: usize,
     room: Buffers,
@@ -90,7 +90,7 @@ impl Leader {
         self.channels.insert(id, (Box::new(Emx { endpoint, peer }), link));
 
         let (id, start) = (ChannelId(id), Instant::now());
-        while link.is_none() && self.link(id).is_none_or(|link| link == Link::Udp) && start.elapsed() < SETTLING {
+        while link.is_none() && self.link(id).is_none_or(|link| Link::Udp.admits(link)) && start.elapsed() < SETTLING {
             self.run(id, Kind::PingPong, 8, 100, false)?;
         }
         Ok(Ok(id))
@@ -163,7 +163,7 @@ impl Leader {
 
 /// The link that brought the most, after checking that the counters account for the `payload`.
 fn carrier(received: [u64; Link::ALL.len()], only: Option<Link>, payload: u64) -> Result<Link> {
-    let links = || Link::ALL.into_iter().zip(received).filter(|(link, _)| only.is_none_or(|only| only == *link));
+    let links = || Link::ALL.into_iter().zip(received).filter(|(link, _)| only.is_none_or(|only| only.admits(*link)));
     let counted = links().fold(0, |sum: u64, (_, bytes)| sum.saturating_add(bytes));
     let label = only.map_or("emx's links", Link::name);
     ensure!(counted >= payload, "{payload} bytes were sent, and the other end counted only {counted} on {label}");
@@ -178,7 +178,8 @@ mod tests {
     fn a_label_must_be_borne_out_by_the_counters() {
         let mostly_udp = Link::ALL.map(|link| if link == Link::Udp { 1000 } else { 50 });
         assert_eq!(carrier(mostly_udp, None, 1050).unwrap(), Link::Udp);
-        assert_eq!(carrier(mostly_udp, Some(Link::Udp), 1000).unwrap(), Link::Udp);
+        assert_eq!(carrier(mostly_udp, Some(Link::Udp), 1050).unwrap(), Link::Udp);
+        assert!(carrier(mostly_udp, Some(Link::Udp), 1051).is_err());
         assert!(carrier(mostly_udp, Some(Link::Raw), 1000).unwrap_err().to_string().contains("only 50 on raw"));
         assert!(carrier(mostly_udp, None, 2000).is_err());
     }

@@ -14,7 +14,6 @@ mod follower;
 mod leader;
 mod payload;
 mod plan;
-mod progress;
 mod report;
 mod svg;
 mod table;
@@ -33,6 +32,7 @@ use self::acceptor::Acceptor;
 use self::control::Control;
 use self::waiting::Wait;
 use crate::arguments::seconds;
+use crate::output_file::OutputFile;
 use crate::show;
 
 /// It bounds the memory that a leader can make a follower take, which is twice this.
@@ -104,6 +104,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 }
 
 fn lead(args: &Args, settings: &emx_core::Settings) -> Result<()> {
+    let picture = args.svg.as_deref().map(OutputFile::new).transpose()?;
     let connect = |host, port| Control::connect(host, port, args.timeout, settings.key_file.as_deref());
     let (_child, control) = match &args.host {
         Some(host) => (None, connect(host.as_str(), args.port)?),
@@ -114,9 +115,7 @@ fn lead(args: &Args, settings: &emx_core::Settings) -> Result<()> {
     };
     let report = plan::measure(control, args, settings.links)?;
     let printed = show::report(&report, args.json, table::render);
-    if let Some(path) = &args.svg {
-        std::fs::write(path, svg::render(&report)).with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    picture.map(|file| file.write(&svg::render(&report))).transpose()?;
     printed.map(drop)
 }
 

@@ -8,10 +8,10 @@ use emx_core::settings::Links;
 use super::Args;
 use super::control::Control;
 use super::leader::{ChannelId, Leader, Outcome};
-use super::progress::Progress;
 use super::report::{Floor, LeftOut, Link, LogGp, Point, Report, Series, size_name};
 use super::trial::Kind;
 use super::waiting::Wait;
+use crate::progress::Progress;
 
 /// The series take turns this many times at each size, so that a passing disturbance does not fall on one alone.
 const ROUNDS: usize = 3;
@@ -27,7 +27,7 @@ const MAX_PINGS: u64 = 1 << 20;
 #[derive(Clone, Copy)]
 struct Runner {
     name: &'static str,
-    /// The one link that emx is held to.
+    /// The link that emx is held to.
     link: Option<Link>,
     channel: ChannelId,
 }
@@ -45,7 +45,7 @@ pub fn measure(control: Control, args: &Args, allowed: Links) -> Result<Report> 
     let leader = Leader::start(control, args)?;
     let mut plan = Plan { leader, runners: Vec::new(), left_out: Vec::new(), span: Duration::ZERO };
     let steps = args.sizes.len() + 3;
-    let mut progress = Progress::new(steps + 1);
+    let mut progress = Progress::new("emx perf", steps + 1);
     progress.step("opening links");
     if args.host.is_some() { plan.open_between_hosts(allowed) } else { plan.open_on_one_host(allowed) }?;
     let channel = plan.leader.open_tcp(args.wait)?;
@@ -110,7 +110,7 @@ impl Plan {
         let wait = self.leader.waiting.wait;
         let channel = self.leader.open_emx(None, wait)?.context("emx cannot reach the other end")?;
         self.runners.push(Runner { name: Series::EMX, link: None, channel });
-        if self.leader.link(channel) == Some(Link::Udp) {
+        if self.leader.link(channel).is_some_and(|link| Link::Udp.admits(link)) {
             let why = match emx_link::raw::permitted() {
                 _ if !allowed.raw => "EMX_LINKS excludes it",
                 Err(_) => "it needs CAP_NET_RAW or emx raw-gate",
@@ -196,7 +196,8 @@ impl Plan {
 
     /// The bare link takes turns with emx, because what emx adds is smaller than a machine's drift.
     fn floor(&mut self, Runner { channel, .. }: Runner) -> Result<Option<Floor>> {
-        let Some(link) = self.leader.link(channel) else { return Ok(None) };
+        // TCP's floor is the series of TCP itself.
+        let Some(link) = self.leader.link(channel).filter(|&link| link != Link::Tcp) else { return Ok(None) };
         let count = self.calibrate(channel, Kind::PingPong, SMALL, false)?;
         let (mut bare, mut emx) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
@@ -222,7 +223,8 @@ impl Plan {
         let mut times = self.leader.run(channel, kind, SMALL, count.div_ceil(3), false)?.times;
         let (send, receive) = (micros(percentile(&mut times.sends, 50)), micros(percentile(&mut times.receives, 50)));
         Ok(LogGp {
-            latency_us: latency - send - receive,
+            // On a virtual link the send call also delivers the message, which so spends no time outside the two calls.
+            latency_us: (latency - send - receive).max(0.0),
             send_overhead_us: send,
             receive_overhead_us: receive,
             gap_us: 1e6 / small_rate,

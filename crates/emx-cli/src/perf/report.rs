@@ -10,16 +10,23 @@ pub enum Link {
     Shm,
     Raw,
     Udp,
+    Tcp,
 }
 
 impl Link {
-    pub const ALL: [Self; 3] = [Self::Shm, Self::Raw, Self::Udp];
+    pub const ALL: [Self; 4] = [Self::Shm, Self::Raw, Self::Udp, Self::Tcp];
+
+    /// Whether a series that is held to this link may use `other`. UDP's is what a user without privilege gets.
+    pub fn admits(self, other: Self) -> bool {
+        self == other || (self, other) == (Self::Udp, Self::Tcp)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Shm => "shm",
             Self::Raw => "raw",
             Self::Udp => "udp",
+            Self::Tcp => "tcp",
         }
     }
 }
@@ -30,6 +37,7 @@ impl From<Link> for emx::Link {
             Link::Shm => Self::Shm,
             Link::Raw => Self::Raw,
             Link::Udp => Self::Udp,
+            Link::Tcp => Self::Tcp,
         }
     }
 }
@@ -50,7 +58,7 @@ pub struct Report {
 
 #[derive(Serialize)]
 pub struct Series {
-    /// [`Series::TCP`], [`Series::EMX`], or the one link that emx was held to.
+    /// [`Series::TCP`], [`Series::EMX`], or the link that emx was held to.
     pub name: &'static str,
     pub points: Vec<Point>,
     pub loggp: LogGp,
@@ -65,8 +73,14 @@ impl Series {
         match self.name {
             Self::TCP => "TCP".into(),
             Self::EMX => "emx".into(),
-            link => format!("emx {link}"),
+            _ => format!("emx {}", self.label()),
         }
+    }
+
+    /// Its name, and TCP's where that carried some size beside UDP.
+    pub fn label(&self) -> &'static str {
+        let by_tcp = |point: &Point| [point.latency_link, point.stream_link].contains(&Some(Link::Tcp));
+        if self.name == Link::Udp.name() && self.points.iter().any(by_tcp) { "udp+tcp" } else { self.name }
     }
 }
 
@@ -103,6 +117,7 @@ impl Floor {
             Link::Shm => "shared cache line",
             Link::Raw => "bare packet ring",
             Link::Udp => "bare UDP socket",
+            Link::Tcp => "bare TCP socket",
         }
     }
 }

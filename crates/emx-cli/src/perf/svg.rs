@@ -71,7 +71,7 @@ pub fn render(report: &Report) -> String {
 }
 
 fn legend(report: &Report) -> String {
-    const STEP: f64 = 124.0;
+    const STEP: f64 = 140.0;
     let entries = report.series.len() + usize::from(!report.floors.is_empty());
     let (mut svg, mut x) = (String::new(), (WIDTH - entries as f64 * STEP) / 2.0 - 12.0);
     for series in &report.series {

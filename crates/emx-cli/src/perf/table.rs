@@ -21,9 +21,6 @@ pub fn render(report: &Report) -> String {
     text += &sweep(report, |point| figure(point.messages_per_s / 1e3), speed);
     text += "\nLogGP, and CPU time of both ends\n";
     text += &costs(report);
-    if report.series.iter().any(|series| series.loggp.latency_us < 0.0) {
-        text += "  L is negative where the overheads overlap, as when the send call also delivers the message.\n";
-    }
     if !report.floors.is_empty() {
         text += "\nFloors: latency in µs of 8 B with no protocol\n";
         text += &floors(report);
@@ -40,14 +37,14 @@ fn sweep(report: &Report, cell: fn(&Point) -> String, speed: fn(&Point) -> (f64,
     let mut columns = vec![column("size", &tcp.points, |point| size_name(point.size))];
     for series in &report.series {
         columns.push(column(&series.title(), &series.points, cell));
-        if series.name == Series::EMX {
+        if series.name == Series::EMX || series.label() != series.name {
             columns.push(column("link", &series.points, |point| speed(point).1.map_or("", Link::name).into()));
         }
     }
-    // On one host, only UDP takes the way through the kernel that TCP does, and that it would between hosts.
+    // On one host, only UDP's series takes the way through the kernel that TCP does, and that it would between hosts.
     for series in emx.iter().filter(|series| report.host.is_some() || series.name == Link::Udp.name()) {
         let ratio = |(ours, theirs)| format!("{:.2}×", speed(ours).0 / speed(theirs).0);
-        columns.push(column(&format!("{} : TCP", series.name), series.points.iter().zip(&tcp.points), ratio));
+        columns.push(column(&format!("{} : TCP", series.label()), series.points.iter().zip(&tcp.points), ratio));
     }
     lay_out(&columns)
 }

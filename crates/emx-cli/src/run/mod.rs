@@ -9,6 +9,7 @@
 //! | `plan`, `hydra`, `slurm`, `rank` | getting them to the ranks |
 //! | `leaks` | what would undo that |
 //! | `provider`, `swap` | finding emx's library, and an MPICH that can load it |
+//! | `tcp`, `ways` | the same job over TCP, for `emx compare` |
 //! | `installed` | the MPIs on `PATH`, for `emx doctor` |
 
 mod elf;
@@ -27,12 +28,14 @@ mod rank;
 mod script;
 mod slurm;
 mod swap;
+mod tcp;
 mod variables;
+mod ways;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -43,8 +46,12 @@ use self::mpi::Kind;
 use self::plan::Plan;
 pub use self::provider::find as find_provider;
 use self::variables::inherited;
+pub use self::ways::Ways;
+use crate::report;
 
 const KEY_FILE: &str = "EMX_KEY_FILE";
+const STATS: &str = "EMX_STATS";
+const REPORT: &str = "report";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -52,38 +59,48 @@ Examples:
   emx run mpiexec -n 4 ./app
   emx run srun -N 2 ./app
   emx run ./job.sh
-  EMX_STATS=1 emx run mpiexec -n 4 ./app    each rank prints what emx carried
+  emx run --report mpiexec -n 4 ./app
 
 Every host needs emx at the same path as this host. Where emx cannot carry a job, emx run
 says why and runs it unchanged. With EMX_KEY_FILE set, that is an error instead.")]
 pub struct Args {
+    /// End with a summary of all ranks and what would make the job faster, and write a page of their traffic
+    #[arg(long)]
+    report: bool,
+    #[command(flatten)]
+    outputs: report::Outputs,
     /// The launcher and its arguments, a job script, or an MPI program
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     command: Vec<OsString>,
 }
 
-/// Returns only on failure: the job replaces this process, and so has its signals and exit status.
+/// Unless there is a report to make, the job replaces this process, and so has its signals and exit status.
 pub fn run(args: Args) -> Result<ExitCode> {
     // Every rank would report a bad setting. Once is enough, and before a queue is waited in.
     let key_file = emx_core::Settings::from_env()?.key_file.as_deref().map(key_file_for_ranks).transpose()?;
     let job = Job::examine(args.command);
     let has_key = key_file.is_some() || sets_key(&job);
-    let plan = match plan(&job, key_file, has_key) {
+    let mut reports = args.report || args.outputs.is_given();
+    let plan = match plan(&job, key_file, has_key, reports) {
         Ok(plan) => plan,
         Err(error) if has_key => bail!("{KEY_FILE} is set, so the job is not run: {error:#}"),
         Err(error) => {
             eprintln!("emx: this job runs without emx: {error:#}");
+            reports = false;
             Plan::default()
         }
     };
-    let words = plan.words(&job.line);
-    let (name, arguments) = words.split_first().context("no command to run")?;
-    let error = Command::new(name).args(arguments).envs(plan.exported).envs(plan.for_launcher).exec();
-    Err(error).with_context(|| format!("cannot run {name:?}"))
+    let mut command = plan.command(&job.line)?;
+    if reports && job.line.kind() == Some(Launcher::Sbatch) {
+        eprintln!("emx: once the job has ended, `emx report FILE` makes the report from its output");
+    } else if reports {
+        return report::on_job(command, args.outputs);
+    }
+    Err(command.exec()).with_context(|| format!("cannot run {:?}", command.get_program()))
 }
 
 /// Fails where emx cannot carry the job. With a key, it also fails where that is in doubt.
-fn plan(job: &Job, key_file: Option<String>, has_key: bool) -> Result<Plan> {
+fn plan(job: &Job, key_file: Option<String>, has_key: bool, reports: bool) -> Result<Plan> {
     let provider = provider::find()?;
     let plugins = match provider::find_plugins(&provider) {
         Ok(folder) => Some(folder),
@@ -92,8 +109,11 @@ fn plan(job: &Job, key_file: Option<String>, has_key: bool) -> Result<Plan> {
     };
     let swaps = job.uses.iter().filter_map(|found| swap_for(job, found).transpose()).collect::<Result<Vec<_>>>()?;
 
-    let value =
-        |name: &str| if name == KEY_FILE { key_file.clone().or_else(|| inherited(name)) } else { inherited(name) };
+    let value = |name: &str| match name {
+        KEY_FILE => key_file.clone().or_else(|| inherited(name)),
+        STATS if reports => Some(REPORT.into()),
+        _ => inherited(name),
+    };
     let settings: Vec<_> =
         emx_core::settings::names().filter_map(|name| Some((name.to_owned(), value(name)?))).collect();
     let mut variables = libfabric::variables(job, &provider, has_key);
@@ -105,15 +125,20 @@ fn plan(job: &Job, key_file: Option<String>, has_key: bool) -> Result<Plan> {
 
     let mut plan = Plan::new(&variables, &job.line);
     plan.exported.extend(settings);
-    slurm::forward(job, &mut plan);
-    if let Some(launcher) = &job.line.launcher {
-        restate_after_env(job, &mut plan, launcher.at);
-        if launcher.kind == Launcher::Hydra {
-            hydra::forward(job, &mut plan, launcher.at);
-        }
-    }
+    forward(job, &mut plan);
     rank::wrap(job, &mut plan, &provider, &swaps, has_key);
     Ok(plan)
+}
+
+/// Gets the plan's variables past whatever would keep them from the ranks.
+fn forward(job: &Job, plan: &mut Plan) {
+    slurm::forward(job, plan);
+    if let Some(launcher) = &job.line.launcher {
+        restate_after_env(job, plan, launcher.at);
+        if launcher.kind == Launcher::Hydra {
+            hydra::forward(job, plan, launcher.at);
+        }
+    }
 }
 
 /// For a part of the job whose MPI cannot load emx: where its command starts, and the libraries to use instead.

@@ -13,9 +13,9 @@ pub const PREFIX: &str = "OMPI_MCA_";
 /// One parameter under three names. The launcher and PMIx would take the others for their own.
 const COMPONENT_PATH: [&str; 3] = ["opal_mca_base_component_path", "mca_base_component_path", "mca_component_path"];
 /// The components that would carry a job's data past emx, for each framework.
-const NETWORK_BTLS: [&str; 5] = ["tcp", "uct", "usnic", "openib", "portals4"];
-const NETWORK_OSCS: [&str; 1] = ["ucx"];
-const NETWORK_COLLS: [&str; 2] = ["ucc", "hcoll"];
+pub const NETWORK_BTLS: [&str; 5] = ["tcp", "uct", "usnic", "openib", "portals4"];
+pub const NETWORK_OSCS: [&str; 1] = ["ucx"];
+pub const NETWORK_COLLS: [&str; 2] = ["ucc", "hcoll"];
 
 /// `plugins` is the folder with emx's components, and `settings` has each `EMX_*` variable.
 pub fn variables(job: &Job, plugins: Option<&Path>, settings: &[(String, String)], has_key: bool) -> Vec<Variable> {

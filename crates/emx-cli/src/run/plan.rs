@@ -1,6 +1,9 @@
 //! The changes to a job's environment and command line that put it on emx.
 
 use std::ffi::OsString;
+use std::process::Command;
+
+use anyhow::{Context, Result};
 
 use super::line::{Line, Value};
 use super::variables::{Variable, inherited};
@@ -53,8 +56,16 @@ impl Plan {
         self.inserted.push((at, words.into_iter().map(Into::into).collect()));
     }
 
-    /// The command line with its changes.
-    pub fn words(&self, line: &Line) -> Vec<OsString> {
+    /// The job with its changes.
+    pub fn command(&self, line: &Line) -> Result<Command> {
+        let words = self.words(line);
+        let (name, arguments) = words.split_first().context("no command to run")?;
+        let mut command = Command::new(name);
+        command.args(arguments).envs(self.exported.iter().chain(&self.for_launcher).cloned());
+        Ok(command)
+    }
+
+    fn words(&self, line: &Line) -> Vec<OsString> {
         let mut words = Vec::new();
         for (at, word) in line.words.iter().enumerate() {
             words.extend(self.inserted.iter().filter(|it| it.0 == at).flat_map(|it| it.1.iter().cloned()));

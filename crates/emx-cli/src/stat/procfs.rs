@@ -6,11 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use emx_core::record::RANK_VARIABLES;
 use procfs::FromBufRead;
 use procfs::process::{Process, Status};
-
-/// Where MPICH, Open MPI and Slurm put a process's rank.
-const RANK_VARIABLES: [&str; 4] = ["PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID"];
 
 /// A process with emx's thread for answering.
 pub struct Found {
@@ -72,26 +70,8 @@ impl Found {
         fs::metadata(self.thread.join("ns/net")).ok().map(|namespace| namespace.ino())
     }
 
-    /// How many datagrams the kernel has dropped at the sockets on `port`, as when they were full. `procfs`
-    /// does not read that column.
+    /// How many datagrams the kernel has dropped at the sockets on `port`.
     pub fn udp_drops(&self, port: u16) -> Option<u64> {
-        let tables = ["udp", "udp6"].map(|table| read(format!("/proc/{}/net/{table}", self.pid)).unwrap_or_default());
-        drops_in(&tables.concat(), port)
-    }
-}
-
-fn drops_in(table: &str, port: u16) -> Option<u64> {
-    let port = format!(":{port:04X}");
-    let sockets = table.lines().filter(|line| line.split_whitespace().nth(1).is_some_and(|own| own.ends_with(&port)));
-    sockets.filter_map(|line| line.split_whitespace().last()?.parse::<u64>().ok()).reduce(u64::saturating_add)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn drops_are_summed_over_the_sockets_on_a_port() {
-        let table = "sl local_address rem_address st drops\n\
-            1: 00000000:1B58 00000000:0000 07 3\n2: 0100007F:1B58 0100007F:0050 01 4 \n3: 0100007F:0050 0100007F:1B58 01 90";
-        assert_eq!([7000, 7001].map(|port| super::drops_in(table, port)), [Some(7), None]);
+        emx_link::udp::kernel_drops(&self.pid.to_string(), port)
     }
 }

@@ -86,6 +86,8 @@ pub struct Settings {
     pub allow: Networks,
     /// `EMX_STATS`
     pub stats: bool,
+    /// Whether that is `report`.
+    pub report: bool,
     /// `EMX_LOG`
     pub log: LogLevel,
 }
@@ -105,6 +107,7 @@ impl Default for Settings {
             key_file: None,
             allow: Networks::default(),
             stats: false,
+            report: false,
             log: LogLevel::Warn,
         }
     }

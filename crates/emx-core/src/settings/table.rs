@@ -49,7 +49,7 @@ host's interfaces fails the open.
     },
     Setting {
         name: "EMX_PORTS",
-        summary: "The UDP ports that an endpoint may take",
+        summary: "The ports that an endpoint may take, for UDP and TCP",
         allowed: "a port from 1 to 65535, a range such as `61000-61255`, or `any`",
         default: "any",
         detail: "\
@@ -139,16 +139,19 @@ nor in it. Peers that were given the endpoint's address, as MPI ranks are, are n
     Setting {
         name: "EMX_STATS",
         summary: "Whether an endpoint prints its counters when it closes",
-        allowed: "`on` or `off` (also `1`, `yes`, `true` and `0`, `no`, `false`)",
+        allowed: "`on` or `off` (also `1`, `yes`, `true` and `0`, `no`, `false`), or `report`",
         default: "off",
         detail: "\
-Each endpoint prints one line on standard error, which shows the links that carried the data and what was
-resent or dropped. Later releases may add names.
+With `on`, each endpoint prints one line on standard error: the links that carried its data, and what was resent
+or dropped. With `report`, which `emx run --report` sets, it prints a record for [a report](report.md).
 
 ```text
-emx: stats name=value ...
+emx: stats host=node1 pid=4711 rank=0 messages_sent=12 ...
 ```",
-        apply: |settings, text| values::switch(text).map(|stats| settings.stats = stats),
+        apply: |settings, text| {
+            settings.report = text.eq_ignore_ascii_case("report");
+            values::switch(if settings.report { "off" } else { text }).map(|stats| settings.stats = stats)
+        },
     },
     Setting {
         name: "EMX_LOG",

@@ -19,6 +19,7 @@ use crate::alarm::Alarm;
 use crate::backend::Backend;
 use crate::courtesy::{Courtesy, Yield};
 use crate::settings::Wait;
+use crate::tally::Tally;
 use crate::{exit, panics};
 
 /// What is under the lock.
@@ -30,6 +31,7 @@ pub(crate) struct Locked<S> {
     pub(super) tasks: Vec<std::task::Waker>,
     pub(super) descriptor: Option<Box<Descriptor>>,
     yields: Courtesy,
+    pub tally: Option<Box<Tally>>,
 }
 
 /// What the application's threads and the standby thread share.
@@ -60,7 +62,15 @@ impl<S> Shared<S> {
         let (waiters, yields) = (Waiters::new(), Courtesy::default());
         Ok(Self {
             has_packet_core: matches!(backend, Backend::Core(_)),
-            locked: Mutex::new(Locked { backend, state, waiters, tasks: Vec::new(), descriptor: None, yields }),
+            locked: Mutex::new(Locked {
+                backend,
+                state,
+                waiters,
+                tasks: Vec::new(),
+                descriptor: None,
+                yields,
+                tally: None,
+            }),
             policy,
             rounds: AtomicU64::new(0),
             handed_over_at: AtomicU64::new(u64::MAX),
@@ -294,8 +304,11 @@ impl<S> Guard<'_, S> {
     pub(super) fn round(&mut self) -> Option<Duration> {
         let Shared { rounds, policy, oversubscribed, .. } = self.shared;
         rounds.store(rounds.load(Relaxed) + 1, Relaxed);
-        let Locked { backend, waiters, yields, .. } = self.locked();
+        let Locked { backend, waiters, yields, tally, .. } = self.locked();
         let idle = backend.progress(!waiters.links_are_watched());
+        if let Some(tally) = tally {
+            tally.on_poll(idle.is_some());
+        }
         let will_yield = idle.is_some_and(|idle| yields.should_yield(*policy, oversubscribed, idle));
         self.yielding.0 = will_yield.then_some(oversubscribed);
         idle

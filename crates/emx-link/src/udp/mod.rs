@@ -5,6 +5,7 @@
 
 mod backlog;
 mod control;
+mod drops;
 mod lane;
 mod lookup;
 mod receive;
@@ -27,6 +28,7 @@ pub use self::route::route_to;
 pub use self::send::{SendError, Sender};
 use crate::sockaddr::Name;
 use crate::sys::{self, check, context};
+pub use drops::kernel_drops;
 
 /// The buffer asked for in each direction. The kernel doubles it, or gives what its limit allows.
 pub const BUFFER: c_int = 4 << 20;

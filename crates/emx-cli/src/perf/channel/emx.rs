@@ -28,7 +28,9 @@ pub fn open_endpoint(link: Option<Link>, waiting: Waiting, control: &Control) ->
     };
     let mut builder = Endpoint::builder().wait(wait).peer_timeout(Some(waiting.timeout));
     if let Some(link) = link {
-        builder = builder.links([link.into()]);
+        let may_use_tcp = emx_core::Settings::from_env()?.links.tcp;
+        let links = Link::ALL.into_iter().filter(|&other| link.admits(other) && (other != Link::Tcp || may_use_tcp));
+        builder = builder.links(links.map(Into::into));
     }
     if control.remote.ip().is_loopback() {
         builder = builder.interfaces("lo");

@@ -6,14 +6,15 @@ const WIDTH: usize = 24;
 const CLEAR: &str = "\r\x1b[K";
 
 pub struct Progress {
+    command: &'static str,
     done: usize,
     steps: usize,
     terminal: bool,
 }
 
 impl Progress {
-    pub fn new(steps: usize) -> Self {
-        Self { done: 0, steps, terminal: stderr().is_terminal() }
+    pub fn new(command: &'static str, steps: usize) -> Self {
+        Self { command, done: 0, steps, terminal: stderr().is_terminal() }
     }
 
     /// Says what starts now.
@@ -21,9 +22,9 @@ impl Progress {
         let bar = "=".repeat(WIDTH * self.done / self.steps);
         self.done += 1;
         let line = if self.terminal {
-            format!("{CLEAR}emx perf [{bar:WIDTH$}] {what}")
+            format!("{CLEAR}{} [{bar:WIDTH$}] {what}", self.command)
         } else {
-            format!("emx perf: {}/{} {what}\n", self.done, self.steps)
+            format!("{}: {}/{} {what}\n", self.command, self.done, self.steps)
         };
         _ = stderr().write_all(line.as_bytes());
     }
