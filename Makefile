@@ -5,13 +5,19 @@
 #   make install-provider    only the library that MPIs load, for an emx from `cargo install`
 #   make uninstall
 #   make deb                 a Debian package of the same files, in target/
+#
+# PORTABLE=1 links for glibc 2.17 and later. BUILT=FOLDER takes what `make` has built there, and builds nothing.
 
 PREFIX ?= /usr/local
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
-RELEASE := $(CARGO_TARGET_DIR)/release
+BUILD = $(CARGO) build --release --locked
+RELEASE := $(or $(BUILT),$(CARGO_TARGET_DIR)/release)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
-export PREFIX DESTDIR LIBDIR CARGO_TARGET_DIR RELEASE VERSION
+export PREFIX DESTDIR LIBDIR CARGO_TARGET_DIR RELEASE VERSION PORTABLE
+ifdef PORTABLE
+export CARGO_TARGET_$(shell uname -m | tr a-z A-Z)_UNKNOWN_LINUX_GNU_LINKER := $(CURDIR)/packaging/link-portable
+endif
 
 # Its age tells `make install` whether there is anything to build, without asking cargo.
 STAMP := $(RELEASE)/extras/stamp
@@ -19,9 +25,9 @@ SOURCES := Makefile packaging/notices Cargo.toml Cargo.lock $(shell find crates 
 
 define cargo-build
 @command -v $(firstword $(CARGO)) >/dev/null || { \
-  echo "emx is not built, or not up to date, and there is no cargo here; run \`make\` as a user who has it" >&2; \
+  echo "emx is not built, or not up to date, and there is no cargo here; install Rust, or run \`make\` as a user who has it" >&2; \
   exit 1; }
-$(CARGO) build --release --locked
+$(BUILD)
 endef
 
 define build
@@ -29,7 +35,7 @@ $(cargo-build)
 mkdir -p $(RELEASE)/extras
 crates/emx-mx/link-shared $(RELEASE)/libmyriexpress.a $(RELEASE)/extras/libopen-mx.so.0
 for what in man bash zsh fish; do $(RELEASE)/emx generate $$what >$(RELEASE)/extras/$$what || exit; done
-$(CARGO) build --release --locked --quiet --message-format=json | packaging/notices >$(RELEASE)/extras/notices
+$(BUILD) --quiet --message-format=json | packaging/notices >$(RELEASE)/extras/notices
 touch $(STAMP)
 endef
 
@@ -39,7 +45,7 @@ endef
 all:
 	$(build)
 
-$(STAMP): $(SOURCES)
+$(STAMP): $(if $(BUILT),,$(SOURCES))
 	$(build)
 
 install: $(STAMP)
