@@ -90,11 +90,10 @@ impl Driver {
         let now = output.now();
         let plan = policy.plan(now, output.take_activity());
         let events = engine.events();
-        // Datagrams go first, since one may tell the caller where a body on a stream belongs.
         let mut found = plan.datagrams && inputs.udp.read(engine, output, plan.thorough);
-        found |= plan.streams
-            && (plan.thorough || engine.events() == events)
-            && inputs.tcp.read(engine, output, plan.thorough);
+        if let Some(thorough) = policy.reads_streams(plan, engine.events() != events) {
+            found |= inputs.tcp.read(engine, output, thorough);
+        }
         if found {
             policy.on_input();
             busy = true;

@@ -34,6 +34,7 @@ mod host;
 mod info;
 mod log;
 mod members;
+mod mpich_yield;
 mod name;
 mod object;
 mod parameters;

@@ -44,6 +44,8 @@ pub struct PollPolicy {
     active_at: Time,
     polled_at: Time,
     dwells: bool,
+    /// A read of the connections that has been put off, and whether it was to be thorough.
+    streams_due: Option<bool>,
     datagrams_at: Time,
     streams_at: Time,
     thorough_at: Time,
@@ -87,6 +89,20 @@ impl PollPolicy {
         self.thorough_at = if thorough { now } else { self.thorough_at };
         self.chores_at = if chores { now + tuning().chores_every } else { self.chores_at };
         Plan { datagrams, streams: streams || chores, thorough, chores }
+    }
+
+    /// Whether to read the connections now, and whether thoroughly. Where a datagram has brought the caller `news`, they wait
+    /// for one round, since it may be an envelope whose receive the caller is about to post.
+    #[inline]
+    pub fn reads_streams(&mut self, plan: Plan, news: bool) -> Option<bool> {
+        let planned = plan.streams.then_some(plan.thorough);
+        match self.streams_due.take() {
+            None if news => {
+                self.streams_due = planned;
+                None
+            }
+            due => due.max(planned),
+        }
     }
 
     /// How long nothing has come for.
@@ -244,6 +260,16 @@ mod tests {
         assert_eq!(reads(remote, true), (17, 17));
         assert_eq!(reads(remote, false), (1000, 1000));
         assert_eq!(reads(Activity { datagrams: true, ..remote }, true), (1000, 17));
+    }
+
+    #[test]
+    fn news_puts_the_connections_off_for_one_round_at_most() {
+        let mut policy = PollPolicy::default();
+        let mut round = |streams, thorough, news| {
+            policy.reads_streams(Plan { datagrams: true, streams, thorough, chores: false }, news)
+        };
+        assert_eq!([round(true, true, true), round(false, false, true)], [None, Some(true)]);
+        assert_eq!([round(false, false, false), round(true, false, false)], [None, Some(false)]);
     }
 
     #[test]

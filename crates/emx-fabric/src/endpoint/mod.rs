@@ -79,6 +79,9 @@ pub unsafe extern "C" fn open(domain: Ptr, info: *mut Info, out: Out, context: P
         // SAFETY: the caller's `info` is valid.
         let hints = unsafe { Hints::read(info) }.or(Err(FI_EINVAL))?;
         let is_mpi = caller::is_mpi();
+        if is_mpi {
+            crate::mpich_yield::redirect();
+        }
         let state = State::new(&hints, is_mpi, parameters::early_sends(is_mpi)?);
         let core = Endpoint::open(&parameters::settings()?, state).map_err(|error| {
             log::tell(&error);

@@ -3,6 +3,7 @@
 use crate::network::*;
 
 const NO_RAW_FRAMES: &str = "meta protocol != { ip, ip6, arp } drop";
+const NO_TCP: &str = "EMX_LINKS=udp,raw";
 
 #[test]
 fn raw_frames_that_are_filtered_are_done_without() {
@@ -25,23 +26,23 @@ fn batches_that_are_dropped_or_refused_are_done_without() {
     let Some(network) = Network::new("") else { return };
     // A veth hands a batch over whole.
     network.filter("b", "eth0", "meta length > 1600 drop");
-    prompt("stall when batches vanish", network.stream("", 200_000).0.stall());
+    prompt("stall when batches vanish", network.stream(NO_TCP, 200_000).0.stall());
     network.filter("b", "eth0", "");
     // Older kernels refuse a batch for an interface that makes no checksums.
     network.run("a", "ethtool -K eth0 tx off");
-    prompt("stall without offloads", network.stream("", 200_000).0.stall());
+    prompt("stall without offloads", network.stream(NO_TCP, 200_000).0.stall());
     network.run(
         "a",
         "nft 'table ip guard { chain out { type filter hook output priority 0; meta length > 1600 drop; }; }'",
     );
-    prompt("stall when the sender's own kernel refuses batches", network.stream("", 200_000).0.stall());
+    prompt("stall when the sender's own kernel refuses batches", network.stream(NO_TCP, 200_000).0.stall());
 }
 
 #[test]
 fn large_frames_that_vanish_are_resent_smaller_and_tried_again() {
     let Some(network) = Network::new("--mtu 9000 --no-offloads") else { return };
     network.filter("ab", "eth0", "meta length > 1500 drop");
-    let (mut a, _b) = network.stream("", 100_000);
+    let (mut a, _b) = network.stream(NO_TCP, 100_000);
     prompt("stall when jumbo frames vanish from the start", a.stall());
     network.filter("ab", "eth0", "meta length > 8000 counter");
     let large_again = || !network.run("b", "nft list table netdev eth0").contains("packets 0 ");
@@ -54,7 +55,7 @@ fn large_frames_that_vanish_are_resent_smaller_and_tried_again() {
 #[test]
 fn an_mtu_that_is_lowered_at_one_end_is_followed() {
     let Some(network) = Network::new("--mtu 9000 --no-offloads") else { return };
-    let (mut a, _b) = network.stream("", 100_000);
+    let (mut a, _b) = network.stream(NO_TCP, 100_000);
     a.stall();
     for (host, mtu) in [("b", 1500), ("a", 1300)] {
         network.run(host, &format!("ip link set eth0 mtu {mtu}"));
@@ -83,9 +84,10 @@ fn a_link_that_dies_in_silence_is_left_and_used_again() {
 #[test]
 fn a_firewall_is_passed_by_its_open_ports_and_named_otherwise() {
     let Some(network) = Network::new("") else { return };
+    let closed = "meta l4proto { udp, tcp } th dport != 7000-7009 th sport != 7000-7009";
     for verdict in ["drop", "reject"] {
         network.filter("ab", "eth0", NO_RAW_FRAMES);
-        let chain = format!("chain in {{ type filter hook input priority 0; udp dport != 7000-7009 {verdict}; }}");
+        let chain = format!("chain in {{ type filter hook input priority 0; {closed} {verdict}; }}");
         network.run("ab", &format!("nft 'add table ip guard; delete table ip guard; table ip guard {{ {chain}; }}'"));
         let (mut a, mut b) = network.pair("EMX_PORTS=7000-7009");
         talk(&mut a, &mut b);

@@ -14,6 +14,7 @@ mod network;
 mod peers;
 mod processes;
 mod rank;
+mod streams;
 
 /// The faults in which a packet core has a part: peers that die, links that die, and processes that end.
 #[test]

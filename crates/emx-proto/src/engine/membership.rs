@@ -122,7 +122,7 @@ impl<B: Buffer> Engine<B> {
     fn has_messages_from(&mut self, peer: PeerId) -> bool {
         let from = |space| Selector { source: Some(peer), space, tag: 0, ignore: !0 };
         Space::ALL.into_iter().any(|space| self.shared.store.unexpected.peek(&from(space)).is_some())
-            || self.claimed.iter().any(|(_, (envelope, _))| envelope.source == peer)
+            || self.shared.store.claimed.iter().any(|(_, (envelope, _))| envelope.source == peer)
     }
 
     /// For a session whose timer has just run out.

@@ -15,13 +15,12 @@ mod stream;
 
 use emx_wire::Address;
 use rustc_hash::FxHashMap;
-use slab::Slab;
 
 use self::peers::Peers;
-use crate::message::{Held, Loopback};
+use crate::message::Loopback;
 use crate::shared::Shared;
 use crate::transport::Trains;
-use crate::{Buffer, Completion, Config, Counters, Envelope, Error, Io, Link, PeerId, Route, Time};
+use crate::{Buffer, Completion, Config, Counters, Error, Io, Link, PeerId, Route, Time};
 
 /// A message that is set aside for one receive.
 #[derive(Debug, PartialEq, Eq)]
@@ -37,7 +36,6 @@ pub struct Engine<B> {
     /// Where a sealed packet is decrypted to.
     opened: Box<[u8]>,
     loopback: Loopback<B>,
-    claimed: Slab<(Envelope, Held)>,
     /// See [`Engine::forget_ephemeral_peers`].
     forgets: bool,
     closing: bool,
@@ -53,7 +51,6 @@ impl<B: Buffer> Engine<B> {
             trains: Trains::default(),
             begun: FxHashMap::default(),
             loopback: Loopback::new(),
-            claimed: Slab::new(),
             forgets: false,
             closing: false,
         }

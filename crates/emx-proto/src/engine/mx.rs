@@ -54,7 +54,7 @@ impl<B: Buffer> Engine<B> {
     /// Moves `cursor` past the message last shown, and claims that if asked to.
     pub fn pass_shown(&mut self, cursor: &mut Cursor, claim: bool) -> Option<Claim> {
         let message = self.shared.store.unexpected.pass_shown(cursor, claim)?;
-        Some(Claim(self.claimed.insert(message)))
+        Some(Claim(self.shared.store.claimed.insert(message)))
     }
 
     /// As [`Engine::probe`], for the messages that `cursor` has passed.

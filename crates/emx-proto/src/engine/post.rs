@@ -85,13 +85,13 @@ impl<B: Buffer> Engine<B> {
     #[inline]
     pub fn claim(&mut self, selector: &Selector) -> Option<(Envelope, Claim)> {
         let (envelope, held) = self.shared.store.unexpected.take(selector)?;
-        Some((envelope, Claim(self.claimed.insert((envelope, held)))))
+        Some((envelope, Claim(self.shared.store.claimed.insert((envelope, held)))))
     }
 
     /// Exactly one completion follows.
     pub fn receive_claimed(&mut self, io: &mut impl Io, claim: Claim, buffer: B, context: Context) {
         let receive = Receive { buffer, context };
-        match self.claimed.try_remove(claim.0) {
+        match self.shared.store.claimed.try_remove(claim.0) {
             _ if self.closing => self.shared.store.fail(receive, Error::Closed),
             Some((envelope, held)) => self.take_message(io, receive, envelope, held),
             None => self.shared.store.fail(receive, Error::Invalid("the claim is not one of this endpoint's")),

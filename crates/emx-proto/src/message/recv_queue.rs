@@ -213,7 +213,7 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
 
     pub fn renew_credit(&mut self) {
         let Self { queue, frames, store, .. } = self;
-        let credit = queue.grant.renew(&mut store.pool, queue.next, store.unexpected.len());
+        let credit = queue.grant.renew(&mut store.pool, queue.next, store.unexpected.len() + store.claimed.len());
         if let Some(credit) = &credit {
             frames.control(&mut store.bundles, Importance::Optional, |out| Frame::put_credit(out, credit));
         }

@@ -42,6 +42,8 @@ pub(crate) enum Held {
 pub(crate) struct Store<B> {
     pub receives: Receives<Receive<B>>,
     pub unexpected: Unexpected<Held>,
+    /// Messages that a probe has taken out of matching. They count as unexpected until they are received.
+    pub claimed: slab::Slab<(Envelope, Held)>,
     pub completions: Completions<B>,
     pub coalescer: Coalescer,
     pub rma: Rma<B>,
@@ -61,6 +63,7 @@ impl<B: Buffer> Store<B> {
         Self {
             receives: Receives::default(),
             unexpected: Unexpected::default(),
+            claimed: slab::Slab::new(),
             completions: Completions::default(),
             coalescer: Coalescer::default(),
             rma: Rma::default(),

@@ -544,12 +544,9 @@ impl Transport {
         self.paths.choose_primary();
     }
 
-    fn heard(&self) -> Vec<Route> {
-        self.acks.trackers().map(|tracker| tracker.route).collect()
-    }
-
     fn way_back(&mut self, wire: &Wire, route: &Route, rail: u32) -> Option<usize> {
-        let (index, is_translated) = self.paths.way_back(route, rail, wire.first_number, &self.heard())?;
+        let is_heard = |route: &Route| self.acks.trackers().any(|tracker| tracker.route == *route);
+        let (index, is_translated) = self.paths.way_back(route, rail, wire.first_number, is_heard)?;
         if is_translated {
             self.needs.add(Needs::TELL_TRANSLATED);
         }
@@ -571,8 +568,10 @@ impl Transport {
                     io.check_on(self.framer.id);
                 }
                 // If NAT has moved the peer, its packets show where to.
-                for route in self.heard().iter().filter(|route| caps.ip && !caps.stream && route.stream().is_some()) {
-                    self.way_back(wire, route, rail);
+                for id in (0..paths::PATHS_MAX as u8).filter(|_| caps.ip && !caps.stream) {
+                    if let Some(&route) = self.acks.route_of(id).filter(|route| route.stream().is_some()) {
+                        self.way_back(wire, &route, rail);
+                    }
                 }
             }
             if let Some(rival) = self.paths.rival(index).filter(|&it| self.paths.all[it].recovery.pto_count() == 0) {

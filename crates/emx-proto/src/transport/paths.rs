@@ -269,9 +269,15 @@ impl PathSet {
     }
 
     /// The path that leads back along `route`, made if need be, and whether it shows the peer to be behind NAT. It leaves
-    /// from the address that the peer asked for, since NAT and strict firewalls let nothing else back in. `heard` are the
+    /// from the address that the peer asked for, since NAT and strict firewalls let nothing else back in. `is_heard` picks the
     /// routes that the peer's packets last came by.
-    pub fn way_back(&mut self, route: &Route, rail: u32, first: u32, heard: &[Route]) -> Option<(usize, bool)> {
+    pub fn way_back(
+        &mut self,
+        route: &Route,
+        rail: u32,
+        first: u32,
+        is_heard: impl Fn(&Route) -> bool,
+    ) -> Option<(usize, bool)> {
         let known = self.all.iter().position(|path| path.route == *route);
         if let Some(index) = known.or_else(|| self.all.iter().position(|path| path.route == route.loose())) {
             self.all[index].route = *route;
@@ -280,7 +286,7 @@ impl PathSet {
         }
         let listed = self.all.iter().any(|path| !path.learned && path.route.loose() == route.loose());
         let max_packet = if route.caps().ip { ETHERNET_PACKET } else { BASE_PACKET };
-        let is_stale = |path: &Path| path.learned && !path.wanted && !heard.contains(&path.route);
+        let is_stale = |path: &Path| path.learned && !path.wanted && !is_heard(&path.route);
         let index = self.add(Candidate { route: *route, max_packet, rail }, first, is_stale)?;
         self.all[index].learned = true;
         self.all[index].validated = true;
