@@ -302,6 +302,14 @@ pub trait Io: Host {
     /// How many bytes of packets `link` can hold for this endpoint before it drops some.
     fn capacity(&self, link: Link) -> usize;
 
+    /// How full the buffer behind that capacity is, from 0 to 1. Where that is not known, windows stay within it.
+    fn fill(&mut self, _link: Link) -> Option<f32> {
+        None
+    }
+
+    /// The next transmit, by `route`, may find no host there. It must not hold up others while it waits for one.
+    fn expect_silence(&mut self, _route: &Route) {}
+
     /// Begins a connection to `peer`, unless `route` has one. It takes one transmit before it is made. Where it is not
     /// `essential`, it is made only while there are few. Returns whether there is one now; [`crate::Engine::on_disconnect`]
     /// then follows once.

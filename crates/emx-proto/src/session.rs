@@ -258,6 +258,7 @@ impl<B: Buffer> Session<B> {
             let len = self.channel.receiving(&mut shared.store, io).read_stalled(self.transport.framer.id);
             self.transport.count_received(&mut shared.wire, Link::Shm, len);
         }
+        self.transport.check_turn(&mut shared.wire, now);
         self.follow_up(shared, io);
         if self.transport.resume_at() <= now {
             self.pump(shared, io);
@@ -389,6 +390,12 @@ impl<B: Buffer> Session<B> {
 
     pub fn flush_acks(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
         self.transport.send_acks(&mut shared.wire, io, true);
+    }
+
+    /// As [`Transport::give_turn`].
+    pub fn give_turn(&mut self, shared: &mut Shared<B>, io: &mut impl Io, ticket: u64) {
+        self.transport.give_turn(&mut shared.wire, io, ticket);
+        self.arm(shared);
     }
 
     pub fn on_served(&mut self, shared: &mut Shared<B>, io: &mut impl Io, number: u32) {
@@ -601,6 +608,9 @@ impl<B: Buffer> Session<B> {
         shared.wire.stats.counters.ecn_marks += u64::from(packet.2);
         let brought = self.channel.rx.take_brought();
         self.transport.accept(&mut shared.wire, io, route, packet, (brought.body, brought.last))?;
+        if brought.body {
+            self.transport.on_body(&mut shared.wire, io, self.peer, route, (packet.1, brought.lacking));
+        }
         self.follow_up(shared, io);
         if !std::mem::replace(&mut self.listed.owing, true) {
             shared.scheduler.owing.push(self.peer);
@@ -1026,6 +1036,7 @@ impl<B: Buffer> Session<B> {
             shared.roster.undelivered.get_or_insert_with(|| error.clone());
         }
         self.channel.end(&mut shared.store, io, &error);
+        self.transport.end_turn(&mut shared.wire);
         self.transport.clear();
         self.health.stop();
         self.handshake.end(&mut shared.greeter, id);

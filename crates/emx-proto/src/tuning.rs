@@ -73,6 +73,8 @@ tuning! {
     overdraft_rate: usize = 64 * MIB,
     /// The credit of a new peer, which doubles each time that it is used up. Four of the largest eager messages.
     credit_start: usize = 128 * KIB,
+    /// A peer that uses its credit up may have one part in this many of what is free. Ten times a halo's neighbours.
+    busy_peers: usize = 256,
     /// A receiver reads an offered body by itself once its sender has not fed the queue for this long. A sender that
     /// polls fills several slots in that time.
     single_copy_after: Duration = us(30),
@@ -106,14 +108,18 @@ tuning! {
 
     /// The least probe timeout (PTO; RFC 9002, 6.2). It covers `ack_delay` and a busy moment.
     pto_min: Duration = us(100),
+    /// The least for bodies to a crowded receiver. They wait in queues at both ends, which probes by all would overflow.
+    pto_crowd: Duration = ms(1),
+    /// A receiver is crowded when its window is no more than this: under a tenth of the usual socket buffer.
+    crowd_window: usize = 32 * KIB,
     /// The most that it backs off to on a path in use, which bounds the stall after an outage. Linux's least RTO.
     pto_max: Duration = ms(200),
     /// The same on a suspect path, so that it is given up soon after its grace. A fifth of `suspect_grace`.
     pto_max_suspect: Duration = ms(4),
     /// The same on a path that is down, which bounds how long a mended link lies idle.
     pto_max_down: Duration = ms(1000),
-    /// One lost packet takes a whole train with it, so after a loss this much goes with a header on each packet.
-    /// Measured with a stream under 0.1 to 1% loss.
+    /// One lost packet takes a whole train with it. So while losses come more often than once in this much, each packet has a
+    /// header. Trains then waste under 1%.
     trains_off_for: usize = 8 * MIB,
     /// A full link is tried again at every poll. A sleeper is woken for it after this long, doubled at each refusal.
     retry_start: Duration = us(10),
@@ -124,14 +130,34 @@ tuning! {
     cwnd_start: usize = 32 * KIB,
     /// The least. Pacing spreads packets over several round trips, which lets many senders through one shallow queue.
     cwnd_min: usize = 256,
-    /// What may be in flight until the peer has told its window. A train fits the smallest socket buffer.
-    peer_window_start: usize = 64 * KIB,
+    /// What may be in flight until the peer has told its window. One packet: it may be meeting hundreds of peers at once.
+    peer_window_start: usize = KIB,
+    /// A receiver that keeps up lets what so many of the least round trips deliver be in flight. Moderation, and acks that
+    /// wait behind bodies in the other direction, make a real one that much longer.
+    wire_round_trips: f32 = 4.0,
+    /// It keeps up while its socket is less full than this. The rest takes the bursts that interrupts make.
+    fill_target: f32 = 0.5,
+    /// It looks every two round trips, or this often. A look is a system call.
+    fill_every: Duration = us(100),
     /// Unused sending time that a paced path may catch up on. A sleeper wakes this late (Linux's timer slack).
     pacing_slack: Duration = us(50),
-    /// From so many senders to one receiver on, a standing queue is taken for incast. From the simulator's scenario.
-    incast_senders: u16 = 6,
-    /// In incast, a small window grows by one part in this many for each packet, which loses about 0.6% of packets.
-    incast_growth: usize = 512,
+    /// So many senders have a turn at a receiver at once. With half as many it idles, as some are busy or have small
+    /// congestion windows.
+    turns: usize = 16,
+    /// There are fewer where each would have a smaller window than this, a third of which is asked to be acknowledged.
+    turn_window_min: usize = 12 * KIB,
+    /// Losses while senders wait cut the window that they share, down to this. The shallowest queue of a switch port.
+    crowd_window_min: usize = 64 * KIB,
+    /// It grows by this for every two that arrive without one.
+    crowd_growth: usize = 4 * KIB,
+    /// A turn ends after so many bytes, if another sender waits. That bounds the wait of a short body.
+    turn_bytes: usize = 256 * KIB,
+    /// It also ends when no body has come for this long, beyond two round trips.
+    turn_patience: Duration = ms(1),
+    /// A sender that waits for its turn sends one packet this often.
+    turn_wait_max: Duration = ms(100),
+    /// The most that several senders may have in flight together, beside what is on the wire. A port's part of a shallow buffer.
+    shared_window_max: usize = 512 * KIB,
     /// Senders are counted over this long. Several round trips on a LAN.
     fan_in_epoch: Duration = ms(5),
     /// A lone loss spares a window up to this size. Two full batches.

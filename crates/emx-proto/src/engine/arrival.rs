@@ -177,11 +177,10 @@ impl<B: Buffer> Engine<B> {
         if !session.has_met() {
             return Read::Dropped(len);
         }
-        if let Some(broken) = self.trains.take(route) {
-            self.trains.discard(broken);
-        }
+        self.trains.on_packet(route, sequence);
         let train = match (session.on_frames(shared, io, route, len, frames), sequence) {
             (Ok(Some((place, train, word))), _) => {
+                self.trains.take(route).into_iter().for_each(|broken| self.trains.discard(broken));
                 let proof = match route.caps() {
                     caps if caps.check != Check::None => Proof::Hash(word),
                     caps if caps.stream && word != 0 => Proof::Loan(word),

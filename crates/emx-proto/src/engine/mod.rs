@@ -101,6 +101,11 @@ impl<B: Buffer> Engine<B> {
                 session.on_served(&mut self.shared, io, number);
             }
         }
+        while let Some((peer, ticket)) = self.shared.wire.next_in_line() {
+            if let Some(session) = self.peers.session_mut(peer) {
+                session.give_turn(&mut self.shared, io, ticket);
+            }
+        }
         let count = self.shared.scheduler.dirty.len();
         for at in 0..count {
             if let Some(session) = self.peers.session_mut(self.shared.scheduler.dirty[at]) {

@@ -34,6 +34,14 @@ impl Pool {
         self.size
     }
 
+    /// What any peer is promised. Promises cannot be taken back, so past `credit_start` for each, this falls faster than
+    /// peers come. Ten thousand then leave a third of the pool to those that use their credit.
+    fn share(&self) -> usize {
+        let even = self.size / (4 * self.sessions.max(1));
+        let start = tuning().credit_start.max(1);
+        if even >= start { even } else { (even * even / start).max(even / 4) }
+    }
+
     pub fn free(&self) -> usize {
         self.size.saturating_sub(self.held + self.promised)
     }
@@ -178,7 +186,8 @@ impl Grant {
     /// New credit, where there is something worth telling. A peer that has not been told that
     /// credit is tight waits for it, so it must be left enough for any eager message.
     pub fn renew(&mut self, pool: &mut Pool, next: MessageNumber, unexpected: usize) -> Option<Credit> {
-        let share = (pool.size / (4 * pool.sessions.max(1))).min(self.unused + pool.free() / 4);
+        let earned = (self.given.bytes as usize).min(pool.free() / tuning().busy_peers);
+        let share = pool.share().max(earned).min(self.unused + pool.free() / 4);
         let window = share.min(2 * self.window).min(WINDOW_MAX);
         let more = if window >= 2 * self.unused { window - self.unused } else { 0 };
         let tight = self.unused + more < EAGER_MAX;
@@ -217,6 +226,25 @@ mod tests {
         assert!(copies.overdraw(60_000, Duration::ZERO));
         copies.held = 500;
         assert!(!copies.overdraw(1, Duration::ZERO));
+    }
+
+    #[test]
+    fn a_few_busy_peers_among_ten_thousand_get_credit_for_any_eager_message() {
+        let (mut pool, next) = (Pool::new(64 << 20), MessageNumber(0));
+        let mut meet = |_| {
+            let mut grant = Grant::new(next);
+            pool.sessions += 1;
+            grant.renew(&mut pool, next, 0);
+            grant
+        };
+        let mut grants: Vec<Grant> = (0..10_000).map(&mut meet).collect();
+        for grant in &mut grants[9974..] {
+            for _ in 0..12 {
+                grant.spend(&mut pool, grant.unused);
+                grant.renew(&mut pool, next, 0);
+            }
+            assert!(!grant.given.tight, "{grant:?}");
+        }
     }
 
     #[test]

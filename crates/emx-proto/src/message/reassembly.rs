@@ -52,6 +52,12 @@ impl<B: Buffer> Arriving<B> {
         Some(self.received.prefix()..envelope.len.min(receive.buffer.size() as u64))
     }
 
+    /// How much its sender has yet to send, as far as that is known.
+    pub fn to_come(&self) -> u64 {
+        let end = self.lacking().map(|lacking| lacking.end).or(self.announce.map(|announce| announce.first.into()));
+        end.unwrap_or(0).saturating_sub(self.received.prefix())
+    }
+
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         match &mut self.target {
             Target::Stash(stash) => stash[offset..][..bytes.len()].copy_from_slice(bytes),

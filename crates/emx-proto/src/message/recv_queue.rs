@@ -34,6 +34,8 @@ pub(crate) struct Brought {
     pub body: bool,
     /// The end of the last receive that was under way.
     pub last: bool,
+    /// About how many bytes of bodies are still to come.
+    pub lacking: u64,
 }
 
 pub(crate) struct RecvQueue<B> {
@@ -88,8 +90,9 @@ impl<B: Buffer> RecvQueue<B> {
 
     #[inline]
     pub fn take_brought(&mut self) -> Brought {
-        let Brought { body, last } = std::mem::take(&mut self.brought);
-        Brought { body, last: last && body && self.matched() == 0 }
+        let Brought { body, last, lacking } = std::mem::take(&mut self.brought);
+        let lacking = if lacking == 0 && self.matched() > 0 { u64::MAX } else { lacking };
+        Brought { body, last: last && body && self.matched() == 0, lacking }
     }
 
     /// When [`Receiving::read_stalled`] is due.
@@ -392,6 +395,7 @@ impl<B: Buffer, H: Host> Incoming for Receiving<'_, B, H> {
         self.queue.fed = true;
         let Some(body) = self.queue.bodies.get(place.number) else { return Ok(()) };
         body.on_landed(place.offset..place.offset + len as u64);
+        self.queue.brought.lacking = body.to_come();
         if !body.is_matched() {
             return self.split_aggregate(place.number);
         }

@@ -25,6 +25,8 @@ pub(crate) struct AckTracker {
     pub owed: Owed,
     /// Of all the packets booked.
     pub bytes: u64,
+    /// Whether a gap has opened since this was last cleared.
+    pub missed: bool,
     /// One above the highest number seen.
     next: u64,
     gaps: Vec<Range<u64>>,
@@ -35,7 +37,16 @@ pub(crate) struct AckTracker {
 
 impl AckTracker {
     pub fn new(route: Route, first: u64) -> Self {
-        Self { route, owed: Owed::Nothing, bytes: 0, next: first, gaps: Vec::new(), marks: 0, reordered: false }
+        Self {
+            route,
+            owed: Owed::Nothing,
+            bytes: 0,
+            missed: false,
+            next: first,
+            gaps: Vec::new(),
+            marks: 0,
+            reordered: false,
+        }
     }
 
     /// Books a packet whose contents have all been taken in.
@@ -56,6 +67,7 @@ impl AckTracker {
     fn record_among_gaps(&mut self, number: u64, reach: u16) {
         if number > self.next {
             self.gaps.push(self.next..number);
+            self.missed = true;
         } else if let Some(at) = self.gaps.iter().position(|gap| gap.contains(&number)) {
             let Range { start, end } = self.gaps[at];
             self.gaps.splice(at..=at, [start..number, number + 1..end]);

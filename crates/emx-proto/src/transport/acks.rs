@@ -6,6 +6,7 @@
 use emx_wire::{Sequence, Writer};
 
 use super::ack_tracker::{AckTracker, Owed};
+use super::fan_in::{Crowd, Turn};
 use super::paths::PATHS_MAX;
 use super::replies::ReplyPredictor;
 use crate::seam::Violation;
@@ -25,18 +26,27 @@ pub(crate) struct Acks {
     /// When owed acks stop waiting for a ride.
     deadline: Time,
     replies: ReplyPredictor,
+    pub(super) turn: Turn,
+    /// The bytes of bodies since an ack last went unasked.
+    pub(super) unacked: usize,
 }
 
 impl Default for Acks {
     fn default() -> Self {
-        Self { trackers: Vec::new(), deadline: Time::NEVER, replies: ReplyPredictor::default() }
+        Self {
+            trackers: Vec::new(),
+            deadline: Time::NEVER,
+            replies: ReplyPredictor::default(),
+            turn: Turn::None,
+            unacked: 0,
+        }
     }
 }
 
 impl Acks {
     #[inline]
     pub fn deadline(&self) -> Time {
-        self.deadline
+        self.deadline.min(self.turn.deadline())
     }
 
     pub(super) fn stop_timer(&mut self) {
@@ -122,11 +132,11 @@ impl Acks {
 
     /// Each tells the peer its share of what its link holds for this endpoint, which has so many `senders`.
     #[inline]
-    pub(super) fn write(&self, out: &mut Writer<'_>, io: &impl Io, senders: usize, set: AckSet) {
+    pub(super) fn write(&self, out: &mut Writer<'_>, io: &impl Io, senders: Crowd, set: AckSet) {
         for (id, tracker) in self.trackers.iter().enumerate() {
             if let Some(tracker) = tracker.as_ref().filter(|_| set.bits >> id & 1 != 0) {
-                let window = (io.capacity(tracker.route.link()) >> 10) as u32 / senders as u32;
-                tracker.write(out, id, window.clamp(1, u16::MAX.into()) as u16, senders > 1);
+                let turn = if tracker.route.caps().batches { self.turn } else { Turn::None };
+                tracker.write(out, id, senders.window(io.capacity(tracker.route.link()), turn), senders.is_shared());
             }
         }
     }
@@ -143,6 +153,16 @@ impl Acks {
         if !owing {
             self.stop_timer();
         }
+    }
+
+    /// Whether a packet has gone missing since the last call.
+    pub(super) fn take_missed(&mut self) -> bool {
+        self.trackers.iter_mut().flatten().fold(false, |any, tracker| std::mem::take(&mut tracker.missed) | any)
+    }
+
+    /// Owes the acks again whose window hangs on the peer's turn.
+    pub(super) fn repeat(&mut self) {
+        self.trackers.iter_mut().flatten().filter(|it| it.route.caps().batches).for_each(|it| it.owed = Owed::Now);
     }
 
     /// A link has refused the ack of path `id`. It rides on whatever leaves next, or the peer would give that path up.

@@ -5,9 +5,6 @@ use std::time::Duration;
 use crate::Time;
 use crate::tuning::tuning;
 
-/// Below about a packet, one loss says too little to take its whole size off a window.
-const DEEP_CUT_MIN: usize = 1024;
-
 /// Additive increase and multiplicative decrease, in bytes.
 #[derive(Debug)]
 pub(crate) struct Congestion {
@@ -19,11 +16,8 @@ pub(crate) struct Congestion {
     paced_until: Time,
     /// Bytes acknowledged towards the next increase.
     earned: usize,
-    /// The largest window that the receiver has told. It divides that among its senders.
-    widest: u16,
-    /// Whether many senders share the receiver, and whether they keep a queue in front of it.
-    incast: bool,
-    queued: bool,
+    /// The window and the threshold before the last cut.
+    uncut: Option<(usize, Option<usize>)>,
     /// The bytes of bodies left to send before small messages are no longer expected among them.
     mixed: usize,
 }
@@ -36,9 +30,7 @@ impl Default for Congestion {
             recovery: 0,
             paced_until: Time(0),
             earned: 0,
-            widest: 0,
-            incast: false,
-            queued: false,
+            uncut: None,
             mixed: 0,
         }
     }
@@ -48,14 +40,6 @@ impl Congestion {
     #[inline]
     pub fn window(&self) -> usize {
         self.window
-    }
-
-    /// Takes the window that an ack tells, and whether most of a round trip is spent in queues.
-    #[inline]
-    pub fn observe(&mut self, window: u16, queued: bool) {
-        self.widest = self.widest.max(window);
-        self.incast = window <= self.widest / tuning().incast_senders;
-        self.queued = queued;
     }
 
     /// The earliest time for the next body, where the path is paced.
@@ -98,30 +82,21 @@ impl Congestion {
         // Half a packet for each window acknowledged, which with the cut below takes a TCP's share.
         self.earned += bytes;
         let round = self.window.max(packet);
-        // Windows of a packet or two that all grew so would overrun their queue every round trip.
-        let most = if self.incast && self.queued {
-            self.window * round / packet / tuning().incast_growth + 1
-        } else {
-            self.window / 4
-        };
-        self.window += self.earned / round * (packet / 2).min(most);
+        self.window += self.earned / round * (packet / 2).min(self.window / 4);
         self.earned %= round;
     }
 
-    /// So many `bytes` were lost, in packets up to `number`.
-    pub fn lost(&mut self, number: u64, next: u64, bytes: usize) {
-        let again = number < self.recovery;
-        self.congested(number, next);
-        // In incast, all senders double their windows in the same round trip, so their sum is many times what the
-        // queue holds. A cut of three tenths a round would take many rounds of loss, so all that was lost is taken off.
-        if self.incast && (again || bytes > self.window / 2) {
-            self.window = self.window.saturating_sub(bytes).max(self.window.min(DEEP_CUT_MIN));
+    /// Takes the last cut back, since its packet was only late (RFC 4015).
+    pub fn undo(&mut self) {
+        if let Some((window, threshold)) = self.uncut.take() {
+            (self.window, self.threshold) = (self.window.max(window), threshold);
         }
     }
 
     /// A loss of packet `number`, or a mark on it. `next` is the number of the next one to be sent.
     pub fn congested(&mut self, number: u64, next: u64) {
         if number >= self.recovery {
+            self.uncut = Some((self.window, self.threshold));
             // Slow start overshoots by up to double.
             let tenths = if self.threshold.is_none() { 5 } else { 7 };
             self.window = (self.window * tenths / 10).max(tuning().cwnd_min);
@@ -143,7 +118,7 @@ mod tests {
         assert_eq!(congestion.window(), start, "a window that is not used has grown");
         congestion.acked(start, 1, start, 1472);
         assert_eq!((congestion.window(), congestion.paced_until()), (2 * start, None));
-        [5, 9].into_iter().for_each(|number| congestion.lost(number, 10, 1472));
+        [5, 9].into_iter().for_each(|number| congestion.congested(number, 10));
         assert_eq!(congestion.window(), start);
         congestion.congested(10, 20);
         assert_eq!(congestion.window(), start * 7 / 10);

@@ -8,6 +8,7 @@ mod ack_tracker;
 mod acks;
 mod congestion;
 mod describe;
+mod fan_in;
 mod framer;
 mod loss;
 mod mtu;
@@ -20,6 +21,7 @@ mod rtt;
 mod schedule;
 mod streams;
 mod train;
+mod window;
 mod wire;
 
 use std::time::Duration;
@@ -388,6 +390,8 @@ impl Transport {
     fn on_new_path(&mut self, wire: &mut Wire, io: &mut impl Io, route: &Route, id: u8) -> Result<(), Violation> {
         if self.acks.route_of(id).is_none() {
             self.acks.add(id, route, wire.first_number)?;
+            // Peers that are met together are likely to send together.
+            wire.fan_in.note(&mut self.counted, io.now());
         }
         let leads_back = |path: &path::Path| path.route == *route || path.route == route.loose();
         let back =
@@ -444,6 +448,8 @@ impl Transport {
         if shows_loss {
             path.tell_of_losses(&mut wire.stats.journal, peer);
         }
+        // The ack that ends a wait for a turn tells of no new packet.
+        let is_news = is_news || self.paths.is_waiting(index);
         if is_news && self.paths.on_answer(index, usize::from(ack.window) << 10) {
             if self.paths.review(wire, io, out, (peer, index), now) {
                 self.streams.on_failure(now);
@@ -606,6 +612,10 @@ impl Transport {
             self.streams.on_failure(now);
         } else if path.is_up() || !self.paths.would_bypass_ip(io, path) {
             if path.is_up() || path.validated || path.route.stays_on_host() || wire.keyed {
+                // On a path in use it could overtake what waits in this host's queue, so only after a long silence.
+                if !path.is_up() || path.recovery.has_backed_off() {
+                    io.expect_silence(&path.route);
+                }
                 self.framer.send_once(wire, io, &path.route, Some(path.recovery.sequence(index, 0, true)), |_, _| {});
                 wire.stats.counters.probes += 1;
             } else {

@@ -68,6 +68,12 @@ impl PathSet {
             .min(self.windows[link as usize].saturating_sub(on_link - path.recovery.in_flight()))
     }
 
+    /// Whether path `index` is up, and the peer has told its bodies to wait for their turn.
+    #[inline]
+    pub fn is_waiting(&self, index: usize) -> bool {
+        self.windows[self.all[index].route.link() as usize] == 0 && self.all[index].is_up()
+    }
+
     /// The longest of the paths' least round trips.
     pub fn slowest(&self) -> Duration {
         self.all.iter().filter_map(|path| path.recovery.rtt.min()).max().unwrap_or_default()

@@ -54,8 +54,14 @@ pub(super) struct Recovery {
     peak: usize,
     /// Sent since an ack was last asked for.
     unasked: usize,
-    /// Bytes to deliver before trains are used again.
-    trains_off: usize,
+    /// Each round with a loss adds to this, and what is delivered is taken off. Trains go while it is one loss at most.
+    loss_debt: usize,
+    /// The first packet of the round after the last such.
+    loss_round: u64,
+    /// Whether packets have been seen to overtake each other.
+    reorders: bool,
+    /// Whether the last ack told that many share the receiver, and bodies have been delivered among them.
+    in_crowd: bool,
     /// The first and the latest of the probes since the last answer, and how many there were.
     probes: Option<[(u64, Time); 2]>,
     pto_count: u32,
@@ -78,7 +84,10 @@ impl Recovery {
             in_flight: 0,
             peak: 0,
             unasked: 0,
-            trains_off: 0,
+            loss_debt: 0,
+            loss_round: first,
+            reorders: false,
+            in_crowd: false,
             probes: None,
             pto_count: 0,
             active: Time(0),
@@ -103,7 +112,7 @@ impl Recovery {
 
     #[inline]
     pub fn takes_trains(&self) -> bool {
-        self.mtu.shape().batched && self.trains_off == 0
+        self.mtu.shape().batched && self.loss_debt <= tuning().trains_off_for
     }
 
     pub fn loss_share(&self) -> f32 {
@@ -124,6 +133,11 @@ impl Recovery {
     /// From the first to the latest of the probes that have had no answer.
     pub fn unanswered_for(&self) -> Duration {
         self.probes.map_or(Duration::ZERO, |[(_, first), (_, latest)]| latest - first)
+    }
+
+    /// Whether probes have become as rare as they get on a path in use.
+    pub fn has_backed_off(&self) -> bool {
+        self.rtt.pto() * (1 << self.pto_count.min(16)) >= tuning().pto_max
     }
 
     pub fn restart_probes(&mut self) {
@@ -185,7 +199,7 @@ impl Recovery {
     /// When silence next draws a probe, where they start at `least` or more, and back off to `longest`.
     #[inline]
     pub fn probe_at(&self, least: Duration, longest: impl FnOnce() -> Duration) -> Time {
-        let pto = self.rtt.pto().max(least);
+        let pto = self.rtt.pto().max(if self.in_crowd { least.max(tuning().pto_crowd) } else { least });
         self.active
             + if self.pto_count == 0 { pto } else { (pto * (1 << self.pto_count.min(16))).min(longest().max(pto)) }
     }
@@ -206,13 +220,15 @@ impl Recovery {
                 self.rtt.sample(now - at, true);
             }
         }
-        self.congestion.observe(ack.window, self.rtt.is_queued());
+        if ack.reordered && !std::mem::replace(&mut self.reorders, true) {
+            self.congestion.undo();
+        }
         let ranges = gaps.map(|gap| (widen(gap.start, largest), u64::from(gap.len)));
         let mut gaps = ranges.map(|(start, len)| start..start.saturating_add(len)).peekable();
         // Where packets overtake each other, a missing one gets time to turn up (RACK's reordering window, RFC 8985).
         let reordering = if ack.reordered { self.rtt.smoothed() * 3 / 2 } else { Duration::ZERO };
         let (mut at, mut bytes, mut body) = (0, 0, 0);
-        let (mut acked, mut lost, mut lost_bytes, mut last_lost) = (0, 0, 0, None);
+        let (mut acked, mut lost, mut last_lost) = (0, 0, None);
         while let Some(&(number, Sent { at: sent_at, .. })) =
             self.sent.get(at).filter(|&&(number, _)| number <= largest)
         {
@@ -226,8 +242,7 @@ impl Recovery {
             self.in_flight -= sent.cost;
             if missing {
                 lost += 1;
-                lost_bytes += sent.cost;
-                last_lost = self.on_lost(number, sent.shape, now).then_some(number);
+                last_lost = self.on_lost(number, &sent, now).then_some(number).or(last_lost);
             } else {
                 if number == largest {
                     self.rtt.sample(now - sent.at, sent.urgent);
@@ -240,32 +255,41 @@ impl Recovery {
             tell(sent.cargo, if missing { Fate::Lost } else { Fate::Acked });
         }
         self.losses.note(acked, lost);
+        // A few packets that left most of the window unused say nothing of its size.
         if let Some(number) = last_lost
+            && self.peak > (4 * PACKET_COST).min(self.congestion.window() / 4)
             && !self.losses.is_random(lost, self.congestion.window(), self.rtt.smoothed(), ack.crowded)
         {
-            self.congestion.lost(number, self.next, lost_bytes);
+            self.congestion.congested(number, self.next);
         }
         if ack.marks != self.ce_count {
             self.ce_count = ack.marks;
             self.congestion.congested(largest, self.next);
         }
         self.congestion.acked(bytes, largest, self.peak, self.mtu.shape().packet.min(JUMBO));
+        self.in_crowd =
+            (self.in_crowd || body > 0) && ack.crowded && usize::from(ack.window) << 10 <= tuning().crowd_window;
         if body > 0 {
-            self.trains_off = self.trains_off.saturating_sub(body);
+            self.loss_debt = self.loss_debt.saturating_sub(body);
             self.speed.delivered(body, now);
             self.mtu.retry(now);
         }
         is_news
     }
 
-    /// Returns whether the loss may be congestion, which it is not where the packet was too large.
-    fn on_lost(&mut self, number: u64, shape: Shape, now: Time) -> bool {
-        self.trains_off = tuning().trains_off_for;
-        let too_large = self.mtu.lost(shape, number, self.next, now);
+    /// Returns whether the loss may be congestion. It is not where the packet was too large, and a train is also lost by
+    /// frames that change places.
+    fn on_lost(&mut self, number: u64, sent: &Sent, now: Time) -> bool {
+        if number >= self.loss_round {
+            self.loss_debt = (self.loss_debt + tuning().trains_off_for).min(3 * tuning().trains_off_for);
+            self.loss_round = self.next;
+        }
+        let too_large = self.mtu.lost(sent.shape, number, self.next, now);
         if too_large {
             self.congestion = Congestion::default();
         }
-        !too_large
+        let is_train = sent.cost > sent.shape.packet.max(PACKET_COST);
+        !(too_large || (is_train && self.reorders))
     }
 
     /// Takes all that is in flight for lost.
@@ -314,6 +338,14 @@ mod tests {
         let expected = [(0, Fate::Acked), (1, Fate::Lost), (2, Fate::Acked), (3, Fate::Acked)];
         assert_eq!(fates(&mut recovery, false, Time(100_000)), expected);
         assert_eq!((recovery.in_flight(), fates(&mut recovery, false, Time(100_000))), (PACKET_COST, vec![]));
+    }
+
+    #[test]
+    fn a_cut_for_a_packet_that_was_only_late_is_taken_back() {
+        let mut recovery = with_five_in_flight();
+        recovery.congestion.congested(1, 5);
+        fates(&mut recovery, true, Time(100_000));
+        assert_eq!((recovery.congestion.window(), recovery.congestion.paced_until()), (tuning().cwnd_start, None));
     }
 
     #[test]

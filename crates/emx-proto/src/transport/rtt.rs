@@ -36,12 +36,6 @@ impl Rtt {
         self.min = Some(self.min.map_or(sample, |min| min.min(sample)));
     }
 
-    /// Whether most of the round trip is spent waiting in queues.
-    #[inline]
-    pub fn is_queued(&self) -> bool {
-        self.min.is_some_and(|min| self.smoothed > 2 * min)
-    }
-
     /// The probe timeout (RFC 9002, 6.2): how long silence lasts before it draws the first probe.
     #[inline]
     pub fn pto(&self) -> Duration {

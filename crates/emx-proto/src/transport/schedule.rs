@@ -136,7 +136,9 @@ fn room(
     } else {
         return Err(Time::NEVER);
     };
-    if let Some(until) = paced.filter(|&until| until > io.now()) {
+    // The word that ends a wait can be lost, so a packet goes now and then all the same.
+    let waits = paths.is_waiting(index).then(|| recovery.active_at() + tuning().turn_wait_max);
+    if let Some(until) = paced.max(waits).filter(|&until| until > io.now()) {
         return Err(until);
     }
     // An ack costs the receiver half of what a train does, so it is asked for only where the window would otherwise stop

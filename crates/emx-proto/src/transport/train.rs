@@ -100,6 +100,23 @@ impl Trains {
         if self.open.is_empty() { None } else { self.open.remove(route) }
     }
 
+    /// A packet has come by `route`. An open train outlives one that has merely overtaken its frames, but not its sender's
+    /// interest.
+    #[inline]
+    pub fn on_packet(&mut self, route: &Route, sequence: Option<Sequence>) {
+        let is_given_up = |train: &Train| {
+            sequence.zip(train.sequence).is_some_and(|(new, own)| {
+                new.path == own.path && new.number.wrapping_sub(own.number).cast_signed() > new.reach.into()
+            })
+        };
+        if !self.open.is_empty()
+            && self.open.get(route).is_some_and(is_given_up)
+            && let Some(train) = self.open.remove(route)
+        {
+            self.discard(train);
+        }
+    }
+
     /// Keeps `train` until more comes by `route`. Returns whether it could.
     pub fn keep(&mut self, route: &Route, train: Train) -> bool {
         let fits = route.caps().stream || (route.caps().batches && self.open.len() < OPEN_MAX);

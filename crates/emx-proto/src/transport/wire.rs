@@ -2,38 +2,12 @@
 
 use emx_wire::{Check, EndpointId, Writer};
 
+use super::fan_in::FanIn;
 use crate::stats::Stats;
-use crate::tuning::tuning;
 use crate::{Io, Route, Time, Transmit};
 
 /// The most that UDP takes in one call, over IPv4.
 pub(super) const BATCH_MAX: usize = 65_507;
-
-/// Counts the peers that have sent bodies lately, among which a link's capacity is shared.
-#[derive(Debug, Default)]
-pub(super) struct FanIn {
-    epoch_end: Time,
-    current: usize,
-    previous: usize,
-}
-
-impl FanIn {
-    /// `counted` is the end of the last epoch that this peer was counted in.
-    #[inline]
-    pub fn note(&mut self, counted: &mut Time, now: Time) {
-        if now >= self.epoch_end {
-            self.previous = if now - self.epoch_end < tuning().fan_in_epoch { self.current } else { 0 };
-            self.epoch_end = now + tuning().fan_in_epoch;
-            self.current = 0;
-        }
-        self.current += usize::from(std::mem::replace(counted, self.epoch_end) != self.epoch_end);
-    }
-
-    #[inline]
-    pub fn senders(&self) -> usize {
-        self.current.max(self.previous).max(1)
-    }
-}
 
 pub(crate) struct Wire {
     pub(super) id: EndpointId,
@@ -76,6 +50,7 @@ impl Wire {
         write(&mut out);
         emx_wire::finish(&mut out, route.caps().check);
         let head = out.written();
+        io.expect_silence(route);
         let sent = io.transmit(Transmit::packet(route, head)).is_ok();
         self.stats.counters.count_sent(route.link(), if sent { head.len() } else { 0 });
         sent

@@ -35,10 +35,10 @@ fn marking(spec: Spec) -> Spec {
     Spec { mark_above: Some(100 * KIB), ..spec }
 }
 
-/// Rank 0 sends so many MiB to the last, four at a time.
+/// Rank 0 sends so many MiB to the last, sixteen at a time.
 pub fn stream(spec: &Spec, mib: usize) -> Program {
-    let one = || Program::flows(spec, &[(0, spec.ranks() - 1)], MIB).repeated(mib / 4, AT_ONCE);
-    one().beside(one()).beside(one()).beside(one())
+    let one = || Program::flows(spec, &[(0, spec.ranks() - 1)], MIB).repeated(mib.div_ceil(16), AT_ONCE);
+    (1..16).fold(one(), |all, _| all.beside(one()))
 }
 
 /// The rank in place `slot` of each host sends to its like, half of the hosts further on.
@@ -55,11 +55,12 @@ pub fn pings(spec: &Spec, slot: usize) -> Program {
 /// Those, while the first ranks offer every host's link 80% of its rate in bodies.
 pub fn pings_among_bulk(spec: &Spec, slot: usize) -> Program {
     let period = Duration::from_secs_f64(MIB as f64 * 8.0 / spec.rate as f64 / 0.8);
-    across(spec, 0, MIB).repeated(us(5300).div_duration_f64(period) as usize + 1, period).beside(pings(spec, slot))
+    let half = || across(spec, 0, MIB / 2).repeated(us(5300).div_duration_f64(period) as usize + 1, period);
+    half().beside(half()).beside(pings(spec, slot))
 }
 
 /// Two hosts on two leaves, with four ways between them that each carry a quarter of what a host can.
-pub fn four_ways() -> Spec {
+fn four_ways() -> Spec {
     Spec { per_leaf: 1, rate: 40 * GBIT, uplink: 10 * GBIT, ..Spec::new(2, 1) }
 }
 
@@ -68,20 +69,36 @@ pub fn pair(gbit: u64, round_trip: Duration) -> Spec {
     Spec { rate: gbit * GBIT, delay: round_trip / 2, ..Spec::new(2, 1) }
 }
 
+/// 100 Gbit and 100 µs, between ranks that copy fast enough for it.
+pub fn long_fat_pipe() -> Spec {
+    Spec { per_kib: Duration::from_nanos(20), ..pair(100, us(100)) }
+}
+
 /// Those of docs/performance.md.
 pub fn table() -> Vec<Case> {
     let (small, large) = (Spec::new(32, 8), Spec::new(64, 16));
+    // No hash can then put more on a link than it carries.
+    let wide = Spec { uplink: 400 * GBIT, ..small };
     vec![
+        Case::new("all-to-all-128", Spec::new(16, 8), |spec| Program::all_to_all(spec, 64 * KIB)),
         Case::new("all-to-all-256", small, |spec| Program::all_to_all(spec, 64 * KIB)),
         Case::new("all-to-all-256-ecn", marking(small), |spec| Program::all_to_all(spec, 64 * KIB)),
         Case::new("incast-255", Spec::new(256, 1), |spec| Program::incast(spec, MIB)),
         Case::new("incast-255-ecn", marking(Spec::new(256, 1)), |spec| Program::incast(spec, MIB)),
         Case::new("incast-255-short", Spec::new(256, 1), |spec| Program::incast(spec, 64 * KIB)),
-        Case::new("latency-idle", small, |spec| pings(spec, 1)),
-        Case::new("latency-beside-bulk", small, |spec| pings_among_bulk(spec, 1)),
-        Case::new("latency-within-bulk", small, |spec| pings_among_bulk(spec, 0)),
-        Case::new("stream-100g", pair(100, us(100)), |spec| stream(spec, 256)),
+        Case::new("latency-idle", wide, |spec| pings(spec, 1)),
+        Case::new("latency-beside-bulk", wide, |spec| pings_among_bulk(spec, 1)),
+        Case::new("latency-within-bulk", wide, |spec| pings_among_bulk(spec, 0)),
+        Case::new("stream-100g", long_fat_pipe(), |spec| stream(spec, 512)),
+        Case::new(
+            "stream-slow-reader",
+            Spec { per_kib_read: Duration::from_nanos(300), ..pair(100, us(100)) },
+            |spec| stream(spec, 64),
+        ),
         Case::new("stream-four-ways", four_ways(), |spec| stream(spec, 128)),
+        Case::new("spine-dies", Spec { spine_dies: Some(us(4000)), ..small }, |spec| {
+            Program::allreduce(spec, 8).repeated(100, AT_ONCE)
+        }),
         Case::new("halo-1024", large, |spec| Program::halo(spec, [8, 8, 16], 64 * KIB)),
         Case::new("allreduce-1024", large, |spec| Program::allreduce(spec, 8).repeated(10, AT_ONCE)),
         Case::new("all-to-all-1024", large, |spec| Program::all_to_all(spec, KIB)),
@@ -99,7 +116,7 @@ pub fn corners() -> Vec<Case> {
         let mib = if gbit * trip > 10_000 { 128 } else { 16 };
         cases.extend([
             Case::new(name("stream"), two, move |spec| stream(spec, mib)),
-            Case::new(name("lossy"), Spec { loss: 0.01, ..two }, |spec| stream(spec, 8)),
+            Case::new(name("lossy"), Spec { loss: 0.01, ..two }, |spec| stream(spec, 16)),
             Case::new(name("incast"), many(49, 1), |spec| Program::incast(spec, 256 * KIB)),
             Case::new(name("marked"), marking(Spec { socket: 8 * MIB, ..many(17, 1) }), |spec| {
                 Program::incast(spec, MIB)

@@ -14,16 +14,13 @@ pub(super) const PACKET: usize = 1472;
 /// IPv4, UDP, and Ethernet's preamble, header, check and gap.
 pub(super) const HEADERS: usize = 66;
 
-/// A rank's UDP port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct End {
-    pub rank: u16,
-    pub port: u16,
-}
+/// How long routing takes to go round a spine that has died in silence, with a quick BFD.
+const REROUTE: Duration = Duration::from_millis(50);
 
 pub(super) struct Frame {
-    pub from: End,
-    pub to: End,
+    /// Ranks.
+    pub from: u16,
+    pub to: u16,
     /// The transmit that it was cut from, and its place there.
     pub batch: Rc<Vec<u8>>,
     pub start: u16,
@@ -50,8 +47,7 @@ impl Frame {
     }
 
     fn hash(&self) -> usize {
-        let words = [self.from.rank, self.from.port, self.to.rank, self.to.port];
-        fastrand::Rng::with_seed(words.iter().fold(0, |bits, &word| bits << 16 | u64::from(word))).u32(..) as usize
+        fastrand::Rng::with_seed(u64::from(self.from) << 16 | u64::from(self.to)).u32(..) as usize
     }
 }
 
@@ -71,8 +67,8 @@ pub(super) struct Fabric {
     ports: Vec<Port>,
     /// By switch.
     held: Vec<usize>,
-    /// It swallows all, and no routing protocol notices.
-    pub dead_spine: Option<usize>,
+    /// When the first spine begins to swallow all.
+    spine_dies_at: Time,
     pub drops: u64,
     /// The longest that a frame has had to wait at one port.
     pub longest_wait: Duration,
@@ -89,18 +85,22 @@ impl Fabric {
             .chain(pairs().map(|(leaf, spine)| port(spine, Some(leaf), spec.uplink)))
             .collect();
         let held = vec![0; leaves + spec.spines];
-        Self { spec, leaves, ports, held, dead_spine: None, drops: 0, longest_wait: Duration::ZERO }
+        let spine_dies_at = spec.spine_dies.map_or(Time::NEVER, |after| Time(0) + after);
+        Self { spec, leaves, ports, held, spine_dies_at, drops: 0, longest_wait: Duration::ZERO }
     }
 
     /// `frame` has come to `switch`.
     #[inline]
     pub fn forward(&mut self, agenda: &mut Agenda, switch: usize, mut frame: Frame) {
-        let (Spec { hosts, spines, .. }, host) = (self.spec, self.spec.host(frame.to.rank.into()));
+        let (Spec { hosts, spines, .. }, host) = (self.spec, self.spec.host(frame.to.into()));
         let leaf = self.ports[host].switch;
         let index = match switch.checked_sub(self.leaves) {
             None if switch == leaf => host,
+            None if agenda.now - self.spine_dies_at > REROUTE => {
+                hosts + switch * spines + 1 + frame.hash() % (spines - 1)
+            }
             None => hosts + switch * spines + frame.hash() % spines,
-            spine if spine == self.dead_spine => return,
+            Some(0) if agenda.now >= self.spine_dies_at => return,
             Some(spine) => hosts + (self.leaves + leaf) * spines + spine,
         };
         let port = &mut self.ports[index];

@@ -8,33 +8,32 @@ use emx_proto::{Candidate, Host, Io, Link, Refusal, Route, Source, Time, Transmi
 use emx_wire::{Address, EndpointId, HostId, Locator, Port, Secret};
 use fastrand::Rng;
 
-use super::fabric::{End, Frame, PACKET};
-use super::{Spec, socket};
+use super::Spec;
+use super::fabric::{Frame, PACKET};
+use super::socket::{self, Socket};
 
 const FIRST_IP: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
 const FIRST_PORT: u16 = 7000;
 
-fn socket_address(spec: &Spec, end: End) -> SocketAddr {
-    let (rank, per_host) = (usize::from(end.rank), spec.per_host as u16);
+fn socket_address(spec: &Spec, rank: usize) -> SocketAddr {
     let ip = Ipv4Addr::from_bits(FIRST_IP + spec.host(rank) as u32);
-    SocketAddr::new(ip.into(), FIRST_PORT + end.port * per_host + end.rank % per_host)
+    SocketAddr::new(ip.into(), FIRST_PORT + (rank % spec.per_host) as u16)
 }
 
-fn end(spec: &Spec, address: &SocketAddr) -> Option<End> {
-    let (IpAddr::V4(ip), per_host) = (address.ip(), spec.per_host as u16) else { return None };
-    let (host, port) = ((ip.to_bits() - FIRST_IP) as u16, address.port() - FIRST_PORT);
-    Some(End { rank: host * per_host + port % per_host, port: port / per_host })
+fn rank_at(spec: &Spec, address: &SocketAddr) -> Option<u16> {
+    let IpAddr::V4(ip) = address.ip() else { return None };
+    Some((ip.to_bits() - FIRST_IP) as u16 * spec.per_host as u16 + (address.port() - FIRST_PORT))
 }
 
 pub(super) fn address(spec: &Spec, rank: usize) -> Address {
-    let socket = socket_address(spec, End { rank: rank as u16, port: 0 });
+    let socket = socket_address(spec, rank);
     let (id, host) = (EndpointId(1 << 32 | rank as u64), HostId(spec.host(rank) as u32 + 1));
     Address::new(id, Secret([rank as u8; 12]), host, socket.port(), &[Locator::Ip(socket.ip())])
 }
 
 /// The way that `frame` came by, as its receiver sees it.
 pub(super) fn route(spec: &Spec, frame: &Frame) -> Route {
-    Route::Udp(socket_address(spec, frame.from), Source(frame.to.port))
+    Route::Udp(socket_address(spec, frame.from.into()), Source::ANY)
 }
 
 pub(super) struct Kernel {
@@ -49,11 +48,13 @@ pub(super) struct Kernel {
     /// Whether a transmit has been refused since there was last room.
     refused: bool,
     pub calls: u64,
+    pub socket: Socket,
 }
 
 impl Kernel {
     pub fn new(spec: Spec, rank: usize, rng: Rng) -> Self {
-        Self { spec, rank, rng, clock: Time(0), queue: VecDeque::new(), queued: 0, refused: false, calls: 0 }
+        let socket = Socket::default();
+        Self { spec, rank, rng, socket, clock: Time(0), queue: VecDeque::new(), queued: 0, refused: false, calls: 0 }
     }
 
     pub fn call(&mut self, bytes: usize) {
@@ -71,7 +72,7 @@ impl Kernel {
     pub fn pop(&mut self) -> Option<(Frame, bool)> {
         let frame = self.queue.pop_front()?;
         self.queued -= frame.size();
-        Some((frame, self.queued < self.spec.socket / 4 && std::mem::take(&mut self.refused)))
+        Some((frame, self.queued < self.spec.socket / 2 && std::mem::take(&mut self.refused)))
     }
 }
 
@@ -92,17 +93,17 @@ impl Io for Kernel {
     }
 
     fn transmit(&mut self, Transmit { route, head, tail, segment, .. }: Transmit<'_>) -> Result<(), Refusal> {
-        let (Route::Udp(socket, source), len) = (route, head.len() + tail.len()) else {
+        let (Route::Udp(socket, _), len) = (route, head.len() + tail.len()) else {
             return Err(Refusal::Unreachable);
         };
-        let to = end(&self.spec, socket).ok_or(Refusal::Unreachable)?;
-        // As on the real link, batches leave half of the buffer to single packets.
-        if self.queued > self.spec.socket >> u32::from(len > segment) {
+        let to = rank_at(&self.spec, socket).ok_or(Refusal::Unreachable)?;
+        // As on the real link, batches leave a quarter of the buffer to single packets.
+        if self.queued > self.spec.socket / 4 * if len > segment { 3 } else { 4 } {
             self.refused = true;
             return Err(Refusal::Busy);
         }
         self.call(len);
-        let (from, batch) = (End { rank: self.rank as u16, port: source.0 }, Rc::new([head, tail].concat()));
+        let (from, batch) = (self.rank as u16, Rc::new([head, tail].concat()));
         for start in (0..len).step_by(segment) {
             let (start, len) = (start as u16, segment.min(len - start) as u16);
             let frame = Frame { from, to, batch: batch.clone(), start, len, marked: false, at: self.clock };
@@ -117,8 +118,13 @@ impl Io for Kernel {
     }
 
     fn candidates(&mut self, peer: &Address, _: &[Port]) -> Vec<Candidate> {
-        let socket = socket_address(&self.spec, End { rank: peer.id().raw_port() as u16, port: 0 });
+        let socket = socket_address(&self.spec, peer.id().raw_port() as usize);
         vec![Candidate { route: Route::Udp(socket, Source::ANY), max_packet: PACKET, rail: 0 }]
+    }
+
+    fn fill(&mut self, _: Link) -> Option<f32> {
+        self.call(0);
+        Some(self.socket.charged as f32 / self.spec.socket as f32)
     }
 
     fn capacity(&self, _: Link) -> usize {

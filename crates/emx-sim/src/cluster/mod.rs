@@ -24,7 +24,6 @@ use self::fabric::Fabric;
 use self::job::{Hollow, Job};
 use self::kernel::Kernel;
 pub use self::program::Program;
-use self::socket::Socket;
 pub use self::spec::Spec;
 use crate::chance;
 
@@ -52,6 +51,8 @@ pub struct Figures {
     pub socket_drops: u64,
     /// System calls that moved bytes.
     pub calls: u64,
+    /// Probes sent.
+    pub probes: u64,
     /// The longest that a frame waited at a switch port.
     pub queue: Duration,
     /// The longest that a rank waited for one step.
@@ -69,11 +70,11 @@ impl Figures {
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { took, switch_drops, socket_drops, queue, .. } = self;
+        let Self { took, switch_drops, socket_drops, probes, queue, longest_step, .. } = self;
         write!(f, "{took:.1?}, {:.1}% of the rate, {:.2}% resent, ", 100.0 * self.share(), 100.0 * self.resent)?;
         write!(
             f,
-            "{switch_drops}+{socket_drops} drops, queue {queue:.0?}, {} B a call",
+            "{switch_drops}+{socket_drops} drops, {probes} probes, queue {queue:.0?}, step {longest_step:.1?}, {} B a call",
             self.bytes as u64 / self.calls
         )?;
         self.p99.map_or(Ok(()), |p99| write!(f, ", p99 {p99:.1?}"))
@@ -83,7 +84,6 @@ impl fmt::Display for Figures {
 struct Rank {
     engine: Engine<Hollow>,
     kernel: Kernel,
-    socket: Socket,
     /// An event for a turn counts only while it agrees with this.
     turn: Time,
     reads: u32,
@@ -114,7 +114,6 @@ impl Cluster {
         let open = |(rank, &address)| Rank {
             engine: Engine::new(address, Config { seed: [rng.u64(..), rng.u64(..)], ..Config::default() }),
             kernel: Kernel::new(spec, rank, rng.fork()),
-            socket: Socket::default(),
             turn: Time::NEVER,
             reads: 0,
             rung: false,
@@ -142,11 +141,6 @@ impl Cluster {
         self.ranks.swap_remove(rank).engine
     }
 
-    /// Makes a spine swallow all frames from now on.
-    pub fn kill_spine(&mut self, spine: usize) {
-        self.fabric.dead_spine = Some(spine);
-    }
-
     /// Starts all ranks at once, a millisecond after the last run, and runs them to the end.
     pub fn run(&mut self, program: &Program) -> Figures {
         let began = self.agenda.now + Duration::from_millis(1);
@@ -159,7 +153,7 @@ impl Cluster {
             assert!(self.step(began + LIMIT), "{} tasks hang", self.job.left);
         }
         let ((bytes, ideal), after) = (program.load(&self.spec), self.totals());
-        let [resent, switch_drops, socket_drops, calls] = std::array::from_fn(|at| after[at] - before[at]);
+        let [resent, switch_drops, socket_drops, calls, probes] = std::array::from_fn(|at| after[at] - before[at]);
         self.job.latencies.sort();
         Figures {
             took: self.job.ended - began,
@@ -169,16 +163,23 @@ impl Cluster {
             switch_drops,
             socket_drops,
             calls,
+            probes,
             queue: self.fabric.longest_wait,
             longest_step: self.job.longest_step,
             p99: self.job.latencies.get(self.job.latencies.len() * 99 / 100).copied(),
         }
     }
 
-    fn totals(&self) -> [u64; 4] {
+    fn totals(&self) -> [u64; 5] {
         let sum = |count: fn(&Rank) -> u64| self.ranks.iter().map(count).sum();
         let resent = sum(|rank| rank.engine.counters().bytes_resent);
-        [resent, self.fabric.drops, sum(|rank| rank.socket.drops), sum(|rank| rank.kernel.calls)]
+        [
+            resent,
+            self.fabric.drops,
+            sum(|rank| rank.kernel.socket.drops),
+            sum(|rank| rank.kernel.calls),
+            sum(|rank| rank.engine.counters().probes),
+        ]
     }
 
     /// Runs the next event, if that is by `end`.
@@ -196,7 +197,7 @@ impl Cluster {
                 }
             }
             Event::Poll => {
-                if let Some(at) = self.ranks[index].socket.poll(&self.spec, now) {
+                if let Some(at) = self.ranks[index].kernel.socket.poll(&self.spec, now) {
                     self.agenda.add(at, Event::Poll, index);
                 }
                 self.rouse(index, now);
@@ -210,10 +211,10 @@ impl Cluster {
 
     fn on_port(&mut self, port: usize) {
         let Some(mut frame) = self.fabric.on_sent(&mut self.agenda, port) else { return };
-        let rank = usize::from(frame.to.rank);
+        let rank = usize::from(frame.to);
         frame.at = self.agenda.now + self.spec.delay;
         if !chance(&mut self.rng, self.spec.loss)
-            && let Some(at) = self.ranks[rank].socket.on_frame(&self.spec, frame)
+            && let Some(at) = self.ranks[rank].kernel.socket.on_frame(&self.spec, frame)
         {
             self.agenda.add(at, Event::Poll, rank);
         }
@@ -252,15 +253,16 @@ impl Cluster {
 
     /// Reads one datagram, and does what follows from it.
     fn take_turn(&mut self, number: usize) {
-        let Rank { engine, kernel, socket, turn, reads, .. } = &mut self.ranks[number];
+        let Rank { engine, kernel, turn, reads, .. } = &mut self.ranks[number];
         *turn = Time::NEVER;
         kernel.clock = kernel.clock.max(self.agenda.now) + TURN;
-        if let Some(first) = socket.read(&self.spec, &mut self.datagram) {
+        if let Some(first) = kernel.socket.read(&self.spec, &mut self.datagram) {
             kernel.call(self.datagram.len());
+            kernel.clock = kernel.clock + self.spec.per_kib_read * (self.datagram.len() >> 10) as u32;
             let (route, segment) = (&kernel::route(&self.spec, &first), first.len.into());
             engine.handle(kernel, Arrival { route, bytes: &self.datagram, segment, congested: first.marked });
         }
-        *reads = if socket.is_empty() { 0 } else { (*reads + 1) % READS_MAX };
+        *reads = if kernel.socket.is_empty() { 0 } else { (*reads + 1) % READS_MAX };
         if *reads == 0 {
             engine.poll(kernel)
         } else {
@@ -271,7 +273,7 @@ impl Cluster {
 
     /// Lets a rank's tasks go on, from `due`, and books its next turn.
     fn settle(&mut self, number: usize, mut due: Option<usize>) {
-        let Rank { engine, kernel, socket, rung, .. } = &mut self.ranks[number];
+        let Rank { engine, kernel, rung, .. } = &mut self.ranks[number];
         kernel.clock = kernel.clock.max(self.agenda.now);
         while let Some(task) = due.take().or_else(|| self.job.next_ready(engine, kernel.clock)) {
             self.job.advance(task, (engine, kernel), &self.addresses, &mut self.agenda);
@@ -280,7 +282,7 @@ impl Cluster {
             *rung = true;
             self.agenda.add(frame.at, Event::Doorbell, number);
         }
-        let next = if socket.is_empty() { engine.deadline() } else { Time(0) };
+        let next = if kernel.socket.is_empty() { engine.deadline() } else { Time(0) };
         self.rouse(number, next);
     }
 }

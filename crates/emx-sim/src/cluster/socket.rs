@@ -23,7 +23,7 @@ pub(super) struct Socket {
     frames: VecDeque<Frame>,
     /// How many of those frames each has.
     datagrams: VecDeque<usize>,
-    charged: usize,
+    pub charged: usize,
     /// The charge of what has been read, but not yet given back.
     deficit: usize,
     /// In frames.
@@ -54,11 +54,11 @@ impl Socket {
     pub fn poll(&mut self, spec: &Spec, now: Time) -> Option<Time> {
         let count = self.ring.iter().take(POLL_BUDGET).take_while(|frame| frame.at <= now).count();
         let mut frames: Vec<_> = self.ring.drain(..count).collect();
-        frames.sort_by_key(|frame| (frame.from, frame.to));
+        frames.sort_by_key(|frame| frame.from);
         let mut frames = frames.into_iter();
         while let [first, ..] = frames.as_slice() {
             let joins = |pair: &&[Frame]| {
-                (pair[1].from, pair[1].to, pair[1].marked) == (first.from, first.to, first.marked)
+                (pair[1].from, pair[1].marked) == (first.from, first.marked)
                     && pair[0].len == first.len
                     && pair[1].len <= first.len
             };

@@ -35,8 +35,12 @@ pub struct Spec {
     pub call: Duration,
     /// and what each KiB in it adds.
     pub per_kib: Duration,
+    /// What each KiB that is read adds to that.
+    pub per_kib_read: Duration,
     /// The share of frames that is lost at random.
     pub loss: f64,
+    /// When a spine dies, from the cluster's start. Routing goes round it 50 ms later.
+    pub spine_dies: Option<Duration>,
 }
 
 impl Spec {
@@ -57,7 +61,9 @@ impl Spec {
             charge: 2048,
             call: us(1),
             per_kib: Duration::from_nanos(40),
+            per_kib_read: Duration::ZERO,
             loss: 0.0,
+            spine_dies: None,
         }
     }
 

@@ -212,6 +212,10 @@ impl Io for Links<'_> {
         self.network.candidates(self.endpoint, peer, ports)
     }
 
+    fn fill(&mut self, link: Link) -> Option<f32> {
+        Some(self.network.stations[self.endpoint].inbox.held(link) as f32 / self.capacity(link) as f32)
+    }
+
     fn capacity(&self, link: Link) -> usize {
         let setup = &self.network.setup;
         if link == Link::Shm { setup.shm.map_or(0, |shm| shm.capacity) } else { setup.capacity }

@@ -1,6 +1,7 @@
 //! Named cases, each of which pins one promise. Times are virtual, so they hold on any machine.
 //! `--nocapture` shows the figures.
 
+mod cluster;
 mod damage;
 mod handshake;
 mod mesh;

@@ -74,6 +74,24 @@ fn a_stream_goes_on_through_loss() {
 }
 
 #[test]
+fn a_lost_or_displaced_frame_costs_about_one_frame_and_displacement_little_speed() {
+    let displaced = Faults { reorder: 0.01, lateness: us(20), ..Faults::default() };
+    for (faults, most, least) in [(Faults { loss: 0.002, ..Faults::default() }, 0.003, 0.75), (displaced, 0.005, 0.8)]
+    {
+        let mut world = connected(0, Setup::default());
+        world.rail(0).faults = faults;
+        // The first losses each take a train.
+        stream(&mut world, MIB, 8);
+        let before = world.counters(0).bytes_resent;
+        let share = share(32 * MIB, stream(&mut world, MIB, 32), world.rail(0).rate);
+        let resent = (world.counters(0).bytes_resent - before) as f64 / (32 * MIB) as f64;
+        println!("{faults:?}: {share:.3} of the line, {resent:.4} resent");
+        assert!(share > least && resent < most);
+        finish(world);
+    }
+}
+
+#[test]
 fn a_close_delivers_what_was_reported_sent() {
     for lost in 0..4 {
         let mut world = connected(0, Setup::default());
