@@ -211,7 +211,16 @@ impl Io for Output {
 
     #[inline]
     fn capacity(&self, link: Link) -> usize {
-        self.capacities[link as usize]
+        let measured = self.udp.as_ref().filter(|_| link == Link::Udp).and_then(udp::Sender::capacity);
+        self.capacities[link as usize].min(measured.unwrap_or(usize::MAX))
+    }
+
+    fn fill(&mut self, link: Link) -> Option<f32> {
+        self.udp.as_mut().filter(|_| link == Link::Udp)?.fill()
+    }
+
+    fn expect_silence(&mut self, route: &Route) {
+        self.udp.iter_mut().filter(|_| route.link() == Link::Udp).for_each(udp::Sender::expect_silence);
     }
 
     fn connect(&mut self, route: &Route, peer: EndpointId, essential: bool) -> bool {

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 /// A TCP flow was measured to queue two batches, and what it sends in a few milliseconds.
 const LIMIT_MIN: usize = 128 << 10;
 const SPAN: Duration = Duration::from_millis(2);
-const LIMIT_MAX: usize = 8 << 20;
 const TRUST_MAX: usize = 1 << 20;
 /// What has not moved for this long is waiting for a neighbour or a link that is dead.
 const STUCK_AFTER: Duration = Duration::from_millis(30);
@@ -20,6 +19,8 @@ const MIXED_FOR: Duration = Duration::from_millis(50);
 #[derive(Debug)]
 pub(super) struct Backlog {
     limit: usize,
+    /// Batches leave the rest of the socket's buffer to acks and small messages.
+    limit_max: usize,
     /// How much may be sent before the kernel is asked again.
     allowance: usize,
     /// That grows while the queue is always found empty, since asking costs as much as a tenth of a train.
@@ -36,9 +37,10 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn new() -> Self {
+    pub fn new(buffer: usize) -> Self {
         Self {
             limit: LIMIT_MIN,
+            limit_max: (buffer / 4 * 3).max(LIMIT_MIN),
             allowance: LIMIT_MIN,
             trust: 0,
             stuck: 0,
@@ -91,9 +93,10 @@ impl Backlog {
         match self.measured_from {
             Some(_) if self.sent < self.limit => return,
             Some(from) => {
-                let share = (self.sent as f64 * SPAN.as_secs_f64() / (now - from).as_secs_f64()).min(LIMIT_MAX as f64);
+                let share =
+                    (self.sent as f64 * SPAN.as_secs_f64() / (now - from).as_secs_f64()).min(self.limit_max as f64);
                 // A pause in the traffic makes the link look slow.
-                self.limit = (LIMIT_MIN + share as usize).max(self.limit / 2);
+                self.limit = (LIMIT_MIN + share as usize).clamp(self.limit / 2, self.limit_max);
             }
             None => {}
         }
@@ -105,10 +108,12 @@ impl Backlog {
 mod tests {
     use super::*;
 
+    const ROOMY: usize = 8 << 20;
+
     /// Sends all it may for 200 ms, to a link that takes `rate` bytes each 100 µs, behind `stuck`
     /// bytes that never leave. Returns the share of the rate that was used, and the last queue.
-    fn run(rate: usize, stuck: usize) -> (f64, usize) {
-        let (mut backlog, start, mut queue, mut left) = (Backlog::new(), Instant::now(), 0, 0);
+    fn run(rate: usize, stuck: usize, buffer: usize) -> (f64, usize) {
+        let (mut backlog, start, mut queue, mut left) = (Backlog::new(buffer), Instant::now(), 0, 0);
         for step in 0..2000 {
             while backlog.admits(
                 [192, 0, 2, 1].into(),
@@ -126,20 +131,26 @@ mod tests {
 
     #[test]
     fn a_slow_link_gets_a_short_queue_and_a_fast_one_is_kept_busy() {
-        let (slow, fast) = (run(2500, 0), run(1_250_000, 0));
+        let (slow, fast) = (run(2500, 0, ROOMY), run(1_250_000, 0, ROOMY));
         assert!(slow.0 == 1.0 && slow.1 < 300_000, "{slow:?}");
         assert!(fast.0 > 0.99, "{fast:?}");
     }
 
     #[test]
+    fn batches_leave_room_for_acks_in_an_ordinary_buffer() {
+        let (used, queue) = run(60_000, 0, 425_984);
+        assert!(used == 1.0 && queue + 60_000 < 400_000, "{used} {queue}");
+    }
+
+    #[test]
     fn a_full_queue_to_one_network_holds_up_no_batch_to_another() {
-        let (mut backlog, now) = (Backlog::new(), Instant::now());
+        let (mut backlog, now) = (Backlog::new(ROOMY), Instant::now());
         let mut admits = |ip: [u8; 4]| backlog.admits(ip.into(), LIMIT_MIN, || LIMIT_MIN, || now);
         assert_eq!([[192, 0, 2, 1], [192, 0, 2, 2], [198, 51, 100, 1]].map(&mut admits), [true, false, true]);
     }
 
     #[test]
     fn packets_that_never_leave_hold_up_no_others_for_long() {
-        assert!(run(12_500, 1 << 20).0 > 0.8);
+        assert!(run(12_500, 1 << 20, ROOMY).0 > 0.8);
     }
 }

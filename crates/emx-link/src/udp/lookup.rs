@@ -20,5 +20,5 @@ pub fn open_for_lookups(ip: IpAddr, port: u16, shared: bool) -> io::Result<(Rece
     let socket = Arc::new(UdpSocket::from(fd));
     let mut receiver = Receiver::new(socket.clone(), socket.local_addr()?.port(), 0);
     receiver.ask_destinations();
-    Ok((receiver, Sender::new(socket, ip.is_ipv6(), false)))
+    Ok((receiver, Sender::new(socket, ip.is_ipv6(), false, 0)))
 }

@@ -6,10 +6,12 @@
 mod backlog;
 mod control;
 mod drops;
+mod gauge;
 mod lane;
 mod lookup;
 mod receive;
 mod route;
+mod scout;
 mod send;
 
 use std::io;
@@ -42,11 +44,12 @@ pub fn open(ip: IpAddr, ports: Option<RangeInclusive<u16>>) -> io::Result<(Recei
     let fd = configured(v6)?;
     // A kernel without GSO would ignore the request on each send, and send one huge packet.
     let batches = set(fd.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT, 0);
-    let buffer = receive_buffer(fd.as_fd()).map_err(context("cannot read a UDP socket's buffer size"))?;
+    let size = |name| buffer_size(fd.as_fd(), name).map_err(context("cannot read a UDP socket's buffer size"));
+    let (buffer, send_buffer) = (size(libc::SO_RCVBUF)?, size(libc::SO_SNDBUF)?);
     bind(&fd, ip, ports.unwrap_or(0..=0))?;
     let socket = Arc::new(UdpSocket::from(fd));
     let port = socket.local_addr()?.port();
-    Ok((Receiver::new(socket.clone(), port, buffer), Sender::new(socket, v6, batches)))
+    Ok((Receiver::new(socket.clone(), port, buffer), Sender::new(socket, v6, batches, send_buffer)))
 }
 
 fn configured(v6: bool) -> io::Result<OwnedFd> {
@@ -78,12 +81,10 @@ fn set(socket: BorrowedFd<'_>, level: c_int, name: c_int, value: c_int) -> bool 
     unsafe { sys::set_option(socket, level, name, &value) }.is_ok()
 }
 
-fn receive_buffer(socket: BorrowedFd<'_>) -> io::Result<usize> {
+fn buffer_size(socket: BorrowedFd<'_>, name: c_int) -> io::Result<usize> {
     let (mut size, mut len): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
     // SAFETY: `size` is writable for `len` bytes.
-    check(unsafe {
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVBUF, (&raw mut size).cast(), &mut len)
-    })?;
+    check(unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, (&raw mut size).cast(), &mut len) })?;
     Ok(size as usize)
 }
 

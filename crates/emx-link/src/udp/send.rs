@@ -11,9 +11,14 @@ use libc::{c_int, c_long};
 
 use super::backlog::Backlog;
 use super::control::{Control, Local};
+use super::gauge::Gauge;
 use super::lane::Lane;
+use super::scout::Scout;
 use crate::sockaddr::Name;
 use crate::sys::check;
+
+/// The most of the send buffer that packets to doubtful addresses may take: a thirteenth of an ordinary user's.
+const DOUBTFUL_MAX: usize = 32 << 10;
 
 /// Why nothing was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,11 +44,33 @@ pub struct Sender {
     pub(super) lane: Lane,
     batches: bool,
     backlog: Backlog,
+    /// Whether the next packet's address may lead nowhere.
+    doubtful: bool,
+    scout: Scout,
+    gauge: Gauge,
 }
 
 impl Sender {
-    pub(super) fn new(socket: Arc<UdpSocket>, v6: bool, batches: bool) -> Self {
-        Self { socket, v6, batches, lane: Lane::default(), backlog: Backlog::new() }
+    pub(super) fn new(socket: Arc<UdpSocket>, v6: bool, batches: bool, buffer: usize) -> Self {
+        let (lane, scout, gauge) = Default::default();
+        Self { socket, v6, batches, lane, backlog: Backlog::new(buffer), doubtful: false, scout, gauge }
+    }
+
+    /// Says that no host may answer to the address of the next packet.
+    pub fn expect_silence(&mut self) {
+        self.doubtful = true;
+    }
+
+    /// How full the receive buffer is, from 0 to 1: the main one's or the lane's, whichever is fuller.
+    pub fn fill(&mut self) -> Option<f32> {
+        let by_lane = self.lane.socket().and_then(|lane| self.gauge.look(lane));
+        Some(self.gauge.look(&self.socket)?.max(by_lane.unwrap_or(0.0)))
+    }
+
+    /// The payload that the receive buffer holds, once [`Sender::fill`] has seen enough.
+    #[inline]
+    pub fn capacity(&self) -> Option<usize> {
+        self.gauge.capacity()
     }
 
     /// Sends `head` and then `tail`, as packets of `segment` bytes.
@@ -56,6 +83,9 @@ impl Sender {
         tail: &[u8],
         segment: usize,
     ) -> Result<(), SendError> {
+        if self.doubtful && self.send_by_scout(to, from, [head, tail], segment) {
+            return Ok(());
+        }
         let (len, sockets) = (head.len() + tail.len(), [Some(&*self.socket), self.lane.socket()]);
         if len > segment
             && !self.backlog.admits(to.ip(), len, || sockets.into_iter().flatten().map(queued).sum(), Instant::now)
@@ -75,6 +105,20 @@ impl Sender {
             return self.send_long((&name, from), head, tail, segment);
         }
         send_to(&self.socket, head, Some(&name)).or_else(|error| self.retry(&error, (&name, None), [head, tail], None))
+    }
+
+    /// After `false`, the packet is to go the usual way, which tells what is wrong if anything is.
+    #[cold]
+    fn send_by_scout(&mut self, to: &SocketAddr, from: Option<&Local>, parts: [&[u8]; 2], segment: usize) -> bool {
+        self.doubtful = false;
+        let name = Name::new(to, to.is_ipv6());
+        let send = |socket: &UdpSocket| message(socket, Some((&name, from)), parts, None);
+        parts[0].len() + parts[1].len() <= segment
+            && queued(&self.socket) > DOUBTFUL_MAX
+            && match self.scout.send(&self.socket, to.is_ipv6(), send) {
+                Err(error) => error.raw_os_error() == Some(libc::ENOBUFS),
+                Ok(()) => true,
+            }
     }
 
     /// A failure may be an ICMP error about an earlier packet, to any peer. A second one is not.

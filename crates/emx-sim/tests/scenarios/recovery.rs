@@ -76,8 +76,7 @@ fn a_stream_goes_on_through_loss() {
 #[test]
 fn a_lost_or_displaced_frame_costs_about_one_frame_and_displacement_little_speed() {
     let displaced = Faults { reorder: 0.01, lateness: us(20), ..Faults::default() };
-    for (faults, most, least) in [(Faults { loss: 0.002, ..Faults::default() }, 0.003, 0.75), (displaced, 0.005, 0.8)]
-    {
+    for (faults, most, least) in [(Faults { loss: 0.002, ..Faults::default() }, 0.003, 0.75), (displaced, 0.005, 0.8)] {
         let mut world = connected(0, Setup::default());
         world.rail(0).faults = faults;
         // The first losses each take a train.
