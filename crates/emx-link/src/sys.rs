@@ -73,7 +73,7 @@ pub unsafe fn set_option<T>(socket: BorrowedFd<'_>, level: c_int, name: c_int, v
     check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, ptr::from_ref(value).cast(), len) }).map(drop)
 }
 
-/// A shared, writable mapping with its pages already faulted in.
+/// A shared, writable mapping.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     base: NonNull<u8>,
@@ -84,8 +84,18 @@ pub(crate) struct Mapping {
 unsafe impl Send for Mapping {}
 
 impl Mapping {
+    /// With its pages already faulted in.
     pub(crate) fn new(fd: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_POPULATE);
+        Self::with_flags(fd, len, libc::MAP_POPULATE)
+    }
+
+    /// A page counts towards this process's resident size only once it has been touched.
+    pub(crate) fn on_demand(fd: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        Self::with_flags(fd, len, 0)
+    }
+
+    fn with_flags(fd: BorrowedFd<'_>, len: usize, flags: c_int) -> io::Result<Self> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | flags);
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
         let base = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, fd.as_raw_fd(), 0) };
         match NonNull::new(base.cast()) {

@@ -177,9 +177,9 @@ fn one_writer_rings_more_sleepers_than_its_socket_has_room_for() {
     assert!(last.is_rung());
 }
 
-#[test]
-fn a_crowd_attaches_all_to_all_though_sockets_overflow() {
-    let mut ends: Vec<_> = (0..24).map(|_| End::new()).collect();
+/// So many endpoints that have each sent every one a packet.
+fn all_to_all(count: usize) -> Vec<End> {
+    let mut ends: Vec<_> = (0..count).map(|_| End::new()).collect();
     let mut unsent: Vec<_> = (0..ends.len()).flat_map(|from| ends.iter().map(move |to| (from, to.id))).collect();
     let start = Instant::now();
     while !unsent.is_empty() {
@@ -191,8 +191,34 @@ fn a_crowd_attaches_all_to_all_though_sockets_overflow() {
         assert!(start.elapsed() < PATIENCE);
     }
     for end in &mut ends {
-        assert_eq!(std::iter::from_fn(|| end.take()).count(), 24);
+        assert_eq!(std::iter::from_fn(|| end.take()).count(), count);
     }
+    ends
+}
+
+#[test]
+fn a_crowd_attaches_all_to_all_though_sockets_overflow() {
+    all_to_all(24);
+}
+
+#[test]
+fn a_full_host_attaches_within_an_ordinary_limit_on_descriptors_and_stays_small() {
+    let script = r#"ulimit -n 1024 && exec "$0" --exact full_host --ignored --nocapture"#;
+    assert!(Command::new("sh").args(["-c", script]).arg(env::current_exe().unwrap()).status().unwrap().success());
+}
+
+#[test]
+#[ignore = "the other process of a test"]
+fn full_host() {
+    const RANKS: usize = 128;
+    // Root may have any number of descriptors in flight. Anybody else is an ordinary user already.
+    let _ = emx_testkit::become_user(54_322, 54_322);
+    let _ends = all_to_all(RANKS);
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("RssShmem:")?.trim().strip_suffix(" kB"));
+    let each = resident.unwrap().parse::<usize>().unwrap() / RANKS;
+    println!("{each} KiB of shared memory are resident for each rank");
+    assert!(each < 16 << 10);
 }
 
 #[test]

@@ -23,6 +23,10 @@ const PATIENCE: Duration = Duration::from_millis(250);
 /// How often to ask whether the reader of a full queue lives.
 const FULL_CHECK: Duration = Duration::from_millis(10);
 
+/// So many queues are faulted in when they are attached, which spares their first packets the faults. A scheduler that adds
+/// up resident sizes counts a page once for each process that has it mapped in.
+const POPULATED_MAX: usize = 3;
+
 /// Why a packet was not sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SendError {
@@ -253,7 +257,8 @@ impl Outbox {
             return false;
         }
         let attached = grant.and_then(|(pid, seat, file)| {
-            let queue = Writer::attach(&file, seat).map_err(context("cannot map a peer's queue in shared memory"));
+            let queue = Writer::attach(&file, seat, self.attached.len() < POPULATED_MAX)
+                .map_err(context("cannot map a peer's queue in shared memory"));
             let queue = queue.map_err(|error| self.socket.note_failure(error)).ok()?;
             Some(Attached { id: peer, queue, pid, readable: pid > 0, checked_at: Instant::now() })
         });

@@ -8,7 +8,7 @@ use super::*;
 
 fn queue<const N: usize>() -> (Reader, [Writer; N]) {
     let reader = Reader::create().unwrap();
-    let writers = std::array::from_fn(|seat| Writer::attach(reader.file(), seat as u16).unwrap());
+    let writers = std::array::from_fn(|seat| Writer::attach(reader.file(), seat as u16, true).unwrap());
     (reader, writers)
 }
 
@@ -138,6 +138,6 @@ fn only_memory_that_cannot_shrink_is_mapped() {
     let file = fs::File::create_new(&path).unwrap();
     fs::remove_file(path).unwrap();
     file.set_len(SIZE as u64).unwrap();
-    assert!(Writer::attach(&file, 0).is_err());
-    assert!(Writer::attach(reader.file(), SEATS as u16).is_err());
+    assert!(Writer::attach(&file, 0, true).is_err());
+    assert!(Writer::attach(reader.file(), SEATS as u16, true).is_err());
 }

@@ -24,14 +24,15 @@ pub(super) struct Claim {
 }
 
 impl Writer {
-    /// Maps another endpoint's queue, if no access to it can ever fault.
-    pub(crate) fn attach(file: &File, seat: u16) -> io::Result<Self> {
+    /// Maps another endpoint's queue, if no access to it can ever fail. `populate`: all its pages at once.
+    pub(crate) fn attach(file: &File, seat: u16, populate: bool) -> io::Result<Self> {
         // SAFETY: this command takes no argument.
         let seals = check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) })?;
         if seals & libc::F_SEAL_SHRINK == 0 || file.metadata()?.len() != SIZE as u64 || usize::from(seat) >= SEATS {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        Ok(Self { memory: Memory(Mapping::new(file.as_fd(), SIZE)?), seat, copier: Copier::default() })
+        let map = if populate { Mapping::new } else { Mapping::on_demand };
+        Ok(Self { memory: Memory(map(file.as_fd(), SIZE)?), seat, copier: Copier::default() })
     }
 
     /// Adds a packet of at most `MAX_PACKET` bytes, if there is room.
