@@ -65,3 +65,18 @@ fn random_bytes_fill_the_whole_buffer() {
     interfaces::random(&mut bytes).unwrap();
     assert!(bytes.chunks(16).all(|chunk| chunk != [0; 16]));
 }
+
+#[test]
+fn a_route_may_have_several_gateways_and_those_of_the_other_family() {
+    in_namespace(|| {
+        ip("link add name a up type veth peer name b");
+        ip("link set dev b up");
+        ip("route add 10.1.0.0/16 via inet6 fe80::1 dev a");
+        ip("route add 10.2.0.0/24 nexthop via inet6 fe80::1 dev a nexthop via inet6 fe80::2 dev b");
+        let prefixes = |name| {
+            let interface = interfaces::list().unwrap().into_iter().find(|each| each.name == name).unwrap();
+            interface.routes.iter().map(|network| network.prefix).collect::<Vec<_>>()
+        };
+        assert_eq!([prefixes("a"), prefixes("b")], [vec![16, 24], vec![24]]);
+    });
+}

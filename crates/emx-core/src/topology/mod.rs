@@ -72,6 +72,14 @@ impl Topology {
         self.all.iter().filter(|each| !each.loopback && !each.enslaved && self.allowed.allows(&each.name))
     }
 
+    /// The addresses on `lo` that routers may lead to, as where hosts speak BGP over unnumbered links.
+    fn routed_to_loopback(&self) -> impl Iterator<Item = IpAddr> + Clone {
+        let has_gateway = self.usable().any(|interface| !interface.routes.is_empty());
+        let loopbacks =
+            self.all.iter().filter(move |each| has_gateway && each.loopback && self.allowed.allows(&each.name));
+        loopbacks.flat_map(|each| &each.ips).map(|ip| ip.address).filter(|&ip| !ip.is_loopback() && !is_link_local(ip))
+    }
+
     /// The address for the UDP socket. An IPv6 socket is slower for IPv4, so only a host with IPv6
     /// gets one, and a host with no address yet, if its kernel has IPv6.
     pub fn bind_address(&self) -> IpAddr {
@@ -79,6 +87,7 @@ impl Topology {
         if self.usable().next().is_none() && self.allowed != Interfaces::default() {
             Ipv4Addr::LOCALHOST.into()
         } else if self.usable().any(has_v6)
+            || self.routed_to_loopback().any(|ip| ip.is_ipv6())
             || (self.usable().all(|each| each.ips.is_empty()) && self.all.iter().any(has_v6))
         {
             Ipv6Addr::UNSPECIFIED.into()
@@ -98,6 +107,11 @@ impl Topology {
             for (nth, locator) in ips.map(|ip| Locator::Ip(ip.address)).enumerate().chain(mac.map(|mac| (1, mac))) {
                 ports.push(((rank > 2, nth, rank), Port { rail, mtu, locator }));
             }
+        }
+        let mtu = self.usable().map(|each| each.mtu.try_into().unwrap_or(u16::MAX)).max().unwrap_or(0);
+        for (nth, ip) in self.routed_to_loopback().filter(|ip| self.links.udp && (self.v6 || ip.is_ipv4())).enumerate()
+        {
+            ports.push(((false, nth, 2), Port { rail: u8::MAX, mtu, locator: Locator::Ip(ip) }));
         }
         ports.sort_by_key(|&(rank, _)| rank);
         ports.into_iter().map(|(_, port)| port).collect()
@@ -212,7 +226,10 @@ impl Topology {
             interface.ips.iter().chain(&interface.routes).filter(|net| net.covers(ip)).map(|net| net.prefix).max()
         };
         let best = self.all.iter().filter(|interface| !interface.loopback).filter_map(fit).max();
-        let has_family = |interface: &&Interface| interface.ips.iter().any(|own| own.address.is_ipv6() == ip.is_ipv6());
+        let has_family = |interface: &&Interface| {
+            let mut own = interface.ips.iter().map(|own| own.address).chain(self.routed_to_loopback());
+            own.any(|own| own.is_ipv6() == ip.is_ipv6())
+        };
         let ways = self.usable().filter(has_family).filter(|interface| fit(interface) == best && !is_link_local(ip));
         ways.map(|interface| interface.mtu).max()
     }

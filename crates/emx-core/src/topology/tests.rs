@@ -146,3 +146,14 @@ fn link_local_addresses_serve_only_where_there_are_no_others() {
     assert_eq!(mixed.locators(), [Locator::Ip([192, 0, 2, 3].into())]);
     assert!(mixed.bind_address().is_ipv4());
 }
+
+#[test]
+fn an_address_on_loopback_is_reached_through_unnumbered_links() {
+    let [a, b] = [1, 2].map(|id| {
+        change(host(id, &[("eth0", 9000, "fe80::1")]), |all| {
+            all[0].ips.push(Ip { address: [192, 0, 2, id].into(), prefix: 32 });
+            all[1].routes.push(DEFAULT_ROUTE);
+        })
+    });
+    assert!(routes(&a, &b).contains(&"udp 192.0.2.2:7 8972".into()), "{:?}", routes(&a, &b));
+}

@@ -136,7 +136,7 @@ fn ask_kernel(netlink: &mut Netlink) -> io::Result<Vec<(Interface, bool)>> {
         }
     }
     // Routes only refine the choice of interface.
-    for (index, network) in netlink.dump(libc::RTM_GETROUTE, ROUTE_HEADER, parse_route).unwrap_or_default() {
+    for (index, network) in netlink.dump(libc::RTM_GETROUTE, ROUTE_HEADER, parse_route).unwrap_or_default().concat() {
         if let Ok(at) = find(&links, index) {
             links[at].0.routes.push(network);
         }
@@ -177,12 +177,21 @@ fn parse_ip(family: u8, bytes: &[u8]) -> Option<IpAddr> {
     }
 }
 
-fn parse_route(message: &[u8]) -> Option<(u32, Ip)> {
+/// The network, with each interface that has a gateway to it.
+fn parse_route(message: &[u8]) -> Option<Vec<(u32, Ip)>> {
+    /// A gateway of the other family, as BGP unnumbered makes them.
+    const RTA_VIA: u16 = 18;
     let [family, prefix, _, _, table, _, _, kind] = field(message, 0)?;
     let get = |kind| attribute(message.get(ROUTE_HEADER..)?, kind);
-    get(libc::RTA_GATEWAY).filter(|_| table == libc::RT_TABLE_MAIN && kind == libc::RTN_UNICAST)?;
     let address = parse_ip(family, get(libc::RTA_DST).unwrap_or(&[0; 16]))?;
-    Some((u32::from_ne_bytes(field(get(libc::RTA_OIF)?, 0)?), Ip { address, prefix }))
+    let single = get(libc::RTA_GATEWAY).or(get(RTA_VIA)).and_then(|_| field(get(libc::RTA_OIF)?, 0));
+    // Each `rtnexthop` begins with its length, and has its interface at byte 4.
+    let hops = std::iter::successors(get(libc::RTA_MULTIPATH), |hop| {
+        hop.get(usize::from(u16::from_ne_bytes(field(hop, 0)?)).max(8).next_multiple_of(4)..)
+    });
+    let interfaces = single.into_iter().chain(hops.filter_map(|hop| field(hop, 4))).map(u32::from_ne_bytes);
+    (table == libc::RT_TABLE_MAIN && kind == libc::RTN_UNICAST)
+        .then(|| interfaces.map(|index| (index, Ip { address, prefix })).collect())
 }
 
 fn parse_address(message: &[u8]) -> Option<(u32, Ip)> {
