@@ -48,7 +48,7 @@ pub struct Host {
 pub struct Described {
     pub name: String,
     state: &'static str,
-    driver: Option<String>,
+    pub driver: Option<String>,
     speed_mbps: Option<u32>,
     pub mtu: u32,
     pub mac: Option<String>,

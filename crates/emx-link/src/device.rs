@@ -10,9 +10,12 @@ const GET_SETTINGS: u32 = 0x01;
 const GET_DRIVER: u32 = 0x03;
 const GET_COALESCING: u32 = 0x0e;
 const GET_STRINGS: u32 = 0x1b;
+const GET_FLOW_HASH: u32 = 0x29;
 const GET_STRING_COUNT: u32 = 0x37;
 const GET_FEATURES: u32 = 0x3a;
 const FEATURE_STRINGS: u32 = 4;
+const UDP_V4_FLOW: u32 = 2;
+const HASH_SOURCE_PORT: u32 = 1 << 6;
 /// The words of a name.
 const STRING: usize = 8;
 /// More than any of the structures of a fixed size has.
@@ -81,6 +84,12 @@ impl Device {
     /// For arriving frames.
     pub fn coalescing(&self) -> Option<Coalescing> {
         self.ask(&[GET_COALESCING], WORDS).map(|all| Coalescing { microseconds: all[1], adaptive: all[10] != 0 })
+    }
+
+    /// Whether the card looks at UDP's ports when it picks a receive queue (RSS).
+    pub fn hashes_udp_ports(&self) -> Option<bool> {
+        // The fields are a word of 64 bits, of which the upper half is zero.
+        self.ask(&[GET_FLOW_HASH, UDP_V4_FLOW], WORDS).map(|all| (all[2] | all[3]) & HASH_SOURCE_PORT != 0)
     }
 
     /// Every offload that the kernel knows.

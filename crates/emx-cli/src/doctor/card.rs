@@ -18,11 +18,17 @@ pub fn all(root: &Path, host: &Host) -> Vec<Finding> {
     let mut findings = Vec::new();
     for each in host.interfaces.iter().filter(|each| each.leads_out()) {
         findings.extend([mtu(&each.name, each.mtu), offloads(each)]);
-        let coalescing = Device::named(&each.name).ok().and_then(|device| device.coalescing());
+        let device = Device::named(&each.name).ok();
+        let coalescing = device.as_ref().and_then(Device::coalescing);
         // /sys shows the network namespace of whoever mounted it.
         let is_in_sys = read(root, &format!("sys/class/net/{}/address", each.name)) == each.mac;
         let queues = if is_in_sys { queues(root, &each.name) } else { Vec::new() };
         findings.extend([delay(&each.name, coalescing), affinity(root, &each.name, &queues)]);
+        findings.extend(device.and_then(|device| device.hashes_udp_ports()).map(|ports| flow_hash(&each.name, ports)));
+    }
+    let mut ways_out = host.interfaces.iter().filter(|each| each.leads_out());
+    if !findings.is_empty() && ways_out.all(|each| !each.interface.physical) {
+        findings.push(forwarded());
     }
     if findings.is_empty() {
         let text = "no interface leads to other hosts, so jobs can run only within this one";
@@ -40,7 +46,7 @@ fn mtu(name: &str, mtu: u32) -> Finding {
     finding.mend(format!("sudo ip link set dev {} mtu 1500    # or leave it out of EMX_INTERFACES", quoted(name)))
 }
 
-fn offloads(Described { name, features, interface, .. }: &Described) -> Finding {
+fn offloads(Described { name, features, interface, driver, .. }: &Described) -> Finding {
     let check = Check("offloads");
     if features.is_empty() {
         return check.finds(Status::Unknown, format!("{name} does not tell its offloads"));
@@ -50,13 +56,31 @@ fn offloads(Described { name, features, interface, .. }: &Described) -> Finding 
         forms().find(|form| form.changeable).filter(|_| forms().all(|form| !form.on)).map(|form| form.name.as_str())
     };
     // A virtual link hands batches over whole, and has nothing to merge.
-    let off: Vec<&str> =
-        OFFLOADS.iter().filter_map(turned_off).filter(|&off| interface.physical || off != "rx-gro").collect();
+    let off = OFFLOADS.iter().filter_map(turned_off).filter(|&off| interface.physical || off != "rx-gro");
+    // This driver turns it off for chips that it is known to hang.
+    let off: Vec<&str> = off.filter(|&off| driver.as_deref() != Some("r8169") || off != "tx-scatter-gather").collect();
     if off.is_empty() {
         return check.finds(Status::Ok, format!("{name} uses the offloads that it has and that emx gains by"));
     }
     let finding = check.finds(Status::Advice, format!("{name} has {} turned off, which slows bulk", show::list(&off)));
     finding.mend(format!("sudo ethtool -K {} {} on", quoted(name), off.join(" on ")))
+}
+
+/// The kernel merges UDP for a socket in another namespace than the card's only where it is told to.
+fn forwarded() -> Finding {
+    let text =
+        "only virtual links lead out, as in a container; datagrams are slower unless the host's card merges them";
+    let mend = "sudo ethtool -K CARD rx-udp-gro-forwarding on    # on the host, from Linux 5.12";
+    Check("forwarding").finds(Status::Unknown, text).mend(mend)
+}
+
+fn flow_hash(name: &str, by_ports: bool) -> Finding {
+    let check = Check("rss");
+    if by_ports {
+        return check.finds(Status::Ok, format!("{name} spreads UDP over its queues by port"));
+    }
+    let text = format!("{name} puts all UDP from one host in one queue, so one processor receives for all ranks");
+    check.finds(Status::Advice, text).mend(format!("sudo ethtool -N {} rx-flow-hash udp4 sdfn", quoted(name)))
 }
 
 fn delay(name: &str, coalescing: Option<Coalescing>) -> Finding {
@@ -134,6 +158,12 @@ mod tests {
         assert!(with(3, false).is_empty());
         assert_eq!(with(50, false), ["sudo ethtool -C eth0 rx-usecs 0"]);
         assert_eq!(with(0, true), ["sudo ethtool -C eth0 adaptive-rx off rx-usecs 0"]);
+    }
+
+    #[test]
+    fn a_card_that_hashes_udp_by_address_alone_is_told_to_use_ports() {
+        assert_eq!(flow_hash("eth0", false).mend, ["sudo ethtool -N eth0 rx-flow-hash udp4 sdfn"]);
+        assert_eq!(flow_hash("eth0", true).status, Status::Ok);
     }
 
     #[test]

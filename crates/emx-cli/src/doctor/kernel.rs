@@ -109,6 +109,26 @@ pub fn neighbours(root: &Path, subnets: &[Option<u64>; 2]) -> Finding {
     }
 }
 
+/// Where a firewall or a container engine tracks connections, each pair of ranks is one, and packets of new ones are dropped
+/// once the table is full. The host may run a rank on each of its `cores`.
+pub fn conntrack(root: &Path, cores: u64) -> Finding {
+    /// A job that is not unusual.
+    const PEERS: u64 = 4096;
+    let (check, setting) = (Check("conntrack"), "net.netfilter.nf_conntrack_max");
+    let tracked = number(root, "net.netfilter.nf_conntrack_count").filter(|&count| count > 0);
+    let Some((count, limit)) = tracked.zip(number(root, setting).filter(|&limit| limit > 0)) else {
+        return check.finds(Status::Ok, "no connections are tracked here");
+    };
+    let (holds, peers) =
+        (format!("{count} of at most {limit} connections are tracked"), limit.saturating_sub(count) / cores);
+    let finding = match peers {
+        0 => check.finds(Status::Problem, format!("{holds}, so packets to new peers are dropped")),
+        1..PEERS => check.finds(Status::Advice, format!("{holds}, which leaves {cores} ranks {peers} peers each")),
+        _ => return check.finds(Status::Ok, holds),
+    };
+    finding.mend(format!("sudo sysctl -w {setting}={}", (count + 4 * PEERS * cores).next_power_of_two()))
+}
+
 /// One of the hexadecimal columns of a table in `/proc/net/stat`, which has a row for each processor.
 fn column<'a>(table: &'a str, name: &str) -> impl Iterator<Item = u64> + use<'a> {
     let nth = table.lines().next().and_then(|head| head.split_whitespace().position(|each| each == name));
@@ -128,6 +148,20 @@ mod tests {
         assert_eq!(with("212992", "67108864").mend, ["sudo sysctl -w net.core.rmem_max=4194304"]);
         assert_eq!(with("4194304", "4194304").status, Status::Ok);
         assert_eq!(with("", "").status, Status::Unknown);
+    }
+
+    #[test]
+    fn a_table_of_connections_is_judged_by_the_peers_that_it_has_room_for() {
+        let with = |count, cores| {
+            let files = [
+                ("proc/sys/net/netfilter/nf_conntrack_count", count),
+                ("proc/sys/net/netfilter/nf_conntrack_max", "262144"),
+            ];
+            conntrack(&Tree::of(&files).0, cores)
+        };
+        let statuses = [with("0", 128), with("50", 16), with("50", 128), with("262144", 1)].map(|found| found.status);
+        assert_eq!(statuses, [Status::Ok, Status::Ok, Status::Advice, Status::Problem]);
+        assert_eq!(with("50", 128).mend, ["sudo sysctl -w net.netfilter.nf_conntrack_max=4194304"]);
     }
 
     #[test]

@@ -78,6 +78,7 @@ pub fn run(Args { remote, json }: Args) -> Result<ExitCode> {
     let (host, root) = (info::Host::survey(&settings)?, Path::new("/"));
     checks.extend([software::endpoint(&settings), kernel::privileges(), kernel::batches(&host)]);
     checks.extend([kernel::buffers(root), kernel::neighbours(root, &kernel::subnets(&host))]);
+    checks.push(kernel::conntrack(root, std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64)));
     checks.extend(card::all(root, &host));
     checks.extend(software::mpis());
     checks.extend(remote::check(&remote, &settings, &host));
