@@ -179,6 +179,7 @@ impl Network {
         let (key, side) = self.streams.live(from, route).ok_or(Refusal::Unreachable)?;
         let (Connection { ends, rail: number, made_at }, len) = (&self.streams.all[key], head.len() + tail.len());
         let (number, made_at, to, is_heard) = (*number, *made_at, ends[1 - side].endpoint, !ends[1 - side].closed);
+        let on_the_way = ends[1 - side].coming.len();
         if ends[side].waits {
             return Err(Refusal::Busy);
         }
@@ -191,7 +192,8 @@ impl Network {
         } else if chance(&mut self.rng, 1.0 - (1.0 - rail.faults.loss).powi(packets as i32)) {
             self.mishaps += 1;
             at = at + pick(&mut self.rng, &[2 * rail.delay, 2 * rail.delay, 2 * rail.delay, ms(200)]);
-        } else if chance(&mut self.rng, rail.faults.cut) {
+        } else if chance(&mut self.rng, rail.faults.cut / (1 + on_the_way) as f64) {
+            // A reset takes all that is on the way with it, so at an even chance no long burst would ever arrive.
             self.end_stream(key, 1 - side, true, rail.delay);
         }
         let traffic = &mut self.stations[from].traffic;
