@@ -18,6 +18,9 @@ use crate::sys::context;
 /// it is repeated after this long, and then after twice as long each time, up to the longest.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(64);
+/// Each request and each answer carries a descriptor, and a user may have only as many in flight as `ulimit -n`. So an
+/// endpoint sends this many requests in the time of a first retry, and one more for each answer.
+const REQUESTS_AT_ONCE: u32 = 4;
 /// A request lapses this long after the last send that needed it.
 const PATIENCE: Duration = Duration::from_millis(250);
 /// How often to ask whether the reader of a full queue lives.
@@ -62,6 +65,22 @@ struct Request {
     lapses_at: Instant,
 }
 
+/// How many more requests may go, until when.
+#[derive(Debug)]
+struct Allowance {
+    left: u32,
+    until: Instant,
+}
+
+impl Allowance {
+    fn take(&mut self, now: Instant) -> bool {
+        if now >= self.until {
+            *self = Self { left: REQUESTS_AT_ONCE, until: now + FIRST_RETRY };
+        }
+        self.left.checked_sub(1).map(|left| self.left = left).is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Peer {
     /// With its key in `Outbox::attached`.
@@ -77,6 +96,7 @@ pub struct Outbox {
     last: usize,
     peers: FxHashMap<u64, Peer>,
     requests: FxHashMap<u64, Request>,
+    allowance: Allowance,
     /// Peers that have been found gone, and that the caller has not been told of.
     departed: Vec<u64>,
     pass: Pass,
@@ -86,7 +106,8 @@ pub struct Outbox {
 impl Outbox {
     pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
         let (peers, requests) = Default::default();
-        Ok(Self { attached: Slab::new(), last: 0, peers, requests, departed: Vec::new(), pass: Pass::new()?, socket })
+        let (allowance, pass) = (Allowance { left: 0, until: Instant::now() }, Pass::new()?);
+        Ok(Self { attached: Slab::new(), last: 0, peers, requests, allowance, departed: Vec::new(), pass, socket })
     }
 
     /// Puts `head` and `tail` in `peer`'s queue as one packet. The first call asks for that queue.
@@ -223,7 +244,11 @@ impl Outbox {
         let first = Request { retry_at: now, interval: FIRST_RETRY, lapses_at: now };
         let request = self.requests.entry(peer).or_insert(first);
         request.lapses_at = now + PATIENCE;
-        if request.send_if_due(&self.socket, peer, now) { SendError::Attaching } else { self.give_up(peer) }
+        if request.send_if_due(&self.socket, &mut self.allowance, peer, now) {
+            SendError::Attaching
+        } else {
+            self.give_up(peer)
+        }
     }
 
     /// Asks for the queue of a peer that has taken ours, since its packets will want answers.
@@ -241,7 +266,7 @@ impl Outbox {
         let (now, known) = (Instant::now(), self.peers.len());
         self.requests.retain(|&peer, request| {
             let wanted = now < request.lapses_at;
-            let gone = wanted && !request.send_if_due(&self.socket, peer, now);
+            let gone = wanted && !request.send_if_due(&self.socket, &mut self.allowance, peer, now);
             if gone {
                 self.peers.insert(peer, Peer::Gone);
                 self.departed.push(peer);
@@ -256,6 +281,7 @@ impl Outbox {
         if self.requests.remove(&peer).is_none() {
             return false;
         }
+        self.allowance.left += 1;
         let attached = grant.and_then(|(pid, seat, file)| {
             let queue = Writer::attach(&file, seat, self.attached.len() < POPULATED_MAX)
                 .map_err(context("cannot map a peer's queue in shared memory"));
@@ -270,8 +296,8 @@ impl Outbox {
 
 impl Request {
     /// Returns whether an answer may still come.
-    fn send_if_due(&mut self, socket: &Socket, peer: u64, now: Instant) -> bool {
-        if now < self.retry_at {
+    fn send_if_due(&mut self, socket: &Socket, allowance: &mut Allowance, peer: u64, now: Instant) -> bool {
+        if now < self.retry_at || !allowance.take(now) {
             return true;
         }
         self.retry_at = now + self.interval;
