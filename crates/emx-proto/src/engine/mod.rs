@@ -13,6 +13,8 @@ mod post;
 mod rma;
 mod stream;
 
+use std::cmp::Reverse;
+
 use emx_wire::Address;
 use rustc_hash::FxHashMap;
 
@@ -20,6 +22,7 @@ use self::peers::Peers;
 use crate::message::Loopback;
 use crate::shared::Shared;
 use crate::transport::Trains;
+use crate::tuning::tuning;
 use crate::{Buffer, Completion, Config, Counters, Error, Io, Link, PeerId, Route, Time};
 
 /// A message that is set aside for one receive.
@@ -107,6 +110,11 @@ impl<B: Buffer> Engine<B> {
             }
         }
         let count = self.shared.scheduler.dirty.len();
+        if count > 1 && self.shared.wire.full_at.is_some_and(|at| io.now() - at < tuning().pto_max) {
+            // Whoever goes first takes all the room, so that is the one that has been refused longest.
+            let refusals = |peer| self.peers.session(peer).map_or(0, |session| session.transport().refusals());
+            self.shared.scheduler.dirty.sort_unstable_by_key(|&peer| Reverse(refusals(peer)));
+        }
         for at in 0..count {
             if let Some(session) = self.peers.session_mut(self.shared.scheduler.dirty[at]) {
                 session.listed.dirty = false;

@@ -126,6 +126,11 @@ impl Transport {
         self.refusals > 0 && self.resume_at != Time::NEVER
     }
 
+    /// How many calls in a row a link has refused.
+    pub fn refusals(&self) -> u32 {
+        self.refusals
+    }
+
     /// When to send again what was held back.
     pub fn resume_at(&self) -> Time {
         self.resume_at

@@ -17,7 +17,7 @@ pub(crate) struct Wire {
     pub(super) staging: Box<[u8]>,
     pub(super) fan_in: FanIn,
     /// When a link was last found full.
-    pub(super) full_at: Option<Time>,
+    pub full_at: Option<Time>,
     /// Whether the last peer was met by a stream, so that datagrams are likely blocked.
     pub met_by_stream: bool,
     pub stats: Stats,

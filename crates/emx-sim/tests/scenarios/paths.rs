@@ -100,7 +100,8 @@ fn bulk_goes_on_without_batches() {
 fn the_one_rail_that_works_is_found_at_once_among_many() {
     for ipv6 in [false, true] {
         let mut rails = vec![Rail { dead: true, ipv6, ..Rail::new(GBIT) }; 12];
-        rails[1].dead = false;
+        // An address has room for only one of IPv6.
+        rails[if ipv6 { 0 } else { 4 }].dead = false;
         let mut world = World::new(0, Setup { rails, raw: true, ..Setup::default() });
         let took = deliver(&mut world, 0, 1, MIB) + deliver(&mut world, 1, 0, MIB);
         assert!(took < ms(20), "two MiB took {took:?}");

@@ -132,6 +132,23 @@ fn a_path_whose_probes_wait_in_a_full_queue_is_not_given_up() {
     }
 }
 
+#[test]
+fn a_transfer_that_keeps_a_slow_link_full_starves_no_other_peer() {
+    for (raw, send_queue) in [(true, MIB), (false, 16 * KIB), (true, 16 * KIB), (true, 64 * KIB)] {
+        let rails = vec![Rail { send_queue, ..Rail::new(GBIT / 1000) }];
+        let mut world = connected(0, Setup { rails, raw, per_host: 2, ..Setup::default() });
+        let ops = [(); 4].map(|()| start(&mut world, 0, 2, MIB)).concat();
+        let drains = Duration::from_micros(8 * send_queue as u64);
+        for turn in 0..20 {
+            world.run_for(ms(100));
+            let took = if turn % 2 == 0 { deliver(&mut world, 0, 3, 8) } else { deliver(&mut world, 3, 0, 8) };
+            assert!(took < drains + ms(1000), "{took:?} with raw {raw} and a queue of {send_queue}");
+        }
+        world.wait(LONG, &ops);
+        finish(world);
+    }
+}
+
 /// The peer is back just long enough to answer on one rail, which makes the other suspect. It is then away for all of
 /// the grace, and again answers on that one rail first.
 #[test]
