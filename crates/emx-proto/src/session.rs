@@ -375,7 +375,16 @@ impl<B: Buffer> Session<B> {
             loop {
                 self.channel.admit(&mut shared.store, io, self.transport.caps());
                 let sent = self.transport.send_next(&mut shared.wire, io, &mut self.channel.sending(&mut shared.store));
-                if !sent.is_ok_and(|sent| sent || self.read_deferred_ack(shared, io)) {
+                let Ok(sent) = sent else { break };
+                if sent && self.channel.has_more() {
+                    continue;
+                }
+                // The ack may make room. The session's timer is set below.
+                let Some((ack, at)) = self.transport.take_deferred_ack() else { break };
+                let out = &mut self.channel.sending(&mut shared.store);
+                if self.transport.on_ack(&mut shared.wire, io, out, ack, Gaps::NONE, at).is_err()
+                    || !self.channel.has_more()
+                {
                     break;
                 }
             }
@@ -619,10 +628,9 @@ impl<B: Buffer> Session<B> {
         Ok(())
     }
 
-    /// Returns whether there was one.
     #[inline]
-    fn read_deferred_ack(&mut self, shared: &mut Shared<B>, io: &mut impl Io) -> bool {
-        self.transport.take_deferred_ack().map(|(ack, at)| self.on_ack(shared, io, ack, Gaps::NONE, at)).is_some()
+    fn read_deferred_ack(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        self.transport.take_deferred_ack().map(|(ack, at)| self.on_ack(shared, io, ack, Gaps::NONE, at));
     }
 
     #[inline(never)]

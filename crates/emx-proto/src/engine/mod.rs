@@ -97,6 +97,7 @@ impl<B: Buffer> Engine<B> {
     }
 
     /// Sessions whose link is full put themselves back on the list.
+    #[inline(never)]
     fn pump_dirty(&mut self, io: &mut impl Io) {
         self.shared.store.coalescer.release(|| io.now());
         while let Some((peer, number)) = self.shared.store.rma.served.pop() {

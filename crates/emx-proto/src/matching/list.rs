@@ -137,7 +137,7 @@ impl<K: Copy + Default, V> List<K, V> {
     }
 
     /// Whether [`List::compact`] is due. Ask once for each removal.
-    #[inline]
+    #[inline(always)]
     pub fn wasteful(&mut self) -> bool {
         let slots = self.nodes.len();
         if slots <= KEPT {
@@ -204,7 +204,7 @@ impl Frontier {
     }
 
     /// Notes that an entry is about to leave, and says whether it is indexed.
-    #[inline]
+    #[inline(always)]
     pub fn leave<K, V>(&mut self, slot: Slot, list: &List<K, V>) -> bool {
         let indexed = list[slot].serial < self.serial;
         if indexed && self.last == slot {

@@ -71,8 +71,12 @@ impl<M> Unexpected<M> {
     }
 
     /// Removes the oldest message selected.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, selector: &Selector) -> Option<(Envelope, M)> {
+        if self.spaces[selector.space as usize].list.len() == 0 { None } else { self.take_oldest(selector) }
+    }
+
+    fn take_oldest(&mut self, selector: &Selector) -> Option<(Envelope, M)> {
         let queue = &mut self.spaces[selector.space as usize];
         let slot = queue.oldest(selector)?;
         queue.remove(slot).map(|(arrived, message)| (arrived.envelope(selector.space), message))

@@ -108,6 +108,12 @@ impl<B: Buffer> Channel<B> {
         }
     }
 
+    /// Whether anything may be left to send.
+    #[inline]
+    pub fn has_more(&self) -> bool {
+        self.tx.is_busy() || self.requests.is_some()
+    }
+
     /// Takes any frame of this layer's but a whole message.
     pub fn on_frame(
         &mut self,

@@ -188,7 +188,11 @@ impl Transport {
     #[inline]
     pub fn send_next(&mut self, wire: &mut Wire, io: &mut impl Io, out: &mut impl Outgoing) -> Result<bool, Full> {
         let Some((slot, bundled, chunk)) = self.plan(wire, io, out) else { return Ok(false) };
-        if self.emit(wire, io, out, slot, bundled, chunk).is_ok() {
+        let sent = match chunk {
+            Some(chunk) => self.emit_chunk(wire, io, out, slot, bundled, chunk),
+            None => self.emit_bundle(wire, io, out, slot),
+        };
+        if sent.is_ok() {
             self.refusals = 0;
             return Ok(true);
         }
@@ -203,7 +207,7 @@ impl Transport {
     pub fn send_full_bundles(&mut self, wire: &mut Wire, io: &mut impl Io, out: &mut impl Outgoing) {
         while out.bundles().len() > 1
             && let Some(slot) = schedule::for_bundle(&self.paths, io)
-            && self.emit(wire, io, out, slot, true, None).is_ok()
+            && self.emit_bundle(wire, io, out, slot).is_ok()
         {}
     }
 
@@ -253,6 +257,32 @@ impl Transport {
         schedule::for_chunk(&self.paths, io, demand)
     }
 
+    /// [`Transport::emit`] is compiled twice, so that a small message pays for nothing that only bodies need.
+    #[inline(never)]
+    fn emit_bundle(
+        &mut self,
+        wire: &mut Wire,
+        io: &mut impl Io,
+        out: &mut impl Outgoing,
+        slot: Slot,
+    ) -> Result<(), Full> {
+        self.emit(wire, io, out, slot, true, None)
+    }
+
+    #[inline(never)]
+    fn emit_chunk(
+        &mut self,
+        wire: &mut Wire,
+        io: &mut impl Io,
+        out: &mut impl Outgoing,
+        slot: Slot,
+        bundled: bool,
+        chunk: Chunk,
+    ) -> Result<(), Full> {
+        self.emit(wire, io, out, slot, bundled, Some(chunk))
+    }
+
+    #[inline(always)]
     fn emit(
         &mut self,
         wire: &mut Wire,
@@ -299,7 +329,7 @@ impl Transport {
         let (at, recovery) = (io.now(), &mut self.paths.all[slot.path].recovery);
         let (mut bytes, mut body) = (total, layout.body);
         while bytes > 0 {
-            let len = if layout.train { total } else { segment.min(bytes) };
+            let len = if layout.train || layout.body == 0 { total } else { segment.min(bytes) };
             bytes -= len;
             body -= chunk.map_or(0, |chunk| chunk.len);
             let (shape, urgent) = (Shape { packet: len.min(shape.packet), ..shape }, layout.urgent && bytes == 0);
@@ -321,8 +351,14 @@ impl Transport {
 
     /// Sends the acks that are owed at once, or with `all` any. Each goes back the way that its packets came, so it depends
     /// on no other path.
-    #[inline]
+    #[inline(always)]
     pub fn send_acks(&mut self, wire: &mut Wire, io: &mut impl Io, all: bool) {
+        if all || self.acks.trackers().any(|tracker| tracker.owed == Owed::Now) {
+            self.send_owed_acks(wire, io, all);
+        }
+    }
+
+    fn send_owed_acks(&mut self, wire: &mut Wire, io: &mut impl Io, all: bool) {
         let mut from = 0;
         while let Some((id, route)) = self.acks.next_owing(from, if all { Owed::Soon } else { Owed::Now }) {
             let (set, senders) =
@@ -456,8 +492,12 @@ impl Transport {
         // The ack that ends a wait for a turn tells of no new packet.
         let is_news = is_news || self.paths.is_waiting(index);
         if is_news && self.paths.on_answer(index, usize::from(ack.window) << 10) {
+            let is_down = |paths: &PathSet| !paths.all[index].is_up() && !paths.all[index].caps().stream;
+            let was_down = is_down(&self.paths);
             if self.paths.review(wire, io, out, (peer, index), now) {
                 self.streams.on_failure(now);
+            } else if was_down && !is_down(&self.paths) {
+                self.streams.forgive();
             }
             self.needs.add(Needs::POLL);
         }

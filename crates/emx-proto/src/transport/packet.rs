@@ -44,7 +44,7 @@ impl<T: Body> Load<'_, T> {
         self.bundle.map_or(&[], Bundle::bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lay_out(&self, path: &Path, acks: &Acks, check: Check) -> Layout {
         let (Slot { len, urgent, .. }, shape) = (self.slot, path.recovery.mtu.shape());
         let (packet, head) = (shape.packet, Sequence::HEADER + self.frames().len() + check.size());
@@ -89,7 +89,7 @@ impl<T: Body> Load<'_, T> {
     }
 
     /// Writes all but a train's bytes to the staging area, and returns their length.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &self,
         layout: &Layout,

@@ -86,14 +86,19 @@ impl PathSet {
     }
 
     /// When path `index` is next to be probed. Those that are down are sought only while the session is `in_use`.
-    #[inline]
+    #[inline(always)]
     pub fn probe_at(&self, index: usize, in_use: bool) -> Time {
-        let sought = || match &self.all[index] {
+        let path = &self.all[index];
+        if path.is_up() || self.is_sought(index, in_use) { path.probe_at() } else { Time::NEVER }
+    }
+
+    #[inline(never)]
+    fn is_sought(&self, index: usize, in_use: bool) -> bool {
+        match &self.all[index] {
             _ if !in_use || self.local => false,
             path if path.caps().stream => path.wanted || (self.primary.is_none() && !path.learned),
             _ => !self.is_spare(index) || self.rival(index).is_some(),
-        };
-        if self.all[index].is_up() || sought() { self.all[index].probe_at() } else { Time::NEVER }
+        }
     }
 
     /// Whether another path serves the same wire.

@@ -197,7 +197,7 @@ impl Recovery {
     }
 
     /// When silence next draws a probe, where they start at `least` or more, and back off to `longest`.
-    #[inline]
+    #[inline(always)]
     pub fn probe_at(&self, least: Duration, longest: impl FnOnce() -> Duration) -> Time {
         let pto = self.rtt.pto().max(if self.in_crowd { least.max(tuning().pto_crowd) } else { least });
         self.active

@@ -84,6 +84,11 @@ impl StreamPolicy {
         now >= self.retry_at
     }
 
+    /// A path has come back, so the failures may have been its wire's.
+    pub fn forgive(&mut self) {
+        (self.retry_at, self.backoff) = Default::default();
+    }
+
     /// A connection has been refused, or has stalled or broken in use. One that lasted is forgiven the earlier ones.
     pub fn on_failure(&mut self, now: Time) {
         let lasted = now - self.retry_at > tuning().stream_backoff_max;
