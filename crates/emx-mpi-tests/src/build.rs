@@ -22,6 +22,8 @@ pub fn built() -> &'static Built {
     BUILT.get_or_init(|| {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--workspace", "--message-format=json-render-diagnostics"]);
+        // Naming any test gives dependencies the features that `cargo test` gave them, so they are not built again.
+        cargo.args(["--lib", "--bins", "--test", "admission"]);
         cargo.args((!cfg!(debug_assertions)).then_some("--release"));
         // Build scripts watch these, and would run again for having been given this package's.
         let of_this_package =

@@ -18,6 +18,9 @@ const CLIENTS_A_PROCESS: usize = 50;
 /// 26 bytes for each client, and the least record of one has 80.
 const SLACK: isize = 256 << 10;
 
+/// What a socket adds once, if it ever reads many datagrams in a call.
+const READ_BUFFERS: isize = 31 * (65_536 + 1536);
+
 /// Half of them close. The others vanish with their process, some in the middle of a message.
 fn be_clients(link: Link, server: &Address) {
     for number in 0..CLIENTS_A_PROCESS {
@@ -72,7 +75,8 @@ fn ten_thousand_clients_leave_nothing_behind() {
 
     let began = Instant::now();
     // A connected socket is kept for the busiest peer.
-    while HELD.load(Relaxed) > before + SLACK || descriptors() > open + 3 {
+    let is_settled = |more: isize| more <= SLACK || (READ_BUFFERS..=READ_BUFFERS + SLACK).contains(&more);
+    while !is_settled(HELD.load(Relaxed) - before) || descriptors() > open + 3 {
         let (more, descriptors) = (HELD.load(Relaxed) - before, descriptors() - open);
         assert!(began.elapsed() < LONG, "the server still holds {more} more bytes, and {descriptors} more descriptors");
         _ = server.within(SHORT).receive(1, &mut room);

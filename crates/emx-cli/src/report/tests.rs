@@ -22,7 +22,7 @@ fn torus(ranks: u32) -> Vec<Record> {
             open_ns: 10_000_000_000,
             waiting_ns: 4_000_000_000,
             sizes: vec![(8, 4000, 32_000), (4096, 1500, 6 << 20), (1 << 20, 500, 140 << 20)],
-            counters: [("udp_bytes_received".into(), 1 << 20), ("tcp_bytes_received".into(), 17 << 20)].into(),
+            counters: [("udp_bytes_received".into(), 1 << 20), ("tcp_bytes_received".into(), 145 << 20)].into(),
             peers: steps.flat_map(|(step, bytes)| [(step, bytes), (ranks - step, bytes)]).map(peer).collect(),
             ..Record::default()
         }

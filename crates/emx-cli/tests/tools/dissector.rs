@@ -68,7 +68,8 @@ fn every_frame_of_real_traffic_is_understood() {
     emx_core::key_file::create(&key).unwrap();
     let mut dumpcap = capture.start(&hosts);
     let talk = |setting: &str| {
-        let [mut a, mut b] = Actor::pair([on(&hosts, "a").arg(setting), on(&hosts, "b").arg(setting)]);
+        let settings = [setting, "EMX_LINKS=udp,raw"];
+        let [mut a, mut b] = Actor::pair([on(&hosts, "a").args(settings), on(&hosts, "b").args(settings)]);
         eventually(|| a.tells(&mut b, 1, 8), |link| link == "raw");
         a.tells(&mut b, 0xabc, 5);
         a.tells(&mut b, 0xdef, 300_000);

@@ -37,7 +37,8 @@ for large ones on a clean network and for all where UDP is blocked, and `udp` fo
         default: "*",
         detail: "\
 Peers on the same host are reached by loopback, whatever the list says. A list that matches none of the
-host's interfaces fails the open.
+host's interfaces fails the open. A routed address on `lo`, as with BGP unnumbered, is offered to peers if the list
+allows both `lo` and an interface with a gateway.
 
 | Value | Uses |
 |---|---|

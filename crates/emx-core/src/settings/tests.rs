@@ -164,8 +164,8 @@ fn interfaces_are_chosen_by_pattern() {
 #[test]
 fn an_error_names_the_variable_the_value_and_what_is_allowed() {
     assert_eq!(
-        with("EMX_LINKS", "udp,tcp").unwrap_err().to_string(),
-        "EMX_LINKS=\"udp,tcp\" is not valid: it must be a list of udp, raw and shm"
+        with("EMX_LINKS", "tcp").unwrap_err().to_string(),
+        "EMX_LINKS=\"tcp\" is not valid: it must be a list of udp, tcp, raw and shm, which has udp if it has tcp"
     );
     for (name, values) in [
         ("EMX_LINKS", &[",", "udp;raw"][..]),

@@ -41,12 +41,17 @@ fn a_message_over_4_gib_and_an_empty_one_arrive_whole() {
 
 #[test]
 fn a_shaped_link_is_shared_with_tcp() {
-    for options in ["--rate 1gbit", "--rate 200mbit --no-offloads"] {
+    for (options, links, link) in [
+        ("--rate 1gbit", "udp", "udp"),
+        ("--rate 200mbit --no-offloads", "udp", "udp"),
+        ("--rate 1gbit", "udp,tcp", "tcp"),
+    ] {
         let Some(network) = Network::new(options) else { return };
-        let (mut a, mut b) = network.stream("", 4 << 20);
+        let (mut a, mut b) = network.stream(&format!("EMX_LINKS=raw,{links}"), 4 << 20);
         let port = b.ok("tcp-sink");
         a.ok(&format!("tcp-source 198.18.0.2:{port}"));
-        let mut received = || ["tcp-received", "counter udp_bytes_received"].map(|order| b.number(order) as f64);
+        let mut received =
+            || ["tcp-received", &format!("counter {link}_bytes_received")].map(|order| b.number(order) as f64);
         // A stall of the machine spoils one spell. An unfair sender spoils them all.
         let mut shares = (0..8).map(|_| {
             let before = received();

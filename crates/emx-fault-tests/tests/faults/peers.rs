@@ -141,7 +141,7 @@ fn a_transfer_goes_on_while_both_ranks_are_away() {
     // The kernel is asked, since any call of a rank's would be a return.
     let time = eventually("the transfer is all but done", || network.sent("eth0") > LEN);
     prompt("64 MiB with both ranks away", time);
-    assert!(b.number("counter udp_bytes_received") > LEN / 10 * 9);
+    assert!(b.number("counter udp_bytes_received") + b.number("counter tcp_bytes_received") > LEN / 10 * 9);
     b.ok("wait-receive");
     a.ok("wait-send");
 }

@@ -207,7 +207,7 @@ fn a_bad_address_is_named_without_its_secret() {
     assert!(error.contains("\"node7:80\"") && error.contains("hexadecimal digits"), "{error}");
 
     let text = address.to_string();
-    let error = text[..100].parse::<Address>().unwrap_err().to_string();
+    let error = text[..90].parse::<Address>().unwrap_err().to_string();
     assert!(error.contains(&text[..22]) && !error.contains(&text[..23]), "{error}");
 }
 
