@@ -62,7 +62,9 @@ class Hook(BuildHookInterface[Any]):
         build_data["tag"] = f"py3-none-manylinux_2_{glibc}_{platform.machine()}"
         build_data["pure_python"] = False
         build_data["shared_scripts"][str(prefix / COMMAND)] = "emx"
-        build_data["shared_data"].update({str(prefix / path): path for path in (PROVIDER, PLUGINS, *DOCS)})
+        files = [file for folder in (PLUGINS, *DOCS) for file in (prefix / folder).rglob("*") if file.is_file()]
+        for file in (prefix / PROVIDER, *files):
+            build_data["shared_data"][str(file)] = str(file.relative_to(prefix))
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         shutil.rmtree(self.prefix)
