@@ -169,6 +169,8 @@ impl Ep {
         ensure(flags & !(FI_SEND | FI_RECV | FI_READ | FI_WRITE | served) == 0, FI_EBADFLAGS)?;
         let kinds = || (0..COUNTED.len()).filter(|&kind| flags & COUNTED[kind] != 0);
         ensure(kinds().all(|kind| state.tallies[kind].counter.is_none()), FI_EINVAL)?;
+        // What has ended before is not this counter's.
+        collect_counts(guard);
         self.join(guard, counter)?;
         kinds().for_each(|kind| guard.state().tallies[kind].counter = Some(counter.clone()));
         Ok(())
@@ -216,7 +218,9 @@ unsafe extern "C" fn bind(fid: Ptr, other: Ptr, flags: u64) -> c_int {
         let table = other.cast::<Fid>().as_ref().ok_or(FI_EINVAL)?.ops;
         let is = |ours: &FidOps| std::ptr::eq(table, ours);
         let mut guard = ep.core.lock();
-        ensure(guard.state().is_new(), FI_EOPBADSTATE)?;
+        // Sandia OpenSHMEM binds its counters to an endpoint that it has enabled.
+        let state = guard.state();
+        ensure(if is(&counter::FID_OPS) { state.is_open() } else { state.is_new() }, FI_EOPBADSTATE)?;
         if is(&av::FID_OPS) {
             ep.bind_av(guard.state(), share(other))
         } else if is(&cq::FID_OPS) {

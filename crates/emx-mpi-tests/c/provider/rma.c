@@ -206,3 +206,19 @@ CASE(a_target_counts_the_accesses_to_its_endpoint_and_the_writes_to_a_region) {
   OK(fi_close(&options.remote_reads->fid));
   OK(fi_close(&options.remote_writes->fid));
 }
+
+CASE(a_counter_that_is_bound_late_counts_from_then_on) {
+  struct fid_mr *mr = expose(window, 8, KEY);
+  struct node c = open_node((struct options){0});
+  struct fid_cntr *writes = open_counter();
+  fi_addr_t to = introduce(&c, &b);
+  for (int i = 0; i < 3; i++) {
+    if (i == 1) OK(fi_ep_bind(c.ep, &writes->fid, FI_WRITE));
+    POST(fi_write(c.ep, local, 8, NULL, to, 0, KEY, CONTEXT(1)));
+    success(&c, CONTEXT(1));
+  }
+  EQUAL(fi_cntr_read(writes), 2);
+  close_node(&c);
+  OK(fi_close(&writes->fid));
+  OK(fi_close(&mr->fid));
+}
