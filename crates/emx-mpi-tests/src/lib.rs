@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub use build::{Built, built, compile};
 use emx_testkit::alone;
-pub use emx_testkit::{Hosts, Ran, bounded, repository, skip};
+pub use emx_testkit::{Hosts, LAUNCHER_SEGMENTS, Ran, bounded, repository, skip};
 pub use job::Job;
 pub use mpi::{Kind, Mpi};
 pub use slurm::Slurm;

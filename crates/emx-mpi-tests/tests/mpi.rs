@@ -1,6 +1,6 @@
 //! Stock MPIs over emx, started by `emx run`: on this host, and as root between two namespaces.
 
-use emx_mpi_tests::{Hosts, Kind, Mpi, Ran, bounded, built, tests_on};
+use emx_mpi_tests::{Hosts, Kind, LAUNCHER_SEGMENTS, Mpi, Ran, bounded, built, tests_on};
 
 macro_rules! on_all_mpis {
     ($($test:ident)+) => {
@@ -44,9 +44,6 @@ tests_on!(mpich_alone, Mpich: two_hosts_spawn_and_connect two_hosts_provider_mis
 tests_on!(debian_open_mpi_alone, DebianOpenMpi: two_hosts_spawn_and_connect);
 // Open MPI 5.0.11's launcher corrupts its own heap when a spawn or a connect spans hosts, also over TCP.
 tests_on!(open_mpi_alone, OpenMpi: one_host_spawn_and_connect);
-
-/// The launchers' own traffic, resends under loss included, is well below this.
-const LAUNCHER_SEGMENTS: u64 = 1000;
 
 fn one_host_point_to_point(mpi: &Mpi) -> Option<()> {
     let ran = mpi.job(2, "point_to_point").passes(None);
@@ -132,6 +129,11 @@ fn two_hosts_floods_and_an_early_finish(mpi: &Mpi) -> Option<()> {
     Some(())
 }
 
+/// The bytes that came by emx's network links.
+fn carried(ran: &Ran) -> u64 {
+    ["udp", "tcp", "raw"].iter().map(|link| ran.total(&format!("{link}_bytes_received"))).sum()
+}
+
 /// Every byte is right, and emx, the interfaces and TCP agree on who carried it.
 fn mixed_sizes(mpi: &Mpi, hosts: &Hosts, udp_only: bool) -> Ran {
     let (bytes_before, segments_before) = (hosts.bytes_crossed(), hosts.tcp_segments());
@@ -140,13 +142,15 @@ fn mixed_sizes(mpi: &Mpi, hosts: &Hosts, udp_only: bool) -> Ran {
     let (crossed, segments) = (hosts.bytes_crossed() - bytes_before, hosts.tcp_segments() - segments_before);
 
     let checked: u64 = ran.stdout.lines().filter_map(|line| line.strip_prefix("received ")?.parse::<u64>().ok()).sum();
-    let (udp, raw) = (ran.total("udp_bytes_received"), ran.total("raw_bytes_received"));
+    let carried = carried(&ran);
     ran.check(checked > 20 << 20 && ran.total("bytes_received") >= checked, "emx delivered all that was checked");
-    ran.check(udp + raw >= checked && ran.total("shm_bytes_received") == 0, "it came by the network links");
-    ran.check(crossed >= udp + raw, &format!("the interfaces saw it, with {crossed} bytes"));
-    ran.check(segments < LAUNCHER_SEGMENTS, &format!("TCP carried none of it, with {segments} segments"));
-    let raw_sent = ran.total("raw_bytes_sent");
-    ran.check(!udp_only || raw_sent == 0, "EMX_LINKS reaches both hosts");
+    ran.check(carried >= checked && ran.total("shm_bytes_received") == 0, "it came by the network links");
+    ran.check(crossed >= carried, &format!("the interfaces saw it, with {crossed} bytes"));
+    ran.check_no_other_tcp(segments);
+    ran.check(
+        !udp_only || ran.total("raw_bytes_sent") + ran.total("tcp_bytes_sent") == 0,
+        "EMX_LINKS reaches both hosts",
+    );
     ran
 }
 
@@ -179,23 +183,25 @@ fn two_hosts_one_sided_calls_never_use_tcp(mpi: &Mpi) -> Option<()> {
         let job = mpi.job(ranks, if is_native { "one_sided busy" } else { "one_sided" });
         let ran = job.passes(Some(&hosts));
         let moved: u64 = ran.stdout.lines().filter_map(|line| line.strip_prefix("moved ")?.parse::<u64>().ok()).sum();
-        let carried = ran.total("udp_bytes_received") + ran.total("raw_bytes_received");
-        ran.check(moved > 10 << 20 && carried >= moved, "emx's network links carried every put and get");
+        ran.check(moved > 10 << 20 && carried(&ran) >= moved, "emx's network links carried every put and get");
         let (made, served) = (ran.total("accesses_made"), ran.total("accesses_served"));
         ran.check(!is_native || made.min(served) >= 20 * ranks as u64, "they were accesses to remote memory");
-        let segments = hosts.tcp_segments();
-        ran.check(segments < LAUNCHER_SEGMENTS, &format!("TCP carried none of it, with {segments} segments"));
+        ran.check_no_other_tcp(hosts.tcp_segments());
     }
     Some(())
 }
 
 fn two_hosts_threads_datatypes_and_buffering(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
-    mpi.job(2, "threads").passes(Some(&hosts));
-    mpi.job(4, "datatypes").with("EMX_UNEXPECTED_MAX", "1048576").passes(Some(&hosts));
-    // As much as each MPI's TCP buffers.
-    mpi.job(2, if mpi.kind.is_open_mpi() { "buffering 65000" } else { "buffering 16384" }).passes(Some(&hosts));
-    assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
+    for job in [
+        mpi.job(2, "threads"),
+        mpi.job(4, "datatypes").with("EMX_UNEXPECTED_MAX", "1048576"),
+        // As much as each MPI's TCP buffers.
+        mpi.job(2, if mpi.kind.is_open_mpi() { "buffering 65000" } else { "buffering 16384" }),
+    ] {
+        let before = hosts.tcp_segments();
+        job.passes(Some(&hosts)).check_no_other_tcp(hosts.tcp_segments() - before);
+    }
     Some(())
 }
 

@@ -1,6 +1,6 @@
 //! What is particular to the BTL: Open MPI's own parameters, hosts without emx, and fault tolerance.
 
-use emx_mpi_tests::{Hosts, Mpi, Ran, bounded, built, tests_on};
+use emx_mpi_tests::{Hosts, LAUNCHER_SEGMENTS, Mpi, Ran, bounded, built, tests_on};
 
 macro_rules! on_both_series {
     ($($test:ident)+) => {
@@ -20,12 +20,12 @@ tests_on!(fault_tolerance, OpenMpi: a_revoked_communicator_ends_a_receive the_ot
 
 fn a_choice_of_another_network_is_overridden_aloud(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
-    let job = || mpi.job(2, "mixed_sizes 100");
+    let job = || mpi.job(2, "mixed_sizes 100").with("EMX_LINKS", "udp");
     job().after(&["--mca", "btl", "tcp,self"]).telling(&["using btl", "not \"tcp,self\""]).passes(Some(&hosts));
     // Only the rank can see this one.
     let hidden = ["sh", "-c", r#"OMPI_MCA_pml=cm exec "$0" "$@""#];
     job().after(&hidden).telling(&["using pml \"ob1\", not \"cm\""]).passes(Some(&hosts));
-    assert!(hosts.tcp_segments() < 1000);
+    assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
     Some(())
 }
 

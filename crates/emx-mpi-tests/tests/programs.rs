@@ -22,5 +22,5 @@ fn hpcc_is_right_between_two_hosts_with_loss() {
     }
     ran.check(report.contains("PASSED") && !report.contains("FAILED"), "the residuals are small");
     ran.check(ran.stats().count() == 2 && ran.total("resends") > 0, "it went over emx, which lost frames");
-    ran.check(hosts.tcp_segments() < 1000, "TCP carried only the launcher's messages");
+    ran.check_no_other_tcp(hosts.tcp_segments());
 }

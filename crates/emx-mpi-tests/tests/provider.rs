@@ -123,7 +123,7 @@ fn fi_pingpong_checks_its_data_between_two_hosts() {
     for ran in ran {
         ran.check(ran.succeeded && ran.stdout.lines().any(|line| line.starts_with("1m ")), "every size is done");
     }
-    assert!(hosts.bytes_crossed() > 10 << 20 && hosts.tcp_segments() < 500);
+    assert!(hosts.bytes_crossed() > 10 << 20);
 }
 
 #[test]

@@ -19,7 +19,7 @@ use std::{env, thread};
 pub use cores::{cores, last_core, pin};
 pub use hosts::Hosts;
 pub use namespace::{Namespace, become_user, in_namespace, ip};
-pub use process::{AS_NOBODY, Background, Ran, bounded};
+pub use process::{AS_NOBODY, Background, LAUNCHER_SEGMENTS, Ran, bounded};
 pub use wait::{LONG, await_asleep, eventually, spawn_blocked, thread_id};
 
 /// A path in this repository.

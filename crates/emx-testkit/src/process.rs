@@ -4,6 +4,9 @@ use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+/// More TCP segments than a launcher needs for a job.
+pub const LAUNCHER_SEGMENTS: u64 = 1000;
+
 /// Ten times what the longest job takes on two busy cores.
 const LIMIT_SECONDS: &str = "90";
 /// The statuses of `timeout`, when the limit passes and when it must then kill.
@@ -67,6 +70,17 @@ impl Ran {
     #[track_caller]
     pub fn check_used_emx(&self, endpoints: usize) {
         self.check(self.stats().count() == endpoints && self.total("messages_received") > 0, "every rank uses emx");
+    }
+
+    /// Checks that emx's own connections and the launcher's account for so many TCP `segments`.
+    #[track_caller]
+    pub fn check_no_other_tcp(&self, segments: u64) {
+        // A full segment may draw an ack of its own, and so may a packet that is sent alone.
+        let own = self.total("tcp_bytes_sent") / 600;
+        self.check(
+            segments < LAUNCHER_SEGMENTS + own,
+            &format!("the MPI's TCP carried nothing, with {segments} segments"),
+        );
     }
 
     /// Checks that emx wrote a line on stderr with all these words.

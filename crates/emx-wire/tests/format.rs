@@ -118,7 +118,7 @@ fn frames_have_their_fields_in_place() {
         ),
         (written(|out| Frame::put_announce(out, &announce)), "c3 02. 03. 01. 04. 04000000 04"),
         (written(|out| Frame::put_body(out, place, 0)), "04 01. 02. 0000"),
-        (written(|out| Frame::put_train(out, place, 3, 4)), "05 01. 02. 0300 04."),
+        (written(|out| Frame::put_train(out, place, 3, 4)), "05 01. 02. 03000000 04."),
         (written(|out| Frame::put_pull(out, number, 2)), "06 01. 02."),
         (written(|out| Frame::put_withdraw(out, number)), "07 01."),
         (written(|out| Frame::put_credit(out, &credit)), "08 01 01. 02. 03."),
