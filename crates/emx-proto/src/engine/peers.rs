@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn an_idle_peer_is_little_more_than_its_address() {
-        assert_eq!(size_of::<Peer<()>>(), 80);
+        assert_eq!(size_of::<Peer<()>>(), 64);
     }
 
     #[test]
