@@ -15,9 +15,10 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
     let raw_only = per_host == 1 && chance(rng, 0.1);
     let sound = chance(rng, 0.15);
     let mut rails: Vec<_> = (0..pick(rng, &[1, 1, 1, 2, 2, 4])).map(|_| rail(rng, sound, raw_only)).collect();
-    // An address has room for two rails at least, so either of those may be useless for good.
+    // An address has room for two rails, unless both have IPv6. Either of those may be useless for good.
     if rails.len() > 1 && !sound && chance(rng, 0.2) {
-        rails[rng.usize(..2)].deaf = Some(rng.usize(..hosts));
+        let useless = rng.usize(..2).max(usize::from(rails[0].ipv6 && rails[1].ipv6));
+        rails[useless].deaf = Some(rng.usize(..hosts));
     }
     let tcp = !raw_only && rng.bool();
     if tcp && !sound && chance(rng, 0.3) {
