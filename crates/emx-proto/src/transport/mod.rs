@@ -228,9 +228,12 @@ impl Transport {
             };
             let small = alone.filter(fits).map(|slot| Slot { len: chunk.len, ..slot });
             match small.map_or_else(|| self.place(wire, io, chunk.len, out.backlog()), Ok) {
-                // On a stream, an envelope would wait for all that is in flight, and hold later messages up.
+                // On a stream, an envelope would wait for all that is in flight, and hold later messages up. Beside a large
+                // body, a call of its own costs little.
                 Ok(Slot { path, .. })
-                    if alone.is_some_and(|alone| alone.path != path) && self.is_queued_stream(path) => {}
+                    if chunk.len >= tuning().lend_min
+                        && alone.is_some_and(|alone| alone.path != path)
+                        && self.is_queued_stream(path) => {}
                 Ok(slot) => return Some((slot, rides, Some(chunk))),
                 Err(at) => self.resume_at = at,
             }
