@@ -247,8 +247,7 @@ impl Transport {
 
     /// Where the start of a chunk of `len` bytes can go now. If it would rather take a stream that is not there, later ones may.
     fn place(&mut self, wire: &Wire, io: &mut impl Io, len: usize, backlog: usize) -> Result<Slot, Time> {
-        let (mut by_stream, wants_stream) =
-            if self.is_local() { (false, false) } else { self.streams.choose(len.max(backlog)) };
+        let (mut by_stream, wants_stream) = if self.is_local() { (false, false) } else { self.streams.choose(len) };
         if wants_stream {
             let is_lossy = self.paths.up().any(|(_, path)| path.recovery.loss_share() > tuning().stream_loss_max);
             by_stream &= !is_lossy;
