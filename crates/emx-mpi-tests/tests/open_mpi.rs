@@ -13,10 +13,19 @@ on_both_series! {
     a_choice_of_another_network_is_overridden_aloud
     the_parameters_of_a_job_over_tcp_hold
     within_a_host_only_large_messages_take_emx
+    large_messages_keep_their_connection
     a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key
 }
 
 tests_on!(fault_tolerance, OpenMpi: a_revoked_communicator_ends_a_receive the_others_go_on_without_a_killed_rank);
+
+/// ob1 ends a send on the receiver's word, which may come before the ack of its lent pages.
+fn large_messages_keep_their_connection(mpi: &Mpi) -> Option<()> {
+    let program = vec![mpi.compile("examples/mpi/pingpong.c").into(), "-t".into(), "0.5".into(), "1048576".into()];
+    let ran = mpi.job_of(2, program).run(Some(&Hosts::new(&[])?));
+    ran.check(ran.succeeded && ran.total("tcp_bytes_received") > ran.total("udp_bytes_received"), "TCP carries most");
+    Some(())
+}
 
 fn a_choice_of_another_network_is_overridden_aloud(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
