@@ -36,6 +36,19 @@ pub(crate) fn transcribe(buffer: &mut impl Buffer, len: usize, read: impl Fn(usi
     }
 }
 
+/// Copies all of `from`, which may overlap `to`: a C program can put a window onto itself.
+pub(crate) fn copy_overlapping<B: Buffer>(from: &B, to: &mut B) {
+    const STEP: usize = 4 << 10;
+    let (len, mut stage) = (from.size(), [0; STEP]);
+    let backwards = len > STEP && to.span(0).as_ptr() > from.span(0).as_ptr();
+    let steps = len.div_ceil(STEP);
+    for offset in (0..steps).map(|step| STEP * if backwards { steps - 1 - step } else { step }) {
+        let part = &mut stage[..STEP.min(len - offset)];
+        gather(from, offset, part);
+        scatter(to, offset, part);
+    }
+}
+
 /// [`Buffer::update`], for memory that nobody else changes meanwhile.
 pub fn update(buffer: &mut impl Buffer, offset: usize, size: usize, change: impl Fn(u64) -> u64) -> u64 {
     let mut bytes = [0; 8];

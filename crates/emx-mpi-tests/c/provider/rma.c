@@ -222,3 +222,24 @@ CASE(a_counter_that_is_bound_late_counts_from_then_on) {
   OK(fi_close(&writes->fid));
   OK(fi_close(&mr->fid));
 }
+
+CASE(an_access_to_oneself_may_overlap_its_buffer_and_is_counted) {
+  enum { LEN = 10000 };
+  struct options options = {.caps = FI_RMA | FI_MSG | FI_RMA_EVENT, .remote_writes = open_counter()};
+  struct fid_mr *mr = expose(window, 2 * LEN, KEY);
+  struct node c = open_node(options);
+  fi_addr_t self = introduce(&c, &c);
+  for (int to = 0; to <= 16; to += 8) {
+    fill(window + 8, LEN, to);
+    POST(fi_write(c.ep, window + 8, LEN, NULL, self, to, KEY, CONTEXT(1)));
+    success(&c, CONTEXT(1));
+    CHECK(holds(window + to, LEN, to));
+    POST(fi_read(c.ep, window + 8, LEN, NULL, self, to, KEY, CONTEXT(1)));
+    success(&c, CONTEXT(1));
+    CHECK(holds(window + 8, LEN, to));
+  }
+  EQUAL(fi_cntr_read(options.remote_writes), 3);
+  close_node(&c);
+  OK(fi_close(&options.remote_writes->fid));
+  OK(fi_close(&mr->fid));
+}

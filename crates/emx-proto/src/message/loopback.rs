@@ -5,7 +5,7 @@ use slab::Slab;
 
 use super::protocol::Send;
 use super::store::{Held, Receive, Store};
-use crate::memory::{charge, gather, scatter, transcribe};
+use crate::memory::{charge, copy_overlapping, gather, scatter};
 use crate::tuning::tuning;
 use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Host, Order, Outcome, PeerId, Posted, SendMode, Time};
 
@@ -101,10 +101,14 @@ impl<B: Buffer> Loopback<B> {
         let Store { rma, completions, counters, .. } = store;
         let outcome = rma.grant(completions, counters, request).map(|mut range| match request.action {
             Action::Put(_) => {
-                transcribe(&mut range, buffer.size(), |offset, out| gather(&buffer, offset, out));
+                copy_overlapping(&buffer, &mut range);
+                completions.note_access(request);
                 rma.notify(completions, peer, request, range);
             }
-            Action::Get => transcribe(&mut buffer, range.size(), |offset, out| gather(&range, offset, out)),
+            Action::Get => {
+                copy_overlapping(&range, &mut buffer);
+                completions.note_access(request);
+            }
             Action::Atomic { .. } => {
                 let old = &mut [0; Request::ATOMIC_MAX][..request.reply_len()];
                 rma.carry_out(completions, peer, request, range, operands, old);
