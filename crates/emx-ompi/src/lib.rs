@@ -24,5 +24,7 @@ pub use component::replaces_btl_ofi;
 /// Ends the rank, and with it the job.
 fn fail(why: impl std::fmt::Display) -> ! {
     emx_core::say(&why.to_string());
+    // Open MPI 5's launcher can hang if it kills a rank that is just connecting to it, so the others get time for that.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     std::process::exit(1)
 }
