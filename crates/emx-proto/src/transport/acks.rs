@@ -131,7 +131,7 @@ impl Acks {
     }
 
     /// Each tells the peer its share of what its link holds for this endpoint, which has so many `senders`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn write(&self, out: &mut Writer<'_>, io: &impl Io, senders: Crowd, set: AckSet) {
         for (id, tracker) in self.trackers.iter().enumerate() {
             if let Some(tracker) = tracker.as_ref().filter(|_| set.bits >> id & 1 != 0) {
