@@ -227,7 +227,7 @@ impl Transport {
                     && whole + wire.check(&path.route).size() <= path.recovery.mtu.shape().packet.min(1500)
             };
             let small = alone.filter(fits).map(|slot| Slot { len: chunk.len, ..slot });
-            match small.map_or_else(|| self.place(wire, io, chunk.len, out.backlog()), Ok) {
+            match small.map_or_else(|| self.place(wire, io, chunk, out.backlog()), Ok) {
                 // On a stream, an envelope would wait for all that is in flight, and hold later messages up. Beside a large
                 // body, a call of its own costs little.
                 Ok(Slot { path, .. })
@@ -245,9 +245,11 @@ impl Transport {
         self.paths.all[index].caps().stream && self.paths.all[index].recovery.in_flight() > RIDER_MAX * PACKET_COST
     }
 
-    /// Where the start of a chunk of `len` bytes can go now. If it would rather take a stream that is not there, later ones may.
-    fn place(&mut self, wire: &Wire, io: &mut impl Io, len: usize, backlog: usize) -> Result<Slot, Time> {
-        let (mut by_stream, wants_stream) = if self.is_local() { (false, false) } else { self.streams.choose(len) };
+    /// Where the start of `chunk` can go now. If it would rather take a stream that is not there, later ones may.
+    fn place(&mut self, wire: &Wire, io: &mut impl Io, chunk: Chunk, backlog: usize) -> Result<Slot, Time> {
+        // The tail of a large body follows the rest of it.
+        let (len, end) = (chunk.len, chunk.offset + chunk.len);
+        let (mut by_stream, wants_stream) = if self.is_local() { (false, false) } else { self.streams.choose(end) };
         if wants_stream {
             let is_lossy = self.paths.up().any(|(_, path)| path.recovery.loss_share() > tuning().stream_loss_max);
             by_stream &= !is_lossy;
