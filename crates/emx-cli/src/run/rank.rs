@@ -12,9 +12,12 @@ use super::variables::inherited;
 /// `$1` is the provider, `$2` is `key` if there is one, `$3` has the libraries to preload, and the rest is the rank's
 /// command. When all of a host's ranks fail in `MPI_Init`, Hydra leaves the others waiting for ever. It does end a
 /// job for a rank that dies of a signal.
+///
+/// libfabric's verbs provider spends 70 ms on reading the kernel's symbols, even on a host with no RDMA device.
 const START: &str = r#"for file in "$1" ${3//:/ }; do [ -s "$file" ] && continue
 echo "emx: $HOSTNAME has no $file, so its ranks cannot use emx; copy it there, or keep it on a shared file system" >&2
 [ "$file" = "$1" ] && [ "$2" != key ] || kill -KILL $$; unset I_MPI_OFI_PROVIDER; done
+[[ -d /sys/class/infiniband_verbs || $FI_PROVIDER != ^* ]] || FI_PROVIDER+=,verbs
 [ -z "$3" ] || export LD_PRELOAD=$LD_PRELOAD${LD_PRELOAD:+:}$3
 set +p; shift 3; exec "$@""#;
 
