@@ -92,7 +92,7 @@ impl Cq {
     fn read<F: From<Entry>>(&self, mut array: Array<F>) -> Result<usize> {
         let Some(member) = self.members.sole() else { return self.read_several(array) };
         let next = endpoint::poll(&mut member.ep.core.lock(), member.queue, &mut array);
-        crate::mpich_yield::note_read(array.filled > 0);
+        crate::mpich_yield::note_read();
         array.result(next)
     }
 

@@ -1,8 +1,8 @@
-//! Spares MPICH the yield that follows a poll which has brought a completion.
+//! Spares MPICH the yield that follows each of its polls.
 //!
-//! MPICH's wait yields after every poll, even the last, which adds a system call to the latency of each message. No setting
-//! turns that off. So its library's pointer to `sched_yield` is redirected here. All its other yields stay, so it shares a core
-//! as well as before.
+//! That adds a system call to every round of a wait, and to the latency of each message. No setting turns it off. So its
+//! library's pointer to `sched_yield` is redirected here. The endpoint's own poll yields where the core is shared, and a yield
+//! that follows no poll stays.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::Once;
@@ -11,17 +11,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 /// How the libraries of MPICH's ABI are named.
 const FILES: [&[u8]; 2] = [b"libmpi.so.12", b"libmpich.so.12"];
 
-/// Whether the last read of a completion queue brought anything. Between threads, it only moves a yield.
-static COMPLETED: AtomicBool = AtomicBool::new(false);
+/// Whether a completion queue has been read since the last yield. Between threads, it only moves a yield.
+static POLLED: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
-pub fn note_read(completed: bool) {
-    COMPLETED.store(completed, Relaxed);
+pub fn note_read() {
+    POLLED.store(true, Relaxed);
 }
 
-extern "C" fn yield_unless_completed() -> c_int {
-    if COMPLETED.load(Relaxed) {
-        note_read(false);
+extern "C" fn yield_unless_polled() -> c_int {
+    if POLLED.load(Relaxed) {
+        POLLED.store(false, Relaxed);
     } else {
         std::thread::yield_now();
     }
@@ -52,7 +52,7 @@ unsafe extern "C" fn redirect_in(object: *mut libc::dl_phdr_info, _: usize, _: *
                 if word.read() == libc::sched_yield as *const () as usize
                     && libc::mprotect(its_page, page, libc::PROT_READ | libc::PROT_WRITE) == 0
                 {
-                    AtomicUsize::from_ptr(word).store(yield_unless_completed as *const () as usize, Relaxed);
+                    AtomicUsize::from_ptr(word).store(yield_unless_polled as *const () as usize, Relaxed);
                     libc::mprotect(its_page, page, libc::PROT_READ);
                 }
             }
