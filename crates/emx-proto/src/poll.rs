@@ -48,6 +48,7 @@ pub struct PollPolicy {
     streams_due: Option<bool>,
     datagrams_at: Time,
     streams_at: Time,
+    streams_read_at: Time,
     thorough_at: Time,
     chores_at: Time,
 }
@@ -83,7 +84,10 @@ impl PollPolicy {
         let thorough = now - self.thorough_at > tuning().sockets_every;
         let chores = thorough && now >= self.chores_at;
         let waits = activity.has_remote && self.idle(now) > tuning().rings_idle;
-        let streams = activity.has_streams && (thorough || waits || now - self.streams_at < tuning().streams_busy);
+        let unused = now - self.streams_at;
+        let is_due = unused < tuning().sockets_busy || now - self.streams_read_at > tuning().rings_idle;
+        let streams = activity.has_streams && (thorough || (waits && is_due) || unused < tuning().streams_busy);
+        self.streams_read_at = if streams { now } else { self.streams_read_at };
         let datagrams = thorough || waits || now - self.datagrams_at < tuning().sockets_busy;
         self.dwells = spinning && !datagrams && !activity.has_remote;
         self.thorough_at = if thorough { now } else { self.thorough_at };
@@ -258,7 +262,8 @@ mod tests {
         let remote = Activity { has_remote: true, has_streams: true, ..Activity::default() };
         assert_eq!(reads(Activity::default(), false), (17, 4));
         assert_eq!(reads(remote, true), (17, 17));
-        assert_eq!(reads(remote, false), (1000, 1000));
+        assert_eq!(reads(remote, false), (1000, 99));
+        assert_eq!(reads(Activity { streams: true, ..remote }, false), (1000, 1000));
         assert_eq!(reads(Activity { datagrams: true, ..remote }, true), (1000, 17));
     }
 

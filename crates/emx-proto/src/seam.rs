@@ -162,6 +162,8 @@ impl Needs {
     pub const TELL_TRANSLATED: Self = Self(4);
     /// A deadline has moved closer.
     pub const TIMER: Self = Self(8);
+    /// There is something to send with the ack of the packet that is being read.
+    pub const WITH_ACK: Self = Self(16);
 
     #[inline]
     pub fn add(&mut self, other: Self) {

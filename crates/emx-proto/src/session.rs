@@ -194,8 +194,11 @@ impl<B: Buffer> Session<B> {
             self.channel.carry(&mut shared.store, Frame::CONTROL_MAX, Frame::put_translated);
             needs.add(std::mem::take(&mut self.channel.tx.frames.needs));
         }
-        if needs.has(Needs::POLL) {
+        if needs.has(Needs::POLL) || (needs.has(Needs::WITH_ACK) && self.transport.is_local()) {
             self.mark_dirty(shared);
+        } else if needs.has(Needs::WITH_ACK) {
+            self.transport.acks.hurry(io.now());
+            shared.scheduler.timers.arm(self.peer, self.transport.acks.deadline());
         }
         if needs.has(Needs::WATCH) {
             self.watch(shared, io);
@@ -398,6 +401,9 @@ impl<B: Buffer> Session<B> {
     }
 
     pub fn flush_acks(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
+        if self.channel.tx.has_unsent() {
+            self.pump(shared, io);
+        }
         self.transport.send_acks(&mut shared.wire, io, true);
     }
 

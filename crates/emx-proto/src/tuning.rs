@@ -99,8 +99,9 @@ tuning! {
     /// An ack goes alone once its path has been quiet for this long (`max_ack_delay` of RFC 9000, 13.2.1). Enough for a
     /// reply to be made, and well short of `pto_min`.
     ack_delay: Duration = us(40),
-    /// A send this soon after a message is a reply to it, even with a lone ack sent in between.
-    reply_within: Duration = us(25),
+    /// A send this soon after a message is a reply to it, even with a lone ack sent in between. A later one would hold the
+    /// message's sender up for longer than that ack takes.
+    reply_within: Duration = us(12),
     /// After so many replies in a row, an urgent ack waits for the next. Each wrong guess makes it four times as many.
     replies_trusted: u32 = 8,
 
@@ -181,9 +182,11 @@ tuning! {
     suspect_grace: Duration = ms(20),
     /// And then for this long, since the peer may have been away for all of that.
     suspect_last_grace: Duration = ms(1),
-    /// Probes wait in this host's own queue. Where that was full within this long, this is the grace. A queue of 1,000
+    /// Probes wait in this host's own queue. Where that was full within this long, the grace may be as long. A queue of 1,000
     /// packets takes 120 ms at 100 Mbit.
     suspect_grace_queued: Duration = ms(400),
+    /// It is then the time that the rail takes for so many bytes. Three times such a queue.
+    host_queue: usize = 5 * MIB,
     /// Round trips that differ by less may differ only by when they were measured. A NIC's interrupt moderation.
     clearly_nearer: Duration = us(50),
     /// A spare path is raced against the one in use so many times, since routes to a peer can differ by whole hops.
@@ -214,8 +217,12 @@ tuning! {
     stream_chunk_time: Duration = ms(1),
     /// The most in flight on a stream. Linux's largest send buffer by default (`tcp_wmem`).
     stream_window: usize = 4 * MIB,
-    /// Pages are lent from this size on. Below it, bare sockets copy faster than they lend.
-    lend_min: usize = 96 * KIB,
+    /// Pages are lent from this size on. A smaller send may be complete at once, and lending would make it wait for an ack.
+    lend_min: usize = 32 * KIB + 1,
+    /// Envelopes and control may take a stream that delivers what it has in flight within this long. Two large eager bodies.
+    stream_queue_short: Duration = us(250),
+    /// An ack that nothing waits for stays this long for a ride on its stream. Well short of `stream_pto_min`.
+    stream_ack_delay: Duration = us(400),
     /// A stream's least probe timeout. Probes wait behind its bodies, and TCP mends most losses by itself.
     stream_pto_min: Duration = ms(1),
     /// A silent stream is given up once datagrams have been answered for this long. Far below TCP's least RTO.

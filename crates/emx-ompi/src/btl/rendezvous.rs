@@ -76,12 +76,13 @@ pub fn register(guard: &mut Guard<'_>, peer: PeerId, memory: Memory, header_foll
     Some(key)
 }
 
-/// To be called after each send of a descriptor. Another thread's send may let a body overtake its header, which
+/// To be called after each send of a descriptor, whose packet the body may share. Another thread's send may let a body overtake its header, which
 /// costs a copy and no more.
 #[inline]
 pub fn send_announced_bodies(guard: &mut Guard<'_>) {
     while let Some(key) = guard.state().unannounced.pop() {
         send_body(guard, key);
+        guard.flush();
     }
 }
 

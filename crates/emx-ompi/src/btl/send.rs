@@ -86,6 +86,9 @@ pub unsafe extern "C" fn send(_: *mut Module, endpoint: Endpoint, descriptor: *m
     let fragment = unsafe { Fragment::from_raw(descriptor) };
     btl.pace.poll_from_now_on();
     let mut guard = btl.endpoint.lock();
+    if !guard.state().unannounced.is_empty() {
+        guard.expect_more();
+    }
     let manner = fragment.flags() & (MCA_BTL_DES_FLAGS_BTL_OWNERSHIP | MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
     let status = if manner == MCA_BTL_DES_FLAGS_BTL_OWNERSHIP && guard.state().backlog < BACKLOG_MAX {
         send_and_forget(&mut guard, peer, heading, fragment);

@@ -52,7 +52,7 @@ pub(super) fn choose(len: usize, is_eager: bool, credit: usize, copies: &Copies)
 }
 
 /// How much of a body goes with its announcement (RTS). The rest waits for the receiver's pull (CTS). Other bodies that
-/// are queued, as `backlog`, fill that round trip as well.
+/// are under way, as `backlog`, fill that round trip as well.
 pub(super) fn unasked(len: usize, credit: usize, backlog: usize) -> usize {
     let wanted = match len {
         0..=UNASKED_MAX => len,

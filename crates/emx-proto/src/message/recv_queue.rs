@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use emx_wire::{Announce, EndpointId, Frame, Frames, Label, MessageNumber, Place, Space, widen};
+use emx_wire::{Announce, EndpointId, Frame, Frames, Label, MessageNumber, Place, Space, Writer, widen};
 use rustc_hash::FxHashMap;
 
 use super::credit::Grant;
@@ -256,7 +256,13 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
         if queue.is_open() {
             frames.needs.add(Needs::WATCH);
             if let Some(announce) = announce.filter(|announce| announce.pull) {
-                frames.control(&mut store.bundles, Importance::Control, |out| Frame::put_pull(out, number, wanted));
+                let write = |out: &mut Writer<'_>| Frame::put_pull(out, number, wanted);
+                frames.append(&mut store.bundles, Frame::CONTROL_MAX, Importance::Control, write);
+                // One that asks for nothing more only tells of the match, and can wait for the body's ack.
+                let is_coming = queue.bodies.get(number).is_some_and(|body| body.to_come() > 0);
+                if u64::from(announce.first) < announce.len || !is_coming {
+                    frames.needs.add(Needs::POLL);
+                }
                 if announce.offer.is_some() {
                     queue.offered.push_back(number);
                     queue.stall_check = queue.stall_check.min(host.now() + tuning().single_copy_after);
@@ -284,6 +290,9 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
         let Some(body) = queue.bodies.remove(number) else { return };
         if failure.is_none() && queue.is_open() && body.offer().is_some() {
             frames.control(&mut store.bundles, Importance::Control, |out| Frame::put_taken(out, number));
+        }
+        if !frames.bundles.is_empty() {
+            frames.needs.add(Needs::WITH_ACK);
         }
         queue.brought.last = true;
         match (body.into_receive(), failure) {
@@ -355,6 +364,9 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
     pub fn fail_matched(&mut self, error: &Error, goes_on: bool) {
         let mut matched = self.queue.bodies.remove_matched();
         matched.sort_by_key(|&(number, _)| number);
+        if goes_on {
+            self.frames.needs.add(Needs::POLL);
+        }
         for (number, body) in matched {
             if goes_on && body.offer().is_some() {
                 self.frames.control(&mut self.store.bundles, Importance::Control, |out| Frame::put_taken(out, number));

@@ -40,6 +40,8 @@ pub(crate) struct SendQueue<B> {
     pulled: VecDeque<Chunk>,
     /// The bytes in those two queues.
     backlog: usize,
+    /// The latest message that was too long to go unasked.
+    last_large: MessageNumber,
     aggregate: Option<Aggregate>,
     blocked: Blocked,
     /// Whether anything has been delivered since that was last asked.
@@ -56,6 +58,7 @@ impl<B: Buffer> SendQueue<B> {
             urgent: VecDeque::new(),
             pulled: VecDeque::new(),
             backlog: 0,
+            last_large: MessageNumber(u64::MAX),
             aggregate: None,
             blocked: Blocked::default(),
             progressed: false,
@@ -196,7 +199,9 @@ impl<B: Buffer> SendQueue<B> {
 
     /// Numbers a message whose body travels apart.
     fn announce(&mut self, label: Label, mode: SendMode, len: usize) -> Announce {
-        let first = unasked(len, self.allowance.bytes_left(), self.backlog);
+        let ahead = self.transfers.get(&self.last_large).map_or(0, Transfer::size);
+        let first = unasked(len, self.allowance.bytes_left(), self.backlog + ahead);
+        self.last_large = if len > UNASKED_MAX { self.next() } else { self.last_large };
         let (number, pull) = (self.allowance.take_number(charge(first)), first < len || mode == SendMode::Sync);
         Announce { number, label, len: len as u64, first: first as u32, pull, packed: false, offer: None }
     }

@@ -55,6 +55,10 @@ impl<B: Buffer> Transfer<B> {
         Self { payload, len, end, taken: len, unacked: end + 1, awaits_pull: announce.pull, offered }
     }
 
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
     /// Whether its caller has been told that it was sent.
     pub fn is_reported(&self) -> bool {
         matches!(self.payload, Payload::Copied(_))
@@ -128,6 +132,6 @@ impl<B: Buffer> Body for Transfer<B> {
 
     #[inline]
     fn is_awaited(&self, end: usize) -> bool {
-        self.context().is_some() && !(self.awaits_pull && end == self.end)
+        self.context().is_some() && !(self.awaits_pull && end == self.end && end < self.len)
     }
 }

@@ -15,6 +15,8 @@ pub(crate) enum Owed {
     Nothing,
     /// When something else goes, or after a short delay.
     Soon,
+    /// The same, and its sender waits for it.
+    WithReply,
     Now,
 }
 

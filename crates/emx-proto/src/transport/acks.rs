@@ -90,8 +90,26 @@ impl Acks {
         let rides = sequence.urgent && may_be_answered && self.replies.asked(now);
         tracker.record(route, Sequence { urgent: sequence.urgent && !rides, ..sequence }, congested);
         tracker.bytes += len as u64;
-        self.deadline = now + if rides { tuning().reply_within } else { tuning().ack_delay };
+        if rides {
+            tracker.owed = tracker.owed.max(Owed::WithReply);
+        }
+        self.deadline = match route.caps().stream {
+            _ if rides => now + tuning().reply_within,
+            true => self.deadline.min(now + tuning().stream_ack_delay),
+            false => now + tuning().ack_delay,
+        };
         tracker.owed == Owed::Now
+    }
+
+    /// Something else waits to leave with the acks, whether or not any is owed.
+    pub fn hurry(&mut self, now: Time) {
+        self.deadline = self.deadline.min(now + tuning().reply_within);
+    }
+
+    /// The stream whose sender waits for an ack.
+    #[inline]
+    pub(super) fn awaited_stream(&self) -> Option<&Route> {
+        self.trackers().find(|it| it.owed >= Owed::WithReply && it.route.caps().stream).map(|it| &it.route)
     }
 
     pub(super) fn trackers(&self) -> impl Iterator<Item = &AckTracker> {

@@ -216,7 +216,7 @@ impl Transport {
     fn plan(&mut self, wire: &Wire, io: &mut impl Io, out: &mut impl Outgoing) -> Option<(Slot, bool, Option<Chunk>)> {
         let bundle = out.bundles().front().map(|bundle| bundle.bytes().len());
         let rides = out.bundles().len() == 1 && bundle <= Some(RIDER_MAX);
-        let alone = bundle.and_then(|_| schedule::for_bundle(&self.paths, io));
+        let alone = bundle.and_then(|_| self.with_awaited_ack(io).or_else(|| schedule::for_bundle(&self.paths, io)));
         if (rides || alone.is_none())
             && let Some(chunk) = out.next_chunk()
         {
@@ -233,7 +233,7 @@ impl Transport {
                 Ok(Slot { path, .. })
                     if chunk.len >= tuning().lend_min
                         && alone.is_some_and(|alone| alone.path != path)
-                        && self.is_queued_stream(path) => {}
+                        && schedule::is_queued_stream(&self.paths.all[path]) => {}
                 Ok(slot) => return Some((slot, rides, Some(chunk))),
                 Err(at) => self.resume_at = at,
             }
@@ -241,8 +241,13 @@ impl Transport {
         alone.map(|slot| (slot, true, None))
     }
 
-    fn is_queued_stream(&self, index: usize) -> bool {
-        self.paths.all[index].caps().stream && self.paths.all[index].recovery.in_flight() > RIDER_MAX * PACKET_COST
+    /// A stream's ack goes only by that stream. Where one is about to, a bundle saves a call by going with it.
+    #[inline]
+    fn with_awaited_ack(&self, io: &impl Io) -> Option<Slot> {
+        let route = self.acks.awaited_stream()?;
+        let (index, path) = self.paths.up().find(|(_, path)| path.route == *route)?;
+        let is_ready = path.is_sound() && !schedule::is_queued_stream(path) && io.is_writable(route);
+        is_ready.then_some(Slot { path: index, len: 0, urgent: false })
     }
 
     /// Where the start of `chunk` can go now. If it would rather take a stream that is not there, later ones may.
@@ -420,8 +425,7 @@ impl Transport {
         if known.is_none() || (route.caps().stream && known != Some(route)) {
             self.on_new_path(wire, io, route, packet.0.path)?;
         }
-        // An answer may well go as a datagram, which takes no ack of a stream along.
-        if self.acks.record(route, packet, may_be_answered && !route.caps().stream, now) {
+        if self.acks.record(route, packet, may_be_answered, now) {
             self.needs.add(Needs::POLL);
         }
         if had_body {

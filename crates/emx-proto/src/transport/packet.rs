@@ -82,9 +82,7 @@ impl<T: Body> Load<'_, T> {
         // Where more of the chunk follows anyway, a short last packet would be waste.
         let waste = if chunk.len > len && len > first { (len - first) % later } else { 0 };
         let body = (first + more * later).min(len - waste);
-        // A pull takes an ack along, but none of a stream.
-        let is_awaited = || source.is_awaited(chunk.offset + body) || (path.caps().stream && source.may_be_lent());
-        let urgent = urgent || (body == chunk.len && is_awaited());
+        let urgent = urgent || (body == chunk.len && source.is_awaited(chunk.offset + body));
         Layout { train, first, later, body, acks, urgent, loan: None, check }
     }
 

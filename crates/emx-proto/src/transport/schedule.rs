@@ -29,6 +29,12 @@ fn queue_cap(Path { recovery, .. }: &Path) -> usize {
     recovery.speed.get().map_or(4 * stripe, |speed| (speed * span.as_nanos() as f64) as usize).max(2 * stripe)
 }
 
+/// Whether a bundle would wait long on `path` behind the bodies in flight.
+pub(super) fn is_queued_stream(path: &Path) -> bool {
+    let in_time = path.recovery.speed.get().map_or(0.0, |speed| speed * tuning().stream_queue_short.as_nanos() as f64);
+    path.caps().stream && path.recovery.in_flight() > (in_time as usize).max(2 * TRAIN_MAX)
+}
+
 /// The path for a bundle alone, if it has room.
 #[inline]
 pub(super) fn for_bundle(paths: &PathSet, io: &impl Io) -> Option<Slot> {

@@ -1,6 +1,6 @@
 //! Bodies over TCP, and networks that pass only one of UDP and TCP.
 
-use emx_proto::{Config, Key, PATIENT_TIMEOUT};
+use emx_proto::{Config, Key, PATIENT_TIMEOUT, SendMode};
 use emx_sim::{GBIT, Rail, us};
 
 use super::*;
@@ -34,6 +34,28 @@ fn large_bodies_fill_the_wire_by_tcp_and_small_ones_make_no_connection() {
         assert!(after.tcp_bytes_sent - before.tcp_bytes_sent > 31 * MIB as u64, "{after:?}");
         finish(world);
     }
+}
+
+#[test]
+fn a_synchronous_body_and_its_answer_take_one_call_each() {
+    let mut world = warm(with_tcp(Rail::new(100 * GBIT)));
+    let round = |world: &mut World, answers: bool| {
+        let receive = world.receive(1, Filter::exact(0, 0), 200 * KIB);
+        let send = world.send(0, 1, Message { mode: SendMode::Sync, ..Message::new(0, 200 * KIB) });
+        world.wait(LONG, &[receive]);
+        let took = if answers { deliver(world, 1, 0, 8) } else { Duration::ZERO };
+        took + world.wait(LONG, &[send])
+    };
+    (0..20).for_each(|_| _ = round(&mut world, true));
+    let transmits = |world: &mut World| [0, 1].map(|at| world.traffic(at).transmits);
+    let before = transmits(&mut world);
+    (0..100).for_each(|_| _ = round(&mut world, true));
+    let after = transmits(&mut world);
+    // The receiver also gives credit now and then.
+    assert!(after[0] - before[0] == 100 && after[1] - before[1] < 120, "{before:?} {after:?}");
+    // The word of the match and the ack wait only briefly for an answer that does not come.
+    assert!(round(&mut world, false) < us(40));
+    finish(world);
 }
 
 #[test]
