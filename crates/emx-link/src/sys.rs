@@ -73,6 +73,11 @@ pub unsafe fn set_option<T>(socket: BorrowedFd<'_>, level: c_int, name: c_int, v
     check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, ptr::from_ref(value).cast(), len) }).map(drop)
 }
 
+pub(crate) fn page_size() -> usize {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// A shared, writable mapping.
 #[derive(Debug)]
 pub(crate) struct Mapping {
@@ -102,6 +107,13 @@ impl Mapping {
             Some(start) if base != libc::MAP_FAILED => Ok(Self { base: start, len }),
             _ => Err(io::Error::last_os_error()),
         }
+    }
+
+    /// Takes the whole pages from `offset` on out of this process's resident size. The file keeps what they hold.
+    pub(crate) fn page_out(&self, offset: usize) {
+        let start = offset.next_multiple_of(page_size()).min(self.len);
+        // SAFETY: the range is within the mapping, which is shared, so its contents do not change.
+        unsafe { libc::madvise(self.base().add(start).cast(), self.len - start, libc::MADV_DONTNEED) };
     }
 
     #[inline]

@@ -213,12 +213,25 @@ fn full_host() {
     const RANKS: usize = 128;
     // Root may have any number of descriptors in flight. Anybody else is an ordinary user already.
     let _ = emx_testkit::become_user(54_322, 54_322);
-    let _ends = all_to_all(RANKS);
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let resident = status.lines().find_map(|line| line.strip_prefix("RssShmem:")?.trim().strip_suffix(" kB"));
-    let each = resident.unwrap().parse::<usize>().unwrap() / RANKS;
-    println!("{each} KiB of shared memory are resident for each rank");
-    assert!(each < 16 << 10);
+    let mut ends = all_to_all(RANKS);
+    let resident = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let resident = status.lines().find_map(|line| line.strip_prefix("RssShmem:")?.trim().strip_suffix(" kB"));
+        resident.unwrap().parse::<usize>().unwrap()
+    };
+    let before = resident();
+    println!("{} KiB of shared memory are resident for each rank", before / RANKS);
+    assert!(before / RANKS < 16 << 10);
+
+    // In a long job, a rank comes to write every page of every queue.
+    let (writer, readers) = ends.split_first_mut().unwrap();
+    for round in 0..20 {
+        readers.iter().for_each(|reader| writer.send(reader.id, &[round; 30_000]).unwrap());
+        readers.iter_mut().for_each(|reader| assert_eq!(reader.take().unwrap().1, [round; 30_000]));
+    }
+    let more = resident() - before;
+    println!("{more} KiB more for one that has filled all queues");
+    assert!(more < 17 << 10);
 }
 
 #[test]
@@ -319,7 +332,7 @@ struct Process(Child);
 
 impl Process {
     fn start(role: &str, parent: u64) -> Self {
-        let mut command = Command::new(env::current_exe().unwrap());
+        let mut command = emx_testkit::this_program();
         command.args(["--exact", "child", "--ignored"]).env("ROLE", role).env("PARENT", parent.to_string());
         Self(command.stdout(Stdio::null()).spawn().unwrap())
     }

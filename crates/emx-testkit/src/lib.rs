@@ -36,6 +36,19 @@ pub fn skip<T>(why: &str) -> Option<T> {
     None
 }
 
+/// Whether this runs in the emulated machine of bench/guest.
+pub fn in_guest() -> bool {
+    Path::new("/run/emx-guest").exists()
+}
+
+/// Starts the running program again, under the emulator that `TEST_EMULATOR` names, if any.
+pub fn this_program() -> Command {
+    let mut words = env::var_os("TEST_EMULATOR").into_iter().chain(env::current_exe().map(Into::into));
+    let mut command = Command::new(words.next().expect("the test has a path"));
+    command.args(words);
+    command
+}
+
 /// Held while processes that spin are running, since two sets of them would only slow each other down.
 pub fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -54,8 +67,7 @@ pub fn rerun_with_packet_core(filters: &[&str]) {
         return;
     }
     let _alone = alone();
-    let mut tests = Command::new(env::current_exe().expect("the test has a path"));
-    let ran = Ran::new(tests.args(filters).env("EMX_PROGRESS", last_core()));
+    let ran = Ran::new(this_program().args(filters).env("EMX_PROGRESS", last_core()));
     ran.check(ran.succeeded && !ran.stdout.contains(" 0 passed"), "the tests pass with a packet core");
     print!("{}", ran.stdout);
 }

@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::MAX_PACKET;
 use super::one_copy::{self, Fetched, Pass};
-use super::queue::Writer;
+use super::queue::{BULK, Writer};
 use super::socket::Socket;
 use crate::sys::context;
 
@@ -29,6 +29,9 @@ const FULL_CHECK: Duration = Duration::from_millis(10);
 /// So many queues are faulted in when they are attached, which spares their first packets the faults. A scheduler that adds
 /// up resident sizes counts a page once for each process that has it mapped in.
 const POPULATED_MAX: usize = 3;
+/// So much of peers' bulk rings stays mapped in: 32 whole ones, which is more than a halo's neighbours. Beyond that, a
+/// page costs a fault each time that it is written.
+const RESIDENT_MAX: usize = 32 * BULK as usize;
 
 /// Why a packet was not sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -94,6 +97,9 @@ pub struct Outbox {
     attached: Slab<Attached>,
     /// The key of the peer last sent to, which may since have become another's or nobody's.
     last: usize,
+    /// The sum of the queues' [`Writer::resident`], and the key of the next to be paged out.
+    resident: usize,
+    hand: usize,
     peers: FxHashMap<u64, Peer>,
     requests: FxHashMap<u64, Request>,
     allowance: Allowance,
@@ -107,7 +113,8 @@ impl Outbox {
     pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
         let (peers, requests) = Default::default();
         let (allowance, pass) = (Allowance { left: 0, until: Instant::now() }, Pass::new()?);
-        Ok(Self { attached: Slab::new(), last: 0, peers, requests, allowance, departed: Vec::new(), pass, socket })
+        let (attached, departed) = (Slab::new(), Vec::new());
+        Ok(Self { attached, last: 0, resident: 0, hand: 0, peers, requests, allowance, departed, pass, socket })
     }
 
     /// Puts `head` and `tail` in `peer`'s queue as one packet. The first call asks for that queue.
@@ -123,9 +130,20 @@ impl Outbox {
         if to.queue.is_closed() || !to.queue.push(head, tail) {
             return Err(self.why_refused());
         }
-        match to.queue.unrung_nap() {
-            None => Ok(()),
-            Some(nap) => self.ring(nap),
+        let nap = to.queue.unrung_nap();
+        if let Some(bytes) = to.queue.count_pages(head.len() + tail.len()) {
+            self.note_resident(bytes);
+        }
+        nap.map_or(Ok(()), |nap| self.ring(nap))
+    }
+
+    /// Pages the queues out in turn, while too much of them is mapped in.
+    #[cold]
+    fn note_resident(&mut self, bytes: usize) {
+        self.resident += bytes;
+        while self.resident > RESIDENT_MAX {
+            self.hand = (self.hand + 1) % self.attached.capacity();
+            self.resident -= self.attached.get_mut(self.hand).map_or(0, |to| to.queue.page_out());
         }
     }
 
@@ -154,7 +172,7 @@ impl Outbox {
         self.requests.remove(&peer);
         self.departed.retain(|&other| other != peer);
         if let Some(Peer::Attached(key)) = self.peers.remove(&peer) {
-            self.attached.remove(key);
+            self.resident -= self.attached.remove(key).queue.resident();
         }
         // A server's clients come in crowds.
         if self.peers.capacity() > 8 * (self.peers.len() + 8) {
@@ -286,6 +304,7 @@ impl Outbox {
             let queue = Writer::attach(&file, seat, self.attached.len() < POPULATED_MAX)
                 .map_err(context("cannot map a peer's queue in shared memory"));
             let queue = queue.map_err(|error| self.socket.note_failure(error)).ok()?;
+            self.resident += queue.resident();
             Some(Attached { id: peer, queue, pid, readable: pid > 0, checked_at: Instant::now() })
         });
         self.departed.extend(attached.is_none().then_some(peer));

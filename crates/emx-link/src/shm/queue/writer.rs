@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::{AWAKE, BULK, CELLS, CLOSED, Claims, INLINE, Memory, Position, SEATS, SIZE, intent};
+use super::{AWAKE, BULK, BULK_AT, CELLS, CLOSED, Claims, INLINE, Memory, Position, SEATS, SIZE, intent};
 use crate::shm::copy::Copier;
-use crate::sys::{Mapping, check};
+use crate::sys::{Mapping, check, page_size};
 
 /// One writer's end of a queue.
 #[derive(Debug)]
@@ -15,6 +15,8 @@ pub(crate) struct Writer {
     pub(super) memory: Memory,
     seat: u16,
     copier: Copier,
+    /// No more of the bulk ring than this is mapped in.
+    resident: usize,
 }
 
 /// Room that a writer has claimed. The reader can go no further until it is filled.
@@ -32,7 +34,32 @@ impl Writer {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let map = if populate { Mapping::new } else { Mapping::on_demand };
-        Ok(Self { memory: Memory(map(file.as_fd(), SIZE)?), seat, copier: Copier::default() })
+        let resident = if populate { BULK as usize } else { 0 };
+        Ok(Self { memory: Memory(map(file.as_fd(), SIZE)?), seat, copier: Copier::default(), resident })
+    }
+
+    pub(crate) fn resident(&self) -> usize {
+        self.resident
+    }
+
+    /// Counts the pages that a packet of `len` bytes may have mapped in, and returns their bytes.
+    #[inline]
+    pub(crate) fn count_pages(&mut self, len: usize) -> Option<usize> {
+        if len <= INLINE || self.resident == BULK as usize {
+            return None;
+        }
+        let page = page_size();
+        let more = (len.next_multiple_of(page) + page).min(BULK as usize - self.resident);
+        self.resident += more;
+        Some(more)
+    }
+
+    /// Unmaps the pages of the bulk ring until they are next written. Returns how many bytes had been counted.
+    pub(crate) fn page_out(&mut self) -> usize {
+        if self.resident > 0 {
+            self.memory.0.page_out(BULK_AT);
+        }
+        std::mem::take(&mut self.resident)
     }
 
     /// Adds a packet of at most `MAX_PACKET` bytes, if there is room.
