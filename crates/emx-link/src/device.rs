@@ -11,6 +11,7 @@ const GET_DRIVER: u32 = 0x03;
 const GET_COALESCING: u32 = 0x0e;
 const GET_STRINGS: u32 = 0x1b;
 const GET_FLOW_HASH: u32 = 0x29;
+const GET_RECEIVE_QUEUES: u32 = 0x2d;
 const GET_STRING_COUNT: u32 = 0x37;
 const GET_FEATURES: u32 = 0x3a;
 const FEATURE_STRINGS: u32 = 4;
@@ -86,10 +87,12 @@ impl Device {
         self.ask(&[GET_COALESCING], WORDS).map(|all| Coalescing { microseconds: all[1], adaptive: all[10] != 0 })
     }
 
-    /// Whether the card looks at UDP's ports when it picks a receive queue (RSS).
+    /// Whether the card looks at UDP's ports when it picks a receive queue (RSS). `None` where it has only one.
     pub fn hashes_udp_ports(&self) -> Option<bool> {
-        // The fields are a word of 64 bits, of which the upper half is zero.
-        self.ask(&[GET_FLOW_HASH, UDP_V4_FLOW], WORDS).map(|all| (all[2] | all[3]) & HASH_SOURCE_PORT != 0)
+        // Each answer is a word of 64 bits, of which the upper half is zero.
+        let ask = |start: &[u32]| self.ask(start, WORDS).map(|all| all[2] | all[3]);
+        ask(&[GET_RECEIVE_QUEUES]).filter(|&queues| queues > 1)?;
+        ask(&[GET_FLOW_HASH, UDP_V4_FLOW]).map(|fields| fields & HASH_SOURCE_PORT != 0)
     }
 
     /// Every offload that the kernel knows.

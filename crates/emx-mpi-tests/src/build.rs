@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::repository;
+use emx_testkit::{in_guest, repository};
 
 /// The product, built from this checkout.
 pub struct Built {
@@ -20,6 +20,11 @@ pub struct Built {
 pub fn built() -> &'static Built {
     static BUILT: OnceLock<Built> = OnceLock::new();
     BUILT.get_or_init(|| {
+        // bench/guest has built it outside, where that is quick.
+        if in_guest() {
+            let folder = std::env::current_exe().expect("the test has a path").ancestors().nth(2).map(Path::to_owned);
+            return folder.map(|folder| Built { emx: folder.join("emx"), folder }).expect("a test is in `deps`");
+        }
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--workspace", "--message-format=json-render-diagnostics"]);
         // Naming any test gives dependencies the features that `cargo test` gave them, so they are not built again.

@@ -17,7 +17,7 @@ pub struct Job<'a> {
     notice: Option<&'a [&'a str]>,
     /// How many processes the ranks spawn.
     pub children: usize,
-    /// How many ranks the two hosts have room for.
+    /// How many ranks the hosts have room for.
     pub slots: usize,
 }
 
@@ -69,7 +69,7 @@ impl<'a> Job<'a> {
         Self { notice: Some(words), ..self }
     }
 
-    /// Runs it with half the ranks on each of `hosts`. Otherwise it runs on this host, without the MPI's own shared
+    /// Runs it with as many ranks on each of `hosts`. Otherwise it runs on this host, without the MPI's own shared
     /// memory, which would keep messages from emx.
     #[track_caller]
     pub fn run(&self, hosts: Option<&Hosts>) -> Ran {
@@ -77,14 +77,15 @@ impl<'a> Job<'a> {
         let mut command = hosts.map_or_else(|| bounded("env"), |hosts| hosts.on("a"));
         command.args(&self.start).arg(self.mpi.launcher());
         let is_open_mpi = self.mpi.kind.is_open_mpi();
-        if hosts.is_some() {
+        if let Some(hosts) = hosts {
+            let slots = self.slots / hosts.names().len();
             command.args(Hosts::launcher_options(self.mpi.family()));
             // Intel's would fill the first host.
-            command.args((!is_open_mpi).then(|| ["-ppn".into(), (self.slots / 2).to_string()]).into_iter().flatten());
+            command.args((!is_open_mpi).then(|| ["-ppn".into(), slots.to_string()]).into_iter().flatten());
             command.args((is_open_mpi && self.children > 0).then_some("--oversubscribe"));
             command
                 .arg(if is_open_mpi { "-host" } else { "-hosts" })
-                .arg(format!("host-a:{0},host-b:{0}", self.slots / 2));
+                .arg(hosts.names().iter().map(|name| format!("host-{name}:{slots}")).collect::<Vec<_>>().join(","));
         } else if is_open_mpi {
             command.env("EMX_INTERFACES", "lo").env("OMPI_MCA_btl", "^sm,vader");
             command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);

@@ -266,3 +266,56 @@ fn two_hosts_provider_missing_on_one(mpi: &Mpi) -> Option<()> {
     assert!(hosts.tcp_segments() < LAUNCHER_SEGMENTS);
     Some(())
 }
+
+#[test]
+#[ignore = "bench/guest runs it"]
+fn guest_two_nics() {
+    let Some((mpi, hosts)) = Mpi::find(Kind::Mpich).zip(Hosts::new(&[])) else { return };
+    let ran = mpi.job(2, "mixed_sizes 40").passes(Some(&hosts));
+    ran.check(
+        hosts.bytes_crossed() >= carried(&ran) && carried(&ran) >= ran.total("bytes_received"),
+        "the NICs saw it",
+    );
+    ran.check(ran.total("dropped_corrupt") == 0, "nothing is damaged");
+}
+
+/// All collectives, through a switch whose ports delay, reorder and lose frames.
+fn eight_hosts(kind: Kind) -> Option<()> {
+    let (mpi, netem) = (Mpi::find(kind)?, "delay 200us 50us loss 0.5%");
+    let hosts = Hosts::new(&["--switch", "8", "--no-offloads", "--netem", netem])?;
+    let ran = mpi.job(8, "collectives").passes(Some(&hosts));
+    let [resends, resent] = ["resends", "bytes_resent"].map(|name| ran.total(name));
+    println!("{resends} resends, with {resent} of {} bytes", carried(&ran));
+    ran.check(ran.total("shm_bytes_received") == 0 && resends > 0, "frames crossed the switch, and were lost");
+    ran.check(resent < carried(&ran) / 5, "little is sent twice");
+    Some(())
+}
+
+#[test]
+#[ignore = "bench/guest runs it"]
+fn guest_eight_hosts_under_mpich() {
+    eight_hosts(Kind::Mpich);
+}
+
+#[test]
+#[ignore = "bench/guest runs it"]
+fn guest_eight_hosts_under_open_mpi() {
+    eight_hosts(Kind::DebianOpenMpi);
+}
+
+#[test]
+#[ignore = "bench/guest runs it"]
+fn guest_driver_takes_the_doctors_advice() {
+    let Some(hosts) = Hosts::new(&[]) else { return };
+    let advice = || {
+        let ran = Ran::new(hosts.on("a").arg(&built().emx).arg("doctor").env("PATH", "/usr/sbin:/usr/bin"));
+        ran.check(ran.succeeded, "there is no problem");
+        let commands = ran.stdout.lines().filter_map(|line| line.trim().strip_prefix("sudo ethtool "));
+        commands.map(|command| format!("ethtool {command}\n")).collect::<String>()
+    };
+    hosts.on_both("ethtool -K eth0 gro off");
+    let before = advice();
+    assert!(before.contains("rx-gro on"), "{before}");
+    hosts.on_both(&before);
+    assert_eq!(advice(), "");
+}

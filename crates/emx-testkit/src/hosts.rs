@@ -1,4 +1,4 @@
-//! Two hosts on this machine, as bench/hosts makes them.
+//! Hosts on this machine, as bench/hosts makes them.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -6,9 +6,10 @@ use std::sync::MutexGuard;
 
 use crate::{Ran, alone, bounded, repository, skip};
 
-/// Two network namespaces, back to back. Dropping this removes them.
+/// Network namespaces: two back to back, or more on a switch. Dropping this removes them.
 pub struct Hosts {
     pair: String,
+    count: usize,
     _alone: MutexGuard<'static, ()>,
 }
 
@@ -25,24 +26,31 @@ impl Hosts {
         } else if !Ran::new(bounded("sh").args(["-c", has_tools])).succeeded {
             return skip("two hosts need iproute2, nftables and ethtool");
         }
-        let hosts = Self { pair: format!("emx-test-{}", std::process::id()), _alone: alone() };
+        let switched = options.iter().skip_while(|&&option| option != "--switch").nth(1);
+        let count = switched.map_or(2, |count| count.parse().expect("a number of hosts"));
+        let hosts = Self { pair: format!("emx-test-{}", std::process::id()), count, _alone: alone() };
         let ran = Ran::new(script().args(["up", &hosts.pair]).args(options));
         ran.check(ran.succeeded, "the hosts come up");
         Some(hosts)
+    }
+
+    /// As [`Hosts::on`] takes them.
+    pub fn names(&self) -> &'static [&'static str] {
+        &["a", "b", "c", "d", "e", "f", "g", "h"][..self.count]
     }
 
     fn homes(&self) -> PathBuf {
         std::env::temp_dir().join(&self.pair)
     }
 
-    /// The home folder of a made-up user, which both hosts see, and which lasts as long as they do.
+    /// The home folder of a made-up user, which all hosts see, and which lasts as long as they do.
     pub fn home(&self, user: &str) -> String {
         let path = self.homes().join(user);
         std::fs::create_dir_all(&path).expect("the temporary folder is writable");
         path.display().to_string()
     }
 
-    /// A bounded command on host `a` or `b`, still to be given its program. Its `HOME` is that of `user`.
+    /// A bounded command on one host, still to be given its program. Its `HOME` is that of `user`.
     pub fn on(&self, host: &str) -> Command {
         let mut command = script();
         command.args(["on", &self.pair, host]).env("HOME", self.home("user"));
@@ -54,7 +62,7 @@ impl Hosts {
         Ran::new(script().args(["launcher", mpi])).stdout.lines().map(str::to_owned).collect()
     }
 
-    /// Runs a shell command on each host, and gives what they print.
+    /// Runs a shell command on hosts `a` and `b`, and gives what they print.
     pub fn on_both(&self, command: &str) -> [String; 2] {
         ["a", "b"].map(|host| {
             let ran = Ran::new(self.on(host).args(["sh", "-ec", command]));

@@ -153,7 +153,8 @@ fn a_link_that_comes_up_after_the_handshake_is_used() {
     a.stall();
     network.run("ab", "ip address add 198.18.1.$N/24 dev eth1; ip link set eth1 up");
     prompt("until a new link is used", eventually("the new link is used", || network.sent("eth1") > 200_000));
-    network.run("a", "ip link delete eth0");
+    // A NIC cannot be deleted.
+    network.run("a", "ip link delete eth0 || ip link set eth0 down");
     prompt("stall when the old link goes", a.stall());
     network.run("b", "ip address flush dev eth1; ip address add 198.18.1.7/24 dev eth1");
     prompt("stall when the peer's only address changes", a.stall());

@@ -71,20 +71,12 @@ fn a_shaped_link_is_shared_with_tcp() {
 #[test]
 fn a_plain_user_does_not_overrun_the_socket_buffer() {
     let Some(network) = Network::new("--no-offloads") else { return };
-    let [mut a, mut b] = ["a", "b"].map(|host| network.process(host, ""));
-    for rank in [&mut a, &mut b] {
-        rank.ok("drop-privilege");
-        rank.address = rank.ok("open");
-    }
+    let [mut a, mut b] = ["a", "b"].map(|host| network.plain_rank(host, ""));
     a.add(&b);
     b.ok("answer");
     a.ok("stream 1000000");
     a.stall();
-    let counts = network.run("b", "awk '$1 == \"Udp:\" && $2 + 0 { print $2, $6 }' /proc/net/snmp");
-    let [received, dropped] = counts.split_whitespace().map(|count| count.parse().unwrap()).collect::<Vec<u64>>()[..]
-    else {
-        panic!("{counts}")
-    };
+    let [received, dropped] = ["UdpInDatagrams", "UdpRcvbufErrors"].map(|name| network.count("b", name));
     println!("datagrams dropped at a full socket: {dropped} of {received}");
     assert!(dropped * 50 < received && a.ok("link") == "udp");
 }

@@ -16,14 +16,19 @@ pub struct Network(Hosts);
 impl Network {
     /// Takes the options of `bench/hosts up`. `None` where the test must be skipped.
     pub fn new(options: &str) -> Option<Self> {
-        Hosts::new(&options.split_whitespace().collect::<Vec<_>>()).map(Self)
+        Self::with(&options.split_whitespace().collect::<Vec<_>>())
     }
 
-    /// Runs a shell script on each of `hosts`, in which `$N` is 1 on `a` and 2 on `b`.
+    /// The same, for options with spaces in them.
+    pub fn with(options: &[&str]) -> Option<Self> {
+        Hosts::new(options).map(Self)
+    }
+
+    /// Runs a shell script on each of `hosts`, in which `$N` is 1 on `a`, 2 on `b`, and so on.
     #[track_caller]
     pub fn run(&self, hosts: &str, script: &str) -> String {
         let run = |host: char| {
-            let script = format!("N={}; {script}", if host == 'a' { 1 } else { 2 });
+            let script = format!("N={}; {script}", host as u8 - b'a' + 1);
             let ran = Ran::new(self.0.on(&host.to_string()).args(["sh", "-ec", &script]));
             ran.check(ran.succeeded, "the script succeeds");
             ran.stdout
@@ -45,6 +50,12 @@ impl Network {
     /// The bytes that host `a` has sent on `device`.
     pub fn sent(&self, device: &str) -> u64 {
         self.run("a", &format!("cat /sys/class/net/{device}/statistics/tx_bytes")).trim().parse().unwrap()
+    }
+
+    /// One of the kernel's counters, as `nstat` names it, added up over `hosts`.
+    pub fn count(&self, hosts: &str, name: &str) -> u64 {
+        let lines = self.run(hosts, &format!("nstat --ignore --noupdate --zeros {name} | grep ^{name}"));
+        lines.lines().map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()).sum()
     }
 
     /// The home folder of a made-up user, which lasts as long as the hosts do.
@@ -76,6 +87,15 @@ impl Network {
 
     pub fn rank(&self, host: &str, settings: &str) -> Rank {
         let mut rank = self.process(host, settings);
+        rank.address = rank.ok("open");
+        rank
+    }
+
+    /// A rank of an ordinary user, with the usual limit on descriptors.
+    pub fn plain_rank(&self, host: &str, settings: &str) -> Rank {
+        let mut rank = self.process(host, settings);
+        rank.ok("limit-descriptors 1024");
+        rank.ok("drop-privilege");
         rank.address = rank.ok("open");
         rank
     }

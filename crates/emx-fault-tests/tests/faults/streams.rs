@@ -47,3 +47,20 @@ fn a_job_goes_on_by_tcp_when_udp_stops_passing() {
     prompt("stall when UDP vanishes", a.stall());
     assert_eq!(a.ok("link"), "tcp");
 }
+
+#[test]
+fn large_bodies_take_tcp_where_their_pages_cannot_be_lent() {
+    let Some(network) = Network::new("") else { return };
+    let (mut a, mut b) = (network.process("a", IP_ONLY), network.rank("b", IP_ONLY));
+    a.ok("forbid-vmsplice");
+    a.address = a.ok("open");
+    network.run("b", "ethtool -K eth0 sg off");
+    a.add(&b);
+    b.add(&a);
+    eventually("TCP carries bodies both ways", || {
+        pass(&mut a, &mut b, LARGE);
+        pass(&mut b, &mut a, LARGE);
+        [&mut a, &mut b].into_iter().all(|rank| rank.number("counter tcp_bytes_received") > 3 * LARGE as u64)
+    });
+    assert_eq!([a, b].map(|mut rank| rank.number("counter dropped_corrupt")), [0, 0]);
+}

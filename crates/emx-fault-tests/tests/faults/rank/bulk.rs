@@ -26,6 +26,16 @@ pub fn receive_series(endpoint: &Endpoint, peer: Peer, count: usize) -> Outcome 
     done(())
 }
 
+/// Exchanges `len` bytes with every peer at once.
+pub fn all_to_all(endpoint: &Endpoint, peers: &[Peer], len: usize) -> Outcome {
+    let receives: Vec<_> = peers.iter().map(|&peer| endpoint.post_receive((peer, TAG), vec![0; len])).collect();
+    let sends: Vec<_> = peers.iter().map(|&peer| endpoint.post_send(peer, TAG, pattern(len))).collect();
+    for (result, buffer) in receives.into_iter().map(|receive| receive.wait()) {
+        verify(&buffer[..result?.len()], len)?;
+    }
+    done(sends.into_iter().try_for_each(|send| send.wait().0.map(drop))?)
+}
+
 fn flood_len(tag: u64) -> usize {
     if tag % 25 == 1 { 32 << 10 } else { 8 }
 }

@@ -15,9 +15,17 @@ const TAG: u64 = 1;
 
 /// The first `len` bytes of what every message is made of.
 fn pattern(len: usize) -> &'static [u8] {
-    static SHORT: LazyLock<Vec<u8>> =
-        LazyLock::new(|| (0..4 << 20).map(|at: u32| (at % 251 + at / 4093) as u8).collect());
-    if len <= SHORT.len() { &SHORT[..len] } else { &SHORT.repeat(len.div_ceil(SHORT.len())).leak()[..len] }
+    fn make(len: u32) -> Vec<u8> {
+        (0..len).map(|at| (at % 251 + at / 4093) as u8).collect()
+    }
+    // A rank of a crowd has neither the time nor the memory for the longer one.
+    static SHORT: LazyLock<Vec<u8>> = LazyLock::new(|| make(64 << 10));
+    static LONG: LazyLock<Vec<u8>> = LazyLock::new(|| make(4 << 20));
+    match len {
+        _ if len <= SHORT.len() => &SHORT[..len],
+        _ if len <= LONG.len() => &LONG[..len],
+        _ => &LONG.repeat(len.div_ceil(LONG.len())).leak()[..len],
+    }
 }
 
 fn verify(received: &[u8], len: usize) -> Outcome {
@@ -33,6 +41,8 @@ struct Rank {
     /// Never dropped.
     endpoint: Option<&'static Endpoint>,
     peer: Option<Peer>,
+    /// Those of an all-to-all.
+    peers: Vec<Peer>,
     send: Option<Request<'static, &'static [u8]>>,
     receive: Option<Request<'static, Vec<u8>>>,
 }
@@ -62,11 +72,14 @@ impl Rank {
             "pid" => Ok(std::process::id().to_string()),
             "exit" => std::process::exit(0),
             "peak-memory" => system::status("VmHWM").map(|bytes| bytes.to_string()),
+            "memory" => system::memory(argument),
+            "limit-descriptors" => system::limit_descriptors(number),
             "spare-descriptors" => system::spare_descriptors(number),
             "spare-memory" => system::spare_memory(number),
             "drop-privilege" => system::drop_privilege(),
             "resolve-by" => system::resolve_by(argument),
             "spare-no-thread" => system::spare_no_thread(),
+            "forbid-vmsplice" => system::forbid_vmsplice(),
             "alarms" => system::alarms(),
             "fork" => system::fork(self.endpoint.ok_or("no endpoint")?),
             "system" => system::inherited_descriptors(),
@@ -86,6 +99,12 @@ impl Rank {
         };
         match order {
             "add" => done(self.peer.insert(endpoint.add_peer(&argument.parse()?)?)),
+            "add-all" => {
+                for address in argument.split(' ') {
+                    self.peers.push(endpoint.add_peer(&address.parse()?)?);
+                }
+                done(())
+            }
             "connect" => {
                 let [host, number, service] = argument.split(' ').collect::<Vec<_>>()[..] else { panic!("{argument}") };
                 done(self.peer.insert(endpoint.connect(host, number.parse()?, service.parse()?)?))
@@ -111,6 +130,7 @@ impl Rank {
             "stream" => traffic::stream(endpoint, peer?, len),
             "send-series" => bulk::send_series(endpoint, peer?, len),
             "receive-series" => bulk::receive_series(endpoint, peer?, len),
+            "all-to-all" => bulk::all_to_all(endpoint, &self.peers, len),
             "send-flood" => bulk::send_flood(endpoint, peer?),
             "receive-flood" => bulk::receive_flood(endpoint, peer?),
             "send-huge" => bulk::send_huge(endpoint, peer?),

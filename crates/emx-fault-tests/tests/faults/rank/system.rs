@@ -31,6 +31,17 @@ fn set_limit(resource: libc::__rlimit_resource_t, soft: u64) -> io::Result<libc:
     }
 }
 
+pub fn limit_descriptors(limit: usize) -> Outcome {
+    done(set_limit(libc::RLIMIT_NOFILE, limit as u64)?)
+}
+
+/// A figure of /proc/self/smaps_rollup, in KiB.
+pub fn memory(name: &str) -> Outcome {
+    let figures = std::fs::read_to_string("/proc/self/smaps_rollup")?;
+    let figure = figures.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
+    Ok(figure.ok_or("no such figure")?.into())
+}
+
 /// Leaves so many descriptors to be had, under a limit of 64.
 pub fn spare_descriptors(spare: usize) -> Outcome {
     set_limit(libc::RLIMIT_NOFILE, 64)?;
@@ -61,6 +72,20 @@ pub fn resolve_by(source: &str) -> Outcome {
         }
     }
     done(())
+}
+
+/// As Podman does. It binds this thread, and those that it starts.
+pub fn forbid_vmsplice() -> Outcome {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_vmsplice as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the program outlives the call.
+    done(check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as libc::c_ulong, &program) })?)
 }
 
 pub fn spare_no_thread() -> Outcome {
