@@ -20,7 +20,7 @@ const ENTRY_FLAGS: u64 =
 pub const COPIED: u64 = 1 << 32;
 /// Nobody waits for the result.
 pub const DISCARDED: u64 = 1 << 33;
-/// The memory is a slice of the multi-receive buffer whose id stands in place of the caller's context.
+/// The memory is a slice of a multi-receive buffer, whose key stands in place of the caller's context.
 pub const SLICE: u64 = 1 << 34;
 /// A receive of a message that a probe has claimed.
 pub const CLAIMED: u64 = 1 << 35;
@@ -113,17 +113,13 @@ impl State {
 /// Handles any completion.
 #[inline(never)]
 fn on_completion(state: &mut State, completion: Completion) {
-    let Completion { mut context, buffer, outcome } = completion;
+    let Completion { context, buffer, outcome } = completion;
     if context.1 & COPIED != 0 {
         send::free_copy(&buffer);
     }
     // Operations that are pending at a close vanish.
     if context.1 & DISCARDED != 0 || !state.is_open() {
         return;
-    }
-    let slice_of = (context.1 & SLICE != 0).then_some(context.0);
-    if let Some(id) = slice_of {
-        context.0 = state.multi.context_of(id);
     }
     let entry = match outcome {
         Outcome::Sent | Outcome::Accessed | Outcome::Connected(_) => Entry::new(context),
@@ -144,10 +140,7 @@ fn on_completion(state: &mut State, completion: Completion) {
             }
         }
     };
-    state.finish(context, entry);
-    if let Some(id) = slice_of {
-        multi::slice_ended(state, id);
-    }
+    if context.1 & SLICE == 0 { state.finish(context, entry) } else { multi::slice_ended(state, context.0, entry) }
 }
 
 pub fn take_completions(guard: &mut Guard<'_>) {

@@ -3,10 +3,13 @@
 //! The core does not know of them. Their messages wait there as unexpected, and are claimed into
 //! slices of the oldest buffer that selects them. A plain receive that is posted after a buffer
 //! waits here too, since the core would let it overtake.
+//!
+//! One peer's messages get their entries in the order sent, though a short one may be whole before
+//! a long one. MPICH loses part of a header that comes out of order, and then reads the wrong memory.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
-use emx_core::{Context, Memory, Selector, Space};
+use emx_core::{Context, Memory, PeerId, Selector, Space};
 
 use super::Guard;
 use super::completion::{Entry, SLICE};
@@ -24,6 +27,16 @@ pub struct Multi {
     waiting: VecDeque<(Selector, Waiting)>,
     /// Those not yet given back. An id is a place here, and stays the same.
     buffers: slab::Slab<Buffer>,
+    /// Those that have no entry in the queue yet, and each peer's in order.
+    slices: slab::Slab<Slice>,
+    order: HashMap<PeerId, VecDeque<usize>>,
+}
+
+struct Slice {
+    buffer: usize,
+    source: PeerId,
+    /// There once it has ended.
+    entry: Option<Entry>,
 }
 
 enum Waiting {
@@ -43,7 +56,8 @@ struct Buffer {
 
 impl Default for Multi {
     fn default() -> Self {
-        Self { min_room: DEFAULT_MIN_ROOM, waiting: VecDeque::new(), buffers: slab::Slab::new() }
+        let (waiting, buffers, slices, order) = Default::default();
+        Self { min_room: DEFAULT_MIN_ROOM, waiting, buffers, slices, order }
     }
 }
 
@@ -51,10 +65,6 @@ impl Multi {
     #[inline(always)]
     pub fn is_waiting(&self) -> bool {
         !self.waiting.is_empty()
-    }
-
-    pub fn context_of(&self, id: u64) -> u64 {
-        self.buffers[id as usize].context.0
     }
 }
 
@@ -122,7 +132,9 @@ fn fill(guard: &mut Guard<'_>, selector: &Selector, id: usize) -> bool {
         let slice = unsafe { Memory::new((buffer.start + buffer.used) as *mut u8, len) };
         buffer.used += len;
         buffer.holds += 1;
-        let (context, used_up) = (Context(id as u64, buffer.context.1 | SLICE), room - len < multi.min_room.max(1));
+        let key = multi.slices.insert(Slice { buffer: id, source: envelope.source, entry: None });
+        multi.order.entry(envelope.source).or_default().push_back(key);
+        let (context, used_up) = (Context(key as u64, buffer.context.1 | SLICE), room - len < multi.min_room.max(1));
         guard.receive_claimed(claim, slice, context);
         if used_up {
             return true;
@@ -131,8 +143,22 @@ fn fill(guard: &mut Guard<'_>, selector: &Selector, id: usize) -> bool {
     false
 }
 
-pub fn slice_ended(state: &mut State, id: u64) {
-    release(state, id as usize);
+/// Queues the entry of the slice with `key`, unless it waits for an earlier one, and those that waited for it.
+pub fn slice_ended(state: &mut State, key: u64, entry: Entry) {
+    let slice = &mut state.multi.slices[key as usize];
+    slice.entry = Some(entry);
+    let source = slice.source;
+    while let Multi { order, slices, buffers, .. } = &mut state.multi
+        && let Some(keys) = order.get_mut(&source)
+        && let Some(&key) = keys.front()
+        && let Slice { buffer, entry: Some(entry), .. } = slices[key]
+    {
+        keys.pop_front();
+        slices.remove(key);
+        let context = buffers[buffer].context;
+        state.finish(context, Entry { op_context: context.0 as usize, ..entry });
+        release(state, buffer);
+    }
 }
 
 /// Drops one hold. After the last, the buffer is given back by an entry of its own, which thus

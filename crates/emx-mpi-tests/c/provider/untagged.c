@@ -74,12 +74,12 @@ CASE(a_message_is_cut_only_by_an_empty_buffer) {
   released(CONTEXT(2));
 }
 
-CASE(a_buffer_is_given_back_only_after_its_last_byte) {
+CASE(a_short_message_waits_for_a_long_one_and_the_buffer_for_both) {
   post_buffer(in, LARGEST + 8, 1, ANY, CONTEXT(1));
   POST(fi_send(a.ep, fill(out, LARGEST, 1), LARGEST, NULL, B, CONTEXT(5)));
   POST(fi_inject(a.ep, "1234567", 8, B));
-  size_t first = success(&b, CONTEXT(1)).len;
-  EQUAL(first + success(&b, CONTEXT(1)).len, LARGEST + 8);
+  EQUAL(success(&b, CONTEXT(1)).len, LARGEST);
+  EQUAL(success(&b, CONTEXT(1)).len, 8);
   released(CONTEXT(1));
   CHECK(holds(in, LARGEST, 1) && !strcmp(in + LARGEST, "1234567"));
 }
