@@ -7,22 +7,11 @@ use emx_proto::Engine;
 use crate::backend::Backend;
 use crate::driver::Driver;
 use crate::output::Output;
-use crate::packet_core::Ticket;
 use crate::wait::Guard;
 use crate::{
     Access, Address, Claim, Completion, Context, Counters, Envelope, Error, Label, Link, Memory, PeerId, Posted,
     Selector, SendMode, Space, Verb,
 };
-
-/// Names a posted receive, until it has matched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ReceiveId(Receive);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Receive {
-    Posted(emx_proto::ReceiveId),
-    Queued(Ticket),
-}
 
 impl<S> Guard<'_, S> {
     /// The backend, for an operation that may read the clock.
@@ -132,15 +121,13 @@ impl<S> Guard<'_, S> {
         Ok(())
     }
 
-    /// Exactly one completion follows, errors included. `None`: it has matched or failed already.
+    /// Exactly one completion follows, errors included.
     #[inline(always)]
-    pub fn receive(&mut self, selector: Selector, memory: Memory, context: Context) -> Option<ReceiveId> {
-        Some(ReceiveId(match self.timed_backend() {
-            Backend::Own(Driver { engine, output, .. }) => {
-                Receive::Posted(engine.receive(output, selector, memory, context)?)
-            }
-            Backend::Core(client) => Receive::Queued(client.receive(selector, memory, context)),
-        }))
+    pub fn receive(&mut self, selector: Selector, memory: Memory, context: Context) {
+        match self.timed_backend() {
+            Backend::Own(Driver { engine, output, .. }) => engine.receive(output, selector, memory, context),
+            Backend::Core(client) => client.receive(selector, memory, context),
+        }
     }
 
     /// `false` if no message waits in `space`. It costs one load.
@@ -178,14 +165,9 @@ impl<S> Guard<'_, S> {
         }
     }
 
-    /// `true`: its completion, [`Error::Cancelled`], is queued. `false`: it has matched, and
-    /// completes as usual.
-    pub fn cancel_receive(&mut self, id: ReceiveId) -> bool {
-        match (id.0, &mut self.locked().backend) {
-            (Receive::Posted(id), backend) => backend.with(|driver| driver.engine.cancel_receive(id)),
-            (Receive::Queued(ticket), Backend::Core(client)) => client.cancel_receive(ticket),
-            (Receive::Queued(_), Backend::Own(_)) => false,
-        }
+    /// As [`Engine::cancel_receive`].
+    pub fn cancel_receive(&mut self, context: Context) -> bool {
+        self.engine(|engine| engine.cancel_receive(context))
     }
 
     /// Whether a pending synchronous send is known to have been matched, so that it will end by itself.

@@ -37,7 +37,6 @@ pub use emx_proto::{
 pub use emx_wire::{Address, AddressError, AtomicOp, Datatype, Denial, Label, Space};
 pub use endpoint::{Endpoint, OpenError};
 pub use exit::ExitList;
-pub use guard::ReceiveId;
 pub use memory::Memory;
 pub use output::say;
 pub use settings::{SettingError, Settings};

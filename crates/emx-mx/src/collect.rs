@@ -172,8 +172,7 @@ extern "C" fn mx_cancel(ep: Handle, handle: Request, result: Pointer<u32>) -> Co
         let cancelled = match request.kind {
             Kind::Send => return Err(fault(Code::BAD_REQUEST, "a send cannot be cancelled")),
             _ if request.done => false,
-            Kind::Receive(Some(id)) => guard.cancel_receive(id),
-            Kind::Receive(None) => guard.state().unexpected.drop_held(slot),
+            Kind::Receive => guard.state().unexpected.drop_held(slot) || guard.cancel_receive(context),
             Kind::Connect(_) => guard.cancel_connect(context),
         };
         if cancelled {

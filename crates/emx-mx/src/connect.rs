@@ -107,7 +107,7 @@ extern "C" fn mx_set_request_timeout(ep: Handle, request: requests::Handle, time
         let (context, request) = (requests.context(slot), &mut requests[slot]);
         match &mut request.kind {
             _ if request.done => {}
-            Kind::Receive(_) => {}
+            Kind::Receive => {}
             Kind::Send => {
                 let peer = request.status.source.peer();
                 requests.timed.retain(|&(other, ..)| other != slot);

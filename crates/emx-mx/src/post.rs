@@ -122,7 +122,7 @@ extern "C" fn mx_irecv(
         ensure(ep.context_id & !mask == 0, Code::BAD_MATCHING_FOR_CONTEXT_ID_MASK, reason)?;
         let mut guard = ep.core.lock();
         let status = Status { match_info, context, ..Status::default() };
-        let slot = guard.state().requests.post(Kind::Receive(None), status, out);
+        let slot = guard.state().requests.post(Kind::Receive, status, out);
         unexpected::receive(&mut guard, slot, selector, memory);
         Ok(())
     })

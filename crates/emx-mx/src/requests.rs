@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use emx_core::names::Target;
-use emx_core::{Context, PeerId, ReceiveId};
+use emx_core::{Context, PeerId};
 
 use crate::abi::{Opaque, Pointer, Status};
 use crate::codes::Code;
@@ -50,8 +50,7 @@ impl Handle {
 
 pub enum Kind {
     Send,
-    /// `None` once it is known to have matched, and while it waits for the handler to return.
-    Receive(Option<ReceiveId>),
+    Receive,
     Connect(Box<Target>),
 }
 

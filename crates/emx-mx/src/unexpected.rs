@@ -16,7 +16,7 @@ use crate::endpoint::{Endpoint, Guard, Handle};
 use crate::fault::{Result, ensure};
 use crate::peers::{Addr, addr_of};
 use crate::post::no_memory;
-use crate::requests::{self, Kind, NOBODY, Slot};
+use crate::requests::{self, NOBODY, Slot};
 
 type Handler = unsafe extern "C" fn(Opaque, Addr, u64, u32, *mut c_void) -> u32;
 type Callback = unsafe extern "C" fn(Opaque, u64, c_int);
@@ -157,8 +157,7 @@ pub fn receive(guard: &mut Guard, slot: Slot, selector: Selector, memory: Memory
         return guard.state().unexpected.held.push((slot, selector, memory));
     }
     let context = guard.state().requests.context(slot);
-    let id = guard.receive(selector, memory, context);
-    guard.state().requests[slot].kind = Kind::Receive(id);
+    guard.receive(selector, memory, context);
     reap(guard);
 }
 

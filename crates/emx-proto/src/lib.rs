@@ -44,7 +44,7 @@ pub use crypto::{Key, Salt, Seeker};
 pub use engine::{Claim, Engine};
 pub use link::{Arrival, Candidate, Host, Io, Link, LinkCaps, Refusal, Route, Source, Transmit};
 pub use listener::{Admission, Listener, ReplyContext, is_name_of};
-pub use matching::{Cursor, ReceiveId};
+pub use matching::Cursor;
 pub use memory::update;
 pub use message::{Access, Operands, Rights, Verb};
 pub use shared::Config;

@@ -182,18 +182,18 @@ impl<B: Buffer> Session<B> {
     fn follow_up(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
         let mut needs = std::mem::take(&mut self.channel.tx.frames.needs);
         needs.add(std::mem::take(&mut self.transport.needs));
-        if needs != Needs::NOTHING || !shared.store.rma.fresh.is_empty() {
+        if needs != Needs::NOTHING || !shared.store.rma.served.is_empty() {
             self.meet_needs(shared, io, needs);
         }
     }
 
     #[inline(never)]
     fn meet_needs(&mut self, shared: &mut Shared<B>, io: &mut impl Io, mut needs: Needs) {
-        shared.scheduler.dirty.append(&mut shared.store.rma.fresh);
+        self.channel.reply_to_served(&mut shared.store);
         if needs.has(Needs::TELL_TRANSLATED) && !std::mem::replace(&mut self.handshake.told_translated, true) {
             self.channel.carry(&mut shared.store, Frame::CONTROL_MAX, Frame::put_translated);
-            needs.add(std::mem::take(&mut self.channel.tx.frames.needs));
         }
+        needs.add(std::mem::take(&mut self.channel.tx.frames.needs));
         if needs.has(Needs::POLL) || (needs.has(Needs::WITH_ACK) && self.transport.is_local()) {
             self.mark_dirty(shared);
         } else if needs.has(Needs::WITH_ACK) {
@@ -411,11 +411,6 @@ impl<B: Buffer> Session<B> {
     pub fn give_turn(&mut self, shared: &mut Shared<B>, io: &mut impl Io, ticket: u64) {
         self.transport.give_turn(&mut shared.wire, io, ticket);
         self.arm(shared);
-    }
-
-    pub fn on_served(&mut self, shared: &mut Shared<B>, io: &mut impl Io, number: u32) {
-        self.channel.on_served(&mut shared.store, number);
-        self.follow_up(shared, io);
     }
 
     pub fn is_matched(&self, context: Context) -> bool {

@@ -39,7 +39,7 @@ impl Sub for Time {
 pub struct PeerId(pub u32);
 
 /// The caller's own name for an operation, given back in its completion.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Context(pub u64, pub u64);
 
 impl Context {

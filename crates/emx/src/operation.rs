@@ -62,7 +62,10 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
             let returned = returned::find(guard, &selector);
             guard.state().returned.note_posted(key, Some(selector));
             match returned {
-                None => State::Receiving(guard.receive(selector, memory, context)),
+                None => {
+                    guard.receive(selector, memory, context);
+                    State::Receiving
+                }
                 Some(message) => guard.state().returned.adopt(key, message, memory),
             }
         }),
@@ -73,7 +76,7 @@ pub fn start(guard: &mut Guard<'_>, work: Work, memory: Memory) -> State {
         Work::Claimed(claim) => {
             table.returned.note_posted(key, None);
             guard.receive_claimed(claim, memory, context);
-            Ok(State::Receiving(None))
+            Ok(State::Receiving)
         }
         Work::Connect(target) => {
             guard.connect(*target, context);
@@ -169,9 +172,9 @@ pub fn cancel(guard: &mut Guard<'_>, key: Key) {
         State::Sending(envelope) => _ = guard.cancel_send(envelope.peer.id, key.context()),
         State::Notifying(envelope) => active::cancel(guard, envelope.peer.id, key.context()),
         State::Accessing(_) => _ = guard.engine(|engine| engine.cancel_access(key.context())),
-        State::Receiving(Some(id)) => _ = guard.cancel_receive(id),
+        State::Receiving => _ = guard.cancel_receive(key.context()),
         State::Connecting => _ = guard.cancel_connect(key.context()),
-        State::Receiving(None) | State::Diverted | State::Done(_) => {}
+        State::Diverted | State::Done(_) => {}
     }
 }
 
@@ -187,11 +190,9 @@ pub fn abandon(guard: &mut Guard<'_>, key: Key) {
         cancel(guard, key);
     }
     drain(guard);
-    if guard.state().is_unscoped_receive(key) {
-        let id = if let State::Receiving(id) = *guard.state().state_of(key) { id } else { None };
-        if !id.is_some_and(|id| guard.cancel_receive(id)) {
-            returned::give_back(guard, key);
-        }
+    let is_posted = matches!(guard.state().state_of(key), State::Receiving);
+    if guard.state().is_unscoped_receive(key) && !(is_posted && guard.cancel_receive(key.context())) {
+        returned::give_back(guard, key);
     }
     drain(guard);
     guard.state().detach(key);

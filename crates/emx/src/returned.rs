@@ -185,7 +185,7 @@ pub fn give_back(guard: &mut Guard<'_>, key: Key) {
 }
 
 fn held_by(guard: &mut Guard<'_>, key: Key) -> Option<Envelope> {
-    if matches!(guard.state().state_of(key), State::Receiving(_)) {
+    if matches!(guard.state().state_of(key), State::Receiving) {
         let arriving = guard.engine(|engine| engine.arriving_for(key.context()));
         operation::drain(guard);
         if !guard.state().is_done(key) {
@@ -206,7 +206,7 @@ fn release(guard: &mut Guard<'_>, key: Key, held: Option<Envelope>) {
     let (state, returned) = (table.divert(key), &mut table.returned);
     let receipt = &mut returned.receipts[key.index()];
     match (state, &receipt.memory, receipt.holds) {
-        (State::Receiving(_), ..) => {
+        (State::Receiving, ..) => {
             receipt.memory = None;
             returned.receipts[key.index()].carries = held.map(|envelope| returned.add(envelope, None));
         }
@@ -251,7 +251,7 @@ fn offer(guard: &mut Guard<'_>, key: Key) {
         return;
     }
     let has_none = match table.state_of(key) {
-        &State::Receiving(Some(id)) => guard.cancel_receive(id),
+        State::Receiving => guard.cancel_receive(key.context()),
         // What a peer sent before it was lost comes before the news of its loss.
         State::Done(Err(error)) => matches!(error.kind(), ErrorKind::PeerClosed | ErrorKind::Unreachable),
         _ => false,

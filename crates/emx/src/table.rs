@@ -2,7 +2,7 @@
 //!
 //! An operation's memory is in use exactly while its state is not [`State::Done`].
 
-use emx_core::{Context, Memory, Outcome, ReceiveId};
+use emx_core::{Context, Memory, Outcome};
 use slab::Slab;
 
 use crate::active::{self, Active};
@@ -48,8 +48,7 @@ pub enum State {
     Sending(Envelope),
     Notifying(Envelope),
     Accessing(Envelope),
-    /// The id is there while the receive may still be unmatched.
-    Receiving(Option<ReceiveId>),
+    Receiving,
     /// A receive that waits for a message which another has returned, or whose own it has returned.
     Diverted,
     Connecting,
@@ -115,7 +114,7 @@ impl Table {
             counts.held += 1;
             counts.pending += usize::from(!matches!(state, State::Done(_)));
         }
-        let receives = matches!(state, State::Receiving(_) | State::Diverted);
+        let receives = matches!(state, State::Receiving | State::Diverted);
         let sends = matches!(state, State::Sending(_) | State::Notifying(_) | State::Accessing(_));
         let (detached, seen_done, awaited) = (false, false, false);
         Key(self.operations.insert(Operation {

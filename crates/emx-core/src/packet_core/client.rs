@@ -16,7 +16,6 @@ use rustc_hash::FxHashMap;
 use super::Worker;
 use super::queues::{self, Call, ClientEnds, Command, INLINE_MAX, Notice, SPACES};
 use super::thread::{self, Core};
-use super::tickets::Ticket;
 use crate::alarm::Alarm;
 use crate::courtesy::{Courtesy, Yield};
 use crate::driver::Driver;
@@ -56,7 +55,6 @@ pub(crate) struct Client {
     missed: Option<PeerId>,
     /// The peers whose loss has been held back once.
     loss_deferred: Vec<PeerId>,
-    last_ticket: Ticket,
     calls: u64,
     /// The packet core's events at the last progress, so that a waiter has looked at all that they count.
     events: u64,
@@ -85,7 +83,6 @@ impl Client {
             may_loop_back: false,
             missed: None,
             loss_deferred: Vec::new(),
-            last_ticket: 0,
             calls: 0,
             events: 0,
             taken: 0,
@@ -265,18 +262,12 @@ impl Client {
     }
 
     #[inline(never)]
-    pub fn receive(&mut self, selector: Selector, memory: Memory, context: Context) -> Ticket {
-        self.last_ticket += 1;
-        self.submit(Command::Receive { selector, memory, context, ticket: self.last_ticket });
-        self.last_ticket
+    pub fn receive(&mut self, selector: Selector, memory: Memory, context: Context) {
+        self.submit(Command::Receive { selector, memory, context });
     }
 
     pub fn receive_claimed(&mut self, claim: Claim, memory: Memory, context: Context) {
         self.submit(Command::Claimed { claim, memory, context });
-    }
-
-    pub fn cancel_receive(&mut self, ticket: Ticket) -> bool {
-        self.ask(|worker| worker.cancel_receive(ticket))
     }
 
     fn latest_generations(&self) -> [u64; SPACES] {

@@ -7,9 +7,7 @@
 mod client;
 mod queues;
 mod thread;
-mod tickets;
 mod worker;
 
 pub(crate) use client::Client;
-pub(crate) use tickets::Ticket;
 pub(crate) use worker::Worker;

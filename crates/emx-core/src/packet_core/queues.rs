@@ -7,7 +7,6 @@ use emx_link::wait::Waker;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::Worker;
-use super::tickets::Ticket;
 use crate::{Access, Claim, Completion, Context, EAGER_MAX, Label, Memory, PeerId, Selector, SendMode, Space};
 
 /// Enough to ride out a round of bulk work on the packet core, and small enough to stay in its cache.
@@ -46,7 +45,6 @@ pub(super) enum Command {
         selector: Selector,
         memory: Memory,
         context: Context,
-        ticket: Ticket,
     },
     Claimed {
         claim: Claim,

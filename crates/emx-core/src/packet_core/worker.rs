@@ -10,7 +10,6 @@ use emx_proto::tuning::tuning;
 use emx_proto::{Host, Time};
 
 use super::queues::{Command, INLINE_MAX, Notice, PAYLOAD_BYTES, Status, WorkerEnds};
-use super::tickets::{Ticket, Tickets};
 use crate::driver::Driver;
 use crate::{Completion, Context, EAGER_MAX, Error, Label, Memory, Outcome, PeerId, Posted, SendMode};
 
@@ -35,7 +34,6 @@ enum Phase {
 pub(crate) struct Worker {
     pub driver: Driver,
     ends: WorkerEnds,
-    tickets: Tickets,
     /// Notices that their queue had no room for.
     overflow: VecDeque<Notice>,
     /// Counts the notices queued, and the closing.
@@ -58,7 +56,6 @@ impl Worker {
         Self {
             driver,
             ends,
-            tickets: Tickets::default(),
             overflow: VecDeque::new(),
             own_events: 0,
             events: 0,
@@ -128,11 +125,7 @@ impl Worker {
                 let posted = engine.access(output, peer, &access, memory, context);
                 self.end_unless_pending(posted.map(|()| Posted::Pending), context, buffer);
             }
-            Command::Receive { selector, memory, context, ticket } => {
-                if let Some(id) = engine.receive(output, selector, memory, context) {
-                    self.tickets.insert(ticket, id, |id| engine.is_posted(id));
-                }
-            }
+            Command::Receive { selector, memory, context } => engine.receive(output, selector, memory, context),
             Command::Claimed { claim, memory, context } => engine.receive_claimed(output, claim, memory, context),
             Command::Call(call) => {
                 // SAFETY: its owner waits until the count below has moved on.
@@ -290,10 +283,6 @@ impl Worker {
         if self.overflow.is_empty() {
             self.overflow = VecDeque::new();
         }
-    }
-
-    pub(super) fn cancel_receive(&mut self, ticket: Ticket) -> bool {
-        self.tickets.get(ticket).is_some_and(|id| self.driver.engine.cancel_receive(id))
     }
 
     /// Closing the engine would cancel what is parked, so that goes first, for `linger` at most.

@@ -12,11 +12,15 @@ use super::{Ep, Guard, multi};
 use crate::abi::*;
 use crate::error::{Result, ensure};
 
-/// Cancels the oldest receive with this context that has not matched. Sends run to their end.
+/// Cancels a receive with this context that has not matched. Sends run to their end.
 pub fn cancel(ep: &Ep, context: u64) -> Result {
     let mut guard = ep.core.lock();
     ensure(guard.state().is_open(), FI_EOPBADSTATE)?;
-    if guard.engine(|engine| engine.cancel_receive_with(context)) || multi::cancel(&mut guard, context) {
+    let forms = [FI_TAGGED | FI_COMPLETION, FI_MSG | FI_COMPLETION, FI_TAGGED, FI_MSG];
+    let forms = forms.map(|flags| Context(context, FI_RECV | flags));
+    if guard.engine(|engine| forms.into_iter().any(|form| engine.cancel_receive(form)))
+        || multi::cancel(&mut guard, context)
+    {
         return Ok(());
     }
     take_completions(&mut guard);

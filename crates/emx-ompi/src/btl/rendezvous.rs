@@ -7,7 +7,7 @@
 //! ob1 does not get into a receive with gaps. It has the data sent again in fragments, and the sender then tells the
 //! receiver to discard the body.
 
-use emx_core::{Error, Label, Memory, Outcome, PeerId, Posted, ReceiveId, Selector, SendMode, Space};
+use emx_core::{Error, Label, Memory, Outcome, PeerId, Posted, Selector, SendMode, Space};
 
 use super::fragment::Fragment;
 use super::pace::coarse_clock;
@@ -43,8 +43,8 @@ pub struct Body {
 /// A large receive that ob1 has registered.
 pub struct Landing {
     peer: PeerId,
-    /// Its key in the state's `accesses`, and its receive unless that matched at once.
-    posted: Option<(usize, Option<ReceiveId>)>,
+    /// Its key in the state's `accesses`.
+    posted: Option<usize>,
 }
 
 impl Landing {
@@ -158,8 +158,8 @@ pub fn on_notice(guard: &mut Guard<'_>, peer: PeerId, tag: u8, fragment: Fragmen
 pub fn land(guard: &mut Guard<'_>, landing: &mut Landing, key: u64, memory: Option<Memory>, done: Callback) {
     let Some(memory) = memory else { return guard.state().upcalls.push_back(Upcall::Accessed(done, OPAL_ERROR)) };
     let (peer, access) = (landing.peer, guard.state().accesses.insert(done));
-    let receive = guard.receive(body_selector(peer, key), memory, Operation::Landing(peer, access).into());
-    landing.posted = Some((access, receive));
+    guard.receive(body_selector(peer, key), memory, Operation::Landing(peer, access).into());
+    landing.posted = Some(access);
     // The program may go on to compute, and the sender waits to hear of the match.
     guard.flush();
 }
@@ -178,11 +178,11 @@ pub fn on_landed(guard: &mut Guard<'_>, peer: PeerId, access: usize, outcome: Ou
 /// ob1 is about to give the buffer back to the program. The body is still under way only if ULFM has found its sender
 /// dead, and then nothing more may be written, nor ob1 be called.
 pub fn deregister_landing(btl: &Btl, landing: &Landing, handle: Ptr) {
-    let Some((access, receive)) = landing.posted else { return };
+    let Some(access) = landing.posted else { return };
     let mut guard = btl.endpoint.lock();
     let under_way =
         |guard: &mut Guard<'_>| guard.state().accesses.get(access).is_some_and(|it| it.local_handle == handle);
-    if under_way(&mut guard) && !receive.is_some_and(|receive| guard.cancel_receive(receive)) {
+    if under_way(&mut guard) && !guard.cancel_receive(Operation::Landing(landing.peer, access).into()) {
         guard.abandon(landing.peer);
     }
     while under_way(&mut guard) {

@@ -3,7 +3,7 @@
 //! ob1 keeps its receives to itself. So once nothing has happened for a while, each is mirrored by a receive of the
 //! endpoint's that nothing will match. The endpoint then watches those peers, and `emx stat` shows the wait.
 
-use emx_core::{PeerId, ReceiveId, Selector, Space};
+use emx_core::{PeerId, Selector, Space};
 
 use super::state::{Guard, Operation};
 use super::{Btl, no_memory};
@@ -18,8 +18,8 @@ const MIRRORS_MAX: usize = 256;
 pub struct Waits {
     /// When to look next, by the coarse clock. Zero after something has happened.
     look_at: u64,
-    /// The source and tag of each mirrored receive, and its mirror until that has failed.
-    mirrors: Vec<((PeerId, i32), Option<ReceiveId>)>,
+    /// The source and tag of each mirrored receive.
+    mirrors: Vec<(PeerId, i32)>,
 }
 
 impl Waits {
@@ -37,8 +37,8 @@ impl Waits {
 #[inline]
 pub fn on_activity(guard: &mut Guard<'_>) {
     guard.state().waits.look_at = 0;
-    while let Some((_, mirror)) = guard.state().waits.mirrors.pop() {
-        mirror.map(|mirror| guard.cancel_receive(mirror));
+    while let Some((peer, _)) = guard.state().waits.mirrors.pop() {
+        guard.cancel_receive(Operation::Other(peer).into());
     }
 }
 
@@ -53,14 +53,14 @@ pub unsafe fn mirror(btl: &Btl) {
         pending.filter_map(|receive| Some((btl.peer_of(receive.source)?, receive.tag))).collect()
     };
     let mut guard = btl.endpoint.lock();
-    if guard.state().waits.mirrors.iter().map(|(wait, _)| wait).eq(&awaited) {
+    if guard.state().waits.mirrors == awaited {
         return;
     }
     on_activity(&mut guard);
     for (peer, tag) in awaited {
         let (bits, ignore) = if tag == MPI_ANY_TAG { (0, u32::MAX) } else { (tag.cast_unsigned(), 0) };
         let selector = Selector { source: Some(peer), space: Space::Tagged, tag: bits.into(), ignore: ignore.into() };
-        let mirror = guard.receive(selector, no_memory(), Operation::Other(peer).into());
-        guard.state().waits.mirrors.push(((peer, tag), mirror));
+        guard.receive(selector, no_memory(), Operation::Other(peer).into());
+        guard.state().waits.mirrors.push((peer, tag));
     }
 }

@@ -5,7 +5,7 @@ use emx_wire::{MessageNumber, Space};
 
 use super::Engine;
 use crate::seam::Importance;
-use crate::{Buffer, Error, PeerId, ReceiveId, Selector, Time};
+use crate::{Buffer, Error, PeerId, Selector, Time};
 
 impl<B: Buffer> Engine<B> {
     /// For each space: 0 if no unexpected message waits, or else a number that each new one raises.
@@ -79,11 +79,5 @@ impl<B: Buffer> Engine<B> {
     /// Why something that was reported sent has been lost. A close then no longer reports it.
     pub fn take_loss(&mut self) -> Option<Error> {
         self.shared.roster.undelivered.take()
-    }
-
-    /// Whether a receive is still unmatched.
-    #[inline]
-    pub fn is_posted(&self, id: ReceiveId) -> bool {
-        self.shared.store.receives.slot_of(id).is_some()
     }
 }

@@ -16,16 +16,10 @@ impl<B: Buffer> Engine<B> {
     pub fn inspect(&mut self) -> Endpoint {
         let (store, greeter, own) = (&self.shared.store, &self.shared.greeter, self.loopback.peer);
         let mut receives: FxHashMap<Option<PeerId>, Queue> = FxHashMap::default();
-        store.receives.find(|selector, receive| {
-            if receive.context.1 != Context::UNLISTED {
-                receives.entry(selector.source).or_default().push(
-                    selector.tag,
-                    Some(selector.ignore),
-                    receive.buffer.size() as u64,
-                );
-            }
-            false
-        });
+        for (selector, receive) in store.receives.iter().filter(|(_, it)| it.context.1 != Context::UNLISTED) {
+            let len = receive.buffer.size() as u64;
+            receives.entry(selector.source).or_default().push(selector.tag, Some(selector.ignore), len);
+        }
         let mut unexpected: FxHashMap<PeerId, Queue> = FxHashMap::default();
         for envelope in store.unexpected.envelopes() {
             unexpected.entry(envelope.source).or_default().push(envelope.label.tag, None, envelope.len);

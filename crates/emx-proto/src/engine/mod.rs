@@ -100,11 +100,6 @@ impl<B: Buffer> Engine<B> {
     #[inline(never)]
     fn pump_dirty(&mut self, io: &mut impl Io) {
         self.shared.store.coalescer.release(|| io.now());
-        while let Some((peer, number)) = self.shared.store.rma.served.pop() {
-            if let Some(session) = self.peers.session_mut(peer) {
-                session.on_served(&mut self.shared, io, number);
-            }
-        }
         while let Some((peer, ticket)) = self.shared.wire.next_in_line() {
             if let Some(session) = self.peers.session_mut(peer) {
                 session.give_turn(&mut self.shared, io, ticket);
@@ -175,11 +170,7 @@ impl<B: Buffer> Engine<B> {
         if std::mem::replace(&mut self.closing, true) {
             return;
         }
-        for id in self.shared.store.receives.find(|_, _| true) {
-            if let Some((_, receive)) = self.shared.store.receives.remove(id) {
-                self.shared.store.fail(receive, Error::Closed);
-            }
-        }
+        self.shared.store.fail_all(&Error::Closed, |_| true);
         self.loopback.cancel(&mut self.shared.store, &Error::Closed, |_| true);
         for session in self.peers.sessions() {
             session.close(&mut self.shared, io, &Error::Closed);

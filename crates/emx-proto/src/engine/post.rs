@@ -5,7 +5,7 @@ use emx_wire::Label;
 use super::{Claim, Engine};
 use crate::message::{Held, Receive, Send};
 use crate::session::Session;
-use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, PeerId, Posted, ReceiveId, Selector, SendMode};
+use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, PeerId, Posted, Selector, SendMode};
 
 impl<B: Buffer> Engine<B> {
     /// After `Done` or an error, the buffer has been dropped.
@@ -45,26 +45,22 @@ impl<B: Buffer> Engine<B> {
         }
     }
 
-    /// Exactly one completion follows. `None`: it can no longer be cancelled.
+    /// Exactly one completion follows.
     #[inline]
-    pub fn receive(&mut self, io: &mut impl Io, selector: Selector, buffer: B, context: Context) -> Option<ReceiveId> {
+    pub fn receive(&mut self, io: &mut impl Io, selector: Selector, buffer: B, context: Context) {
         let receive = Receive { buffer, context };
         if self.closing {
             self.shared.store.fail(receive, Error::Closed);
-            return None;
-        }
-        if let Some((envelope, held)) = self.shared.store.unexpected.take(&selector) {
+        } else if let Some((envelope, held)) = self.shared.store.unexpected.take(&selector) {
             self.take_message(io, receive, envelope, held);
-            return None;
-        }
-        if let Some(peer) = selector.source.filter(|&peer| self.loopback.peer != Some(peer))
+        } else if let Some(peer) = selector.source.filter(|&peer| self.loopback.peer != Some(peer))
             && let Err(error) =
                 self.peers.connected(&mut self.shared, io, peer).and_then(|it| it.on_named(&mut self.shared, io))
         {
             self.shared.store.fail(receive, error);
-            return None;
+        } else {
+            self.shared.store.receives.push(selector, receive);
         }
-        Some(self.shared.store.receives.push(selector, receive))
     }
 
     fn take_message(&mut self, io: &mut impl Io, receive: Receive<B>, envelope: Envelope, held: Held) {
@@ -98,20 +94,11 @@ impl<B: Buffer> Engine<B> {
         }
     }
 
-    /// `true`: its completion is queued. `false`: it has matched, and completes as usual.
-    pub fn cancel_receive(&mut self, id: ReceiveId) -> bool {
-        let Some((selector, receive)) = self.shared.store.receives.remove(id) else { return false };
-        if let Some(session) = selector.source.and_then(|peer| self.peers.session_mut(peer)) {
-            session.on_unnamed();
-        }
-        self.shared.store.fail(receive, Error::Cancelled);
+    /// Ends a receive with `context` that has not matched, and returns whether there was one. Its completion is then queued.
+    pub fn cancel_receive(&mut self, context: Context) -> bool {
+        let Some(selector) = self.shared.store.cancel(context) else { return false };
+        selector.source.and_then(|peer| self.peers.session_mut(peer)).map(Session::on_unnamed);
         true
-    }
-
-    /// Cancels the oldest unmatched receive whose context begins with `word`. Returns whether there was one.
-    pub fn cancel_receive_with(&mut self, word: u64) -> bool {
-        let word_of = |receive: &Receive<B>| (receive.context.1 != Context::OWN).then_some(receive.context.0);
-        self.shared.store.receives.oldest_with(word, word_of).is_some_and(|id| self.cancel_receive(id))
     }
 
     /// The message that a receive has matched, while its body is arriving. It visits all peers: for rare events.

@@ -88,7 +88,7 @@ impl<K: Copy + Default, V> List<K, V> {
     }
 
     #[inline]
-    pub fn push(&mut self, key: K, serial: u64, value: V) -> Slot {
+    pub fn push(&mut self, key: K, serial: u64, value: V) {
         if self.free == NONE {
             self.grow();
         }
@@ -105,7 +105,6 @@ impl<K: Copy + Default, V> List<K, V> {
         }
         self.last = slot;
         self.len += 1;
-        slot
     }
 
     #[cold]

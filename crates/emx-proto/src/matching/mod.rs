@@ -16,7 +16,7 @@ mod tests;
 mod unexpected;
 
 pub use cursor::Cursor;
-pub use receives::{ReceiveId, Receives};
+pub use receives::Receives;
 pub use unexpected::Unexpected;
 
 /// Up to this length, walking a list is quicker than hashing.

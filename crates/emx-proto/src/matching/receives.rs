@@ -7,40 +7,27 @@ use emx_wire::Space;
 use super::FEW;
 use super::index::Index;
 use super::key::{Shape, Wanted};
-use super::list::{Frontier, List, NONE, Slot};
-use crate::{Envelope, Selector};
-
-/// Names a posted receive. It names nothing once that receive has left the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ReceiveId {
-    serial: u64,
-    slot: Slot,
-    space: Space,
-}
+use super::list::{Frontier, List, NONE, Node, Slot};
+use crate::{Context, Envelope, Selector};
 
 /// Receives that wait for a message.
 pub struct Receives<R> {
     spaces: [Queue<R>; Space::ALL.len()],
     serial: u64,
-    /// For [`Receives::oldest_with`]: by key and serial, up to serial `keyed`. Some may have left the queue since.
-    by_key: BTreeMap<(u64, u64), ReceiveId>,
-    keyed: u64,
 }
 
 impl<R> Default for Receives<R> {
     fn default() -> Self {
-        Self { spaces: Space::ALL.map(|_| Queue::new()), serial: 0, by_key: BTreeMap::new(), keyed: 0 }
+        Self { spaces: Space::ALL.map(|_| Queue::new()), serial: 0 }
     }
 }
 
 impl<R> Receives<R> {
     /// Adds a receive, as the newest.
     #[inline]
-    pub fn push(&mut self, selector: Selector, receive: R) -> ReceiveId {
+    pub fn push(&mut self, selector: Selector, receive: R) {
         self.serial += 1;
-
-        let slot = self.spaces[selector.space as usize].list.push(Wanted::new(&selector), self.serial, receive);
-        ReceiveId { serial: self.serial, slot, space: selector.space }
+        self.spaces[selector.space as usize].list.push(Wanted::new(&selector), self.serial, receive);
     }
 
     /// Removes the oldest receive that selects `envelope`.
@@ -53,56 +40,39 @@ impl<R> Receives<R> {
         queue.remove(slot, space)
     }
 
-    /// Removes a receive, if it still waits.
-    pub fn remove(&mut self, id: ReceiveId) -> Option<(Selector, R)> {
-        let slot = self.slot_of(id)?;
-        self.spaces[id.space as usize].remove(slot, id.space)
+    /// Removes a receive that has `context`. `context_of` must be the same at every call.
+    pub fn remove(&mut self, context: Context, context_of: impl Fn(&R) -> Context) -> Option<(Selector, R)> {
+        self.spaces.iter_mut().zip(Space::ALL).find_map(|(queue, space)| {
+            let slot = queue.find(context, &context_of)?;
+            queue.remove(slot, space)
+        })
     }
 
-    #[inline]
-    pub(crate) fn slot_of(&self, id: ReceiveId) -> Option<Slot> {
-        let queue = &self.spaces[id.space as usize];
-        let slot = queue.moved.binary_search(&id.serial).map_or(id.slot, |slot| slot as Slot);
-        queue.list.get(slot).filter(|node| node.serial == id.serial && node.value.is_some()).map(|_| slot)
-    }
-
-    /// The receives that `wanted` picks, oldest first. It visits them all: for rare events.
-    pub fn find(&self, mut wanted: impl FnMut(&Selector, &R) -> bool) -> Vec<ReceiveId> {
-        let mut found = Vec::new();
-        for space in Space::ALL {
-            for (slot, node) in self.spaces[space as usize].list.iter() {
-                if node.value.as_ref().is_some_and(|receive| wanted(&node.key.selector(space), receive)) {
-                    found.push(ReceiveId { serial: node.serial, slot, space });
+    /// Removes the receives that `chosen` picks, the oldest of a space first. It visits them all: for rare events.
+    pub fn remove_all(&mut self, chosen: impl Fn(&Selector, &R) -> bool) -> Vec<R> {
+        let mut removed = Vec::new();
+        for (queue, space) in self.spaces.iter_mut().zip(Space::ALL) {
+            let mut slot = queue.list.first();
+            while let Some(Node { key, value: Some(receive), .. }) = queue.list.get(slot) {
+                let next = queue.list.after(slot);
+                if chosen(&key.selector(space), receive) {
+                    queue.unindex(slot);
+                    removed.extend(queue.list.remove(slot).map(|(_, receive)| receive));
                 }
+                slot = next;
+            }
+            if queue.list.wasteful() {
+                queue.compact(NONE);
             }
         }
-        found.sort_by_key(|id| id.serial);
-        found
+        removed
     }
 
-    /// The oldest receive for which `key_of`, which must be the same at every call, gives `key`. The index is made
-    /// here, so posting and matching pay nothing for it, and no receive is visited twice.
-    pub fn oldest_with(&mut self, key: u64, key_of: impl Fn(&R) -> Option<u64>) -> Option<ReceiveId> {
-        let len: usize = self.spaces.iter().map(|queue| queue.list.len()).sum();
-        if self.by_key.len() > 2 * len {
-            self.by_key.clear();
-            self.keyed = 0;
-        }
-        let few = len <= FEW;
-        let after = if few { 0 } else { std::mem::replace(&mut self.keyed, self.serial) };
-        let newer = Space::ALL.into_iter().flat_map(|space| self.spaces[space as usize].newer_than(after, space));
-        let newer = newer.filter_map(|(id, receive)| Some(((key_of(receive)?, id.serial), id)));
-        if few {
-            return newer.filter(|&((other, _), _)| other == key).min_by_key(|&(place, _)| place).map(|(_, id)| id);
-        }
-        self.by_key.extend(newer);
-        loop {
-            let (&place, &id) = self.by_key.range((key, 0)..=(key, u64::MAX)).next()?;
-            if self.slot_of(id).is_some() {
-                return Some(id);
-            }
-            self.by_key.remove(&place);
-        }
+    /// All of them, the oldest of a space first.
+    pub fn iter(&self) -> impl Iterator<Item = (Selector, &R)> {
+        self.spaces.iter().zip(Space::ALL).flat_map(|(queue, space)| {
+            queue.list.iter().filter_map(move |(_, node)| Some((node.key.selector(space), node.value.as_ref()?)))
+        })
     }
 
     #[cfg(test)]
@@ -121,8 +91,9 @@ struct Queue<R> {
     indexes: Vec<Index>,
     /// One ring of the receives whose shape found no room in `indexes`.
     others: Index,
-    /// The serial that the last compaction put in each slot, for the ids given out before it.
-    moved: Vec<u64>,
+    /// For [`Queue::find`]: the receives up to serial `known`, by context and serial. Some may have left since.
+    by_context: BTreeMap<(Context, u64), Slot>,
+    known: u64,
 }
 
 impl<R> Queue<R> {
@@ -132,18 +103,36 @@ impl<R> Queue<R> {
             frontier: Frontier::default(),
             indexes: Vec::new(),
             others: Index::new(Shape::BLIND),
-            moved: Vec::new(),
+            by_context: BTreeMap::new(),
+            known: 0,
         }
     }
 
-    /// The receives with a serial above `serial`, newest first.
-    fn newer_than(&self, serial: u64, space: Space) -> impl Iterator<Item = (ReceiveId, &R)> {
-        let mut slot = NONE;
-        std::iter::from_fn(move || {
+    /// The oldest receive with `context`, which must then be removed. The index is made here, so posting and matching pay
+    /// nothing for it.
+    fn find(&mut self, context: Context, context_of: impl Fn(&R) -> Context) -> Option<Slot> {
+        if self.by_context.len() > 2 * self.list.len() {
+            self.by_context.clear();
+            self.known = 0;
+        }
+        let context_of = |node: &Node<Wanted, R>| node.value.as_ref().map(&context_of);
+        let near = self.list.iter().take(FEW).find(|(_, node)| context_of(node) == Some(context));
+        if near.is_some() || self.list.len() <= FEW {
+            return near.map(|(slot, _)| slot);
+        }
+        let mut slot = self.list.before(NONE);
+        let known = std::mem::replace(&mut self.known, self.list[slot].serial);
+        while let Some(node) = self.list.get(slot).filter(|node| node.serial > known) {
+            self.by_context.insert((context_of(node)?, node.serial), slot);
             slot = self.list.before(slot);
-            let node = self.list.get(slot).filter(|node| node.serial > serial)?;
-            Some((ReceiveId { serial: node.serial, slot, space }, node.value.as_ref()?))
-        })
+        }
+        loop {
+            let (&(_, serial), &slot) = self.by_context.range((context, 0)..=(context, u64::MAX)).next()?;
+            self.by_context.remove(&(context, serial));
+            if self.list[slot].serial == serial && self.list[slot].value.is_some() {
+                return Some(slot);
+            }
+        }
     }
 
     #[inline(never)]
@@ -208,15 +197,20 @@ impl<R> Queue<R> {
 
     #[inline(always)]
     fn remove(&mut self, slot: Slot, space: Space) -> Option<(Selector, R)> {
-        if self.frontier.leave(slot, &self.list) {
-            self.unindex(slot);
-        }
+        self.unindex(slot);
         let slot = if self.list.wasteful() { self.compact(slot) } else { slot };
         self.list.remove(slot).map(|(wanted, receive)| (wanted.selector(space), receive))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn unindex(&mut self, slot: Slot) {
+        if self.frontier.leave(slot, &self.list) {
+            self.leave_index(slot);
+        }
+    }
+
+    #[inline(never)]
+    fn leave_index(&mut self, slot: Slot) {
         let wanted = &self.list[slot].key;
         let index = self.indexes.get_mut(usize::from(wanted.index)).unwrap_or(&mut self.others);
         index.remove(slot, wanted.key(index.shape));
@@ -227,8 +221,7 @@ impl<R> Queue<R> {
     fn compact(&mut self, slot: Slot) -> Slot {
         let mut list = std::mem::take(&mut self.list);
         let slot = list.compact(slot);
-        let moved = list.iter().map(|(_, node)| node.serial).collect();
-        *self = Self { list, moved, ..Self::new() };
+        *self = Self { list, ..Self::new() };
         slot
     }
 }

@@ -2,7 +2,7 @@ use emx_wire::{Label, Space};
 use fastrand::Rng;
 
 use super::*;
-use crate::{Envelope, PeerId, Selector};
+use crate::{Context, Envelope, PeerId, Selector};
 
 /// Random tags and masks, from ranges that differ by seed.
 struct Dice {
@@ -54,30 +54,39 @@ fn exact(source: Option<u32>, tag: u64) -> Selector {
     Selector { source: source.map(PeerId), tag, ..Selector::default() }
 }
 
+fn context(number: &usize) -> Context {
+    Context(*number as u64, 0)
+}
+
 #[test]
 fn receives_agree_with_a_plain_list() {
     for seed in 0..128 {
         let mut dice = Dice::new(seed);
-        let (mut queue, mut plain, mut ids) = (Receives::default(), Vec::<(Selector, usize)>::new(), Vec::new());
+        let (mut queue, mut plain) = (Receives::default(), Vec::<(Selector, usize)>::new());
         for step in 0..12_000 {
             if dice.adds(seed, step) {
                 let selector = dice.selector();
-                plain.push((selector, ids.len()));
-                ids.push(queue.push(selector, ids.len()));
+                plain.push((selector, step));
+                queue.push(selector, step);
             } else if dice.rng.u8(..3) == 0 && !plain.is_empty() {
                 let live = plain[dice.rng.usize(..plain.len())].1;
-                let number = if dice.rng.u8(..4) == 0 { dice.rng.usize(..ids.len()) } else { live };
+                let number = if dice.rng.u8(..4) == 0 { dice.rng.usize(..step) } else { live };
                 let expected = plain.iter().position(|entry| entry.1 == number).map(|at| plain.remove(at));
-                assert_eq!(queue.remove(ids[number]), expected, "seed {seed}, step {step}");
+                assert_eq!(queue.remove(context(&number), context), expected, "seed {seed}, step {step}");
             } else {
                 let envelope = dice.envelope();
                 let expected = plain.iter().position(|entry| entry.0.selects(&envelope)).map(|at| plain.remove(at));
                 assert_eq!(queue.take(&envelope), expected, "seed {seed}, step {step}");
             }
         }
-        let odd: Vec<_> = queue.find(|_, n| n % 2 == 1).into_iter().map(|id| queue.remove(id).unwrap()).collect();
-        plain.retain(|entry| entry.1 % 2 == 1);
-        assert_eq!(odd, plain, "seed {seed}");
+        plain.sort_by_key(|entry| entry.0.space as usize);
+        let odd: Vec<_> = plain.extract_if(.., |entry| entry.1 % 2 == 1).map(|entry| entry.1).collect();
+        assert_eq!(queue.remove_all(|_, number| number % 2 == 1), odd, "seed {seed}");
+        assert!(queue.iter().map(|(selector, &number)| (selector, number)).eq(plain.iter().copied()), "seed {seed}");
+        for envelope in (0..100).map(|_| dice.envelope()) {
+            let expected = plain.iter().position(|entry| entry.0.selects(&envelope)).map(|at| plain.remove(at));
+            assert_eq!(queue.take(&envelope), expected, "seed {seed}");
+        }
     }
 }
 
@@ -117,16 +126,18 @@ fn a_million_messages_drain_backwards_and_their_memory_returns() {
 }
 
 #[test]
-fn ids_outlive_the_return_of_memory() {
+fn receives_are_found_after_the_return_of_memory() {
     let mut queue = Receives::default();
-    let ids: Vec<_> = (0..300_000).map(|source| queue.push(exact(Some(source), 7), source)).collect();
+    let context = |&source: &u32| Context(source.into(), 0);
+    (0..300_000).for_each(|source| queue.push(exact(Some(source), 7), source));
+    assert_eq!(queue.remove(Context(0, 1), context), None);
     let stays = |source: u32| source % 1000 == 999;
     for source in (0..300_000).rev().filter(|&source| !stays(source)) {
         assert_eq!(queue.take(&message(source, 7)).map(|entry| entry.1), Some(source));
     }
     assert!(queue.slots() <= 2048, "{} slots", queue.slots());
-    for (source, id) in (0..).zip(ids) {
-        assert_eq!(queue.remove(id).map(|entry| entry.1), stays(source).then_some(source));
+    for source in (0..300_000).rev() {
+        assert_eq!(queue.remove(context(&source), context).map(|entry| entry.1), stays(source).then_some(source));
     }
 }
 
@@ -143,26 +154,29 @@ fn repeated_floods_keep_their_memory_until_they_stop() {
 }
 
 #[test]
-fn a_search_by_key_finds_the_oldest_and_visits_each_receive_a_few_times() {
-    for (seed, keys) in [(0, 3), (1, 50), (2, 100_000)] {
-        let (mut dice, mut receives, mut model) = (Dice::new(seed), Receives::default(), Vec::new());
-        let (visits, mut calls) = (std::cell::Cell::new(0), 0);
-        for wanted in [3000, 0, 5, 2000, 0].into_iter().flat_map(|wanted| [wanted; 4000]) {
-            calls += 1;
+fn a_search_by_context_finds_the_oldest_and_visits_each_receive_a_few_times() {
+    for (seed, contexts) in [(0, 3), (1, 50), (2, 100_000)] {
+        let (mut rng, mut receives, mut model) = (Rng::with_seed(seed), Receives::default(), Vec::new());
+        let visits = std::cell::Cell::new(0);
+        let context_of = |(number, _): &(usize, u64)| {
+            visits.set(visits.get() + 1);
+            context(number)
+        };
+        for (tag, wanted) in (0..).zip([3000, 0, 5, 2000, 0].into_iter().flat_map(|wanted| [wanted; 4000])) {
             if model.len() < wanted || model.is_empty() {
-                let (key, space) = (dice.rng.u64(..keys), dice.envelope().label.space);
-                model.push((key, receives.push(Selector { space, ..Selector::default() }, key)));
+                model.push((rng.usize(..contexts), tag));
+                receives.push(exact(None, tag), model[model.len() - 1]);
                 continue;
             }
-            let key = model[dice.rng.usize(..model.len())].0;
-            let (_, oldest) = model.remove(model.iter().position(|&(other, _)| other == key).unwrap());
-            if dice.rng.bool() {
-                let key_of = |&key: &u64| Some(key).inspect(|_| visits.set(visits.get() + 1));
-                assert_eq!(receives.oldest_with(key, key_of), Some(oldest));
-                assert_eq!(receives.oldest_with(keys, |&key| Some(key)), None);
-            }
-            receives.remove(oldest).unwrap();
+            let number = model[rng.usize(..model.len())].0;
+            let oldest = model.remove(model.iter().position(|&(other, _)| other == number).unwrap());
+            let removed = if rng.bool() {
+                receives.remove(context(&number), context_of)
+            } else {
+                receives.take(&message(0, oldest.1))
+            };
+            assert_eq!(removed.map(|entry| entry.1), Some(oldest));
         }
-        assert!(visits.get() < 4 * calls, "{} visits in {calls} calls", visits.get());
+        assert!(visits.get() < FEW * 20_000, "{} visits in 20,000 calls", visits.get());
     }
 }

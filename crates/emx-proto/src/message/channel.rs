@@ -5,7 +5,7 @@ use emx_wire::{Action, Denial, Frame, Label, MessageNumber, Reply, Request, Spac
 use super::protocol::Send;
 use super::recv_queue::{Flow, Receiving, RecvQueue};
 use super::requests::{AHEAD_MAX, Requests};
-use super::rma::Asked;
+use super::rma::{Asked, Purpose};
 use super::send_queue::{SendQueue, Sending};
 use super::store::{Receive, Store};
 use crate::memory::gather;
@@ -208,8 +208,7 @@ impl<B: Buffer> Channel<B> {
             }
             Some(buffer) => {
                 let selector = self.body_selector(&request);
-                let id = self.receiving(store, host).receive(selector, Receive { buffer, context: own });
-                store.rma.note_receive(key, id);
+                self.receiving(store, host).receive(selector, Receive { buffer, context: own });
             }
             None => {}
         }
@@ -220,19 +219,19 @@ impl<B: Buffer> Channel<B> {
         let Some((key, requests)) = self.requests.as_mut().and_then(|it| Some((it.key_of(reply.number)?, it))) else {
             return Ok(());
         };
-        if let Some(&Asked { request, receive, .. }) = store.rma.asked_as(key, self.peer, reply.number) {
+        if let Some(&Asked { request, .. }) = store.rma.asked_as(key, self.peer, reply.number) {
+            let is_long_get = request.is_long() && request.action == Action::Get;
             let outcome = match reply.denial {
                 Some(denial) => Some(Outcome::Failed(Error::Denied(denial))),
                 None if payload.len() != request.reply_len() => return Err(Violation),
                 // Only its body completes a long get.
-                None if request.is_long() && request.action == Action::Get => None,
+                None if is_long_get => None,
                 None => Some(Outcome::Accessed),
             };
             if let Some(outcome) = outcome {
                 store.rma.answer(&mut store.completions, key, outcome, payload);
-                if let Some((_, receive)) = receive.and_then(|id| store.receives.remove(id)) {
+                if is_long_get && store.cancel(Purpose::Asking(key).context()).is_some() {
                     self.rx.named -= 1;
-                    store.fail(receive, Error::Cancelled);
                 }
             }
         }
@@ -278,8 +277,7 @@ impl<B: Buffer> Channel<B> {
                 self.requests(store).serving += 1;
                 let (context, label) = (store.rma.serve(self.peer, request), body_label(&request));
                 if !is_get {
-                    self.receiving(store, host).receive(selector, Receive { buffer, context });
-                    return;
+                    return self.receiving(store, host).receive(selector, Receive { buffer, context });
                 }
                 self.tx.frames.needs.add(Needs::WATCH);
                 self.tx.frames.needs.add(Needs::POLL);
@@ -306,11 +304,15 @@ impl<B: Buffer> Channel<B> {
         }
     }
 
-    /// Replies to a long request whose body has moved.
-    pub fn on_served(&mut self, store: &mut Store<B>, number: u32) {
-        if let Some(requests) = &mut self.requests {
-            requests.serving -= 1;
-            self.reply(store, number, None);
+    /// Replies to the long requests whose bodies have moved, which only a call on this channel can have brought about.
+    pub fn reply_to_served(&mut self, store: &mut Store<B>) {
+        debug_assert!(store.rma.served.iter().all(|&(peer, _)| peer == self.peer));
+        while let Some(at) = store.rma.served.iter().rposition(|&(peer, _)| peer == self.peer) {
+            let (_, number) = store.rma.served.swap_remove(at);
+            if let Some(requests) = &mut self.requests {
+                requests.serving -= 1;
+                self.reply(store, number, None);
+            }
         }
     }
 

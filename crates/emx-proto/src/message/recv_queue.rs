@@ -17,7 +17,7 @@ use super::store::{Held, Receive, Store};
 use crate::memory::{charge, reader};
 use crate::seam::{Coming, Importance, Incoming, Needs, Violation};
 use crate::tuning::tuning;
-use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Host, Order, PeerId, ReceiveId, Selector, Time};
+use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Host, Order, PeerId, Selector, Time};
 
 #[derive(Debug)]
 pub(super) enum Flow {
@@ -225,15 +225,14 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
         }
     }
 
-    /// Posts one of the engine's own receives, which names this peer. `None`: it has matched.
-    pub(super) fn receive(&mut self, selector: Selector, receive: Receive<B>) -> Option<ReceiveId> {
+    /// Posts one of the engine's own receives, which names this peer.
+    pub(super) fn receive(&mut self, selector: Selector, receive: Receive<B>) {
         if let Some((envelope, held)) = self.store.unexpected.take(&selector) {
-            self.attach(receive, envelope, held);
-            return None;
+            return self.attach(receive, envelope, held);
         }
         self.queue.named += 1;
         self.frames.needs.add(Needs::WATCH);
-        Some(self.store.receives.push(selector, receive))
+        self.store.receives.push(selector, receive);
     }
 
     /// Drops the peer's messages in `space` that wait for a receive.
@@ -380,11 +379,7 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
     /// Fails the posted receives that name the peer.
     pub fn fail_named(&mut self, error: &Error) {
         if std::mem::take(&mut self.queue.named) > 0 {
-            for id in self.store.receives.find(|selector, _| selector.source == Some(self.queue.peer)) {
-                if let Some((_, receive)) = self.store.receives.remove(id) {
-                    self.store.fail(receive, error.clone());
-                }
-            }
+            self.store.fail_all(error, |selector| selector.source == Some(self.queue.peer));
         }
     }
 

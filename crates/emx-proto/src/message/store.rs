@@ -9,7 +9,7 @@ use super::frames::BundlePool;
 use super::rma::{Purpose, Rma};
 use crate::matching::{Receives, Unexpected};
 use crate::memory::{Block, Blocks, TINY, charge, reader, transcribe};
-use crate::{Buffer, Context, Counters, Envelope, Error, Outcome};
+use crate::{Buffer, Context, Counters, Envelope, Error, Outcome, Selector};
 
 /// A receive that has no message yet, or not all of it.
 #[derive(Debug)]
@@ -112,6 +112,19 @@ impl<B: Buffer> Store<B> {
 
     pub fn fail(&mut self, receive: Receive<B>, error: Error) {
         self.complete(receive.context, receive.buffer, Outcome::Failed(error));
+    }
+
+    /// Fails a receive with `context` that has not matched, and returns what it selected.
+    pub fn cancel(&mut self, context: Context) -> Option<Selector> {
+        let (selector, receive) = self.receives.remove(context, |receive| receive.context)?;
+        self.fail(receive, Error::Cancelled);
+        Some(selector)
+    }
+
+    /// Fails the receives that have not matched, and that `chosen` picks.
+    pub fn fail_all(&mut self, error: &Error, chosen: impl Fn(&Selector) -> bool) {
+        let receives = self.receives.remove_all(|selector, _| chosen(selector));
+        receives.into_iter().for_each(|receive| self.fail(receive, error.clone()));
     }
 
     /// Keeps a payload of `len` bytes, which `fill` writes. The caller has made sure of the room.

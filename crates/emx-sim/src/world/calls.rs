@@ -121,9 +121,7 @@ impl World {
             selector = sabotage.selector(selector, |selector| self.endpoints[at].engine.probe(selector).is_some());
         }
         let (engine, mut links) = self.enter(at);
-        if let Some(id) = engine.receive(&mut links, selector, buffer, context(op)) {
-            self.receive_ids.insert(op.0, id);
-        }
+        engine.receive(&mut links, selector, buffer, context(op));
         self.settle(at);
         op
     }
@@ -164,7 +162,7 @@ impl World {
             let (engine, mut links) = self.enter(at);
             engine.cancel_send(&mut links, peer, context(op))
         } else {
-            self.receive_ids.get(&op.0).copied().is_some_and(|id| self.enter(at).0.cancel_receive(id))
+            self.enter(at).0.cancel_receive(context(op))
         };
         self.network.log(|| format!("{at} cancels {op:?}: {cancelled}"));
         if cancelled {

@@ -9,9 +9,7 @@ use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
 use emx_proto::poll::{Activity, PollPolicy};
-use emx_proto::{
-    Arrival, Claim, Config, Context, Counters, Engine, Error, Link, Outcome, PEEK, PeerId, ReceiveId, Time,
-};
+use emx_proto::{Arrival, Claim, Config, Context, Counters, Engine, Error, Link, Outcome, PEEK, PeerId, Time};
 use fastrand::Rng;
 
 pub use self::calls::{Filter, Message};
@@ -50,7 +48,6 @@ pub struct World {
     endpoints: Vec<Endpoint>,
     /// An entry counts only while it agrees with its endpoint's `turn`.
     turns: BinaryHeap<Reverse<(Time, usize)>>,
-    receive_ids: HashMap<usize, ReceiveId>,
     claims: HashMap<usize, Claim>,
     accesses: remote::Accesses,
     last_send: Op,
@@ -83,7 +80,6 @@ impl World {
             seed,
             endpoints,
             turns: BinaryHeap::new(),
-            receive_ids: HashMap::new(),
             claims: HashMap::new(),
             accesses: remote::Accesses::default(),
             last_send: Op(0),

@@ -17,7 +17,7 @@ use slab::Slab;
 pub use self::access::{Access, Operands, Rights, Verb};
 use super::completions::Completions;
 use crate::memory::{gather, scatter};
-use crate::{Buffer, Context, Counters, Envelope, Error, Outcome, PeerId, ReceiveId};
+use crate::{Buffer, Context, Counters, Envelope, Error, Outcome, PeerId};
 
 /// Notices are the only completions that no local call asked for, so they need a limit.
 const COMPLETIONS_MAX: usize = 1 << 20;
@@ -59,15 +59,13 @@ pub(crate) struct Asked<B> {
     context: Context,
     /// Absent while a send or a receive has it.
     buffer: Option<B>,
-    /// That receive, while it is unmatched.
-    pub receive: Option<ReceiveId>,
     /// How it ends, once it has its buffer back.
     outcome: Option<Outcome>,
 }
 
 impl<B> Asked<B> {
     pub fn new(peer: PeerId, request: Request, context: Context, buffer: Option<B>) -> Self {
-        Self { peer, request, context, buffer, receive: None, outcome: None }
+        Self { peer, request, context, buffer, outcome: None }
     }
 }
 
@@ -85,20 +83,13 @@ pub(crate) struct Rma<B> {
     asked: Slab<Asked<B>>,
     /// The long requests whose bodies are moving.
     serving: Slab<(PeerId, Request)>,
-    /// Those whose bodies have moved, by their numbers, until their channels reply.
+    /// Those whose bodies have moved, by their numbers, until the end of the session's call.
     pub served: Vec<(PeerId, u32)>,
-    pub fresh: Vec<PeerId>,
 }
 
 impl<B> Default for Rma<B> {
     fn default() -> Self {
-        Self {
-            windows: FxHashMap::default(),
-            asked: Slab::new(),
-            serving: Slab::new(),
-            served: Vec::new(),
-            fresh: Vec::new(),
-        }
+        Self { windows: FxHashMap::default(), asked: Slab::new(), serving: Slab::new(), served: Vec::new() }
     }
 }
 
@@ -194,10 +185,6 @@ impl<B: Buffer> Rma<B> {
         self.asked.insert(asked)
     }
 
-    pub fn note_receive(&mut self, key: usize, id: Option<ReceiveId>) {
-        self.asked.get_mut(key).into_iter().for_each(|asked| asked.receive = id);
-    }
-
     /// Access `key`, unless it has ended: the key may then be another's.
     pub fn asked_as(&self, key: usize, peer: PeerId, number: u32) -> Option<&Asked<B>> {
         self.asked.get(key).filter(|asked| (asked.peer, asked.request.number) == (peer, number))
@@ -220,7 +207,6 @@ impl<B: Buffer> Rma<B> {
             Purpose::Asking(key) => {
                 let asked = &mut self.asked[key];
                 asked.buffer = Some(buffer);
-                asked.receive = None;
                 let outcome = match outcome {
                     // A get need not wait for its reply, which may leave only once the body is acknowledged.
                     Outcome::Received(envelope) if envelope.len == asked.request.len => Outcome::Accessed,
@@ -241,7 +227,6 @@ impl<B: Buffer> Rma<B> {
                     self.notify(completions, peer, &request, buffer);
                     completions.note_access(&request);
                     self.served.push((peer, request.number));
-                    self.fresh.push(peer);
                 }
                 self.windows.entry(request.key).and_modify(|window| window.users -= 1);
                 completions.note_event();
