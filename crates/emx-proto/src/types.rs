@@ -111,6 +111,8 @@ pub enum SendMode {
     Standard,
     /// When the message is in the peer's endpoint or its shared-memory queue, or a receive has taken all that it wants of it.
     Delivered,
+    /// When it is in the buffer of a receive, or the peer has found none for it. That costs a frame back.
+    Placed,
     /// When a receive has matched the message, and it has been delivered.
     Sync,
 }

@@ -131,7 +131,7 @@ pub fn engine(input: &[u8]) {
             _ if !world.awake(at) => {}
             8..11 => {
                 let (len, layout) = (script.len(), script.layout());
-                let mode = script.pick(&[SendMode::Standard, SendMode::Delivered, SendMode::Sync]);
+                let mode = script.pick(&[SendMode::Standard, SendMode::Delivered, SendMode::Placed, SendMode::Sync]);
                 world.send(at, 1 - at, Message { label: Label { tag, ..Label::default() }, len, mode, layout });
             }
             13 => {

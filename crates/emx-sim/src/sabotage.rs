@@ -19,6 +19,8 @@ pub enum Sabotage {
     FalseFailure,
     /// A synchronous send does not wait for its receive.
     EagerSync,
+    /// A send that is to wait until its message is placed waits only until it is delivered.
+    EarlyPlaced,
     /// A receive takes from any source, whichever it names.
     AnySource,
     /// A receive for any tag prefers messages with an odd one.
@@ -35,7 +37,11 @@ pub enum Sabotage {
 
 impl Sabotage {
     pub(crate) fn mode(self, mode: SendMode) -> SendMode {
-        if self == Self::EagerSync && mode == SendMode::Sync { SendMode::Standard } else { mode }
+        match (self, mode) {
+            (Self::EagerSync, SendMode::Sync) => SendMode::Standard,
+            (Self::EarlyPlaced, SendMode::Placed) => SendMode::Delivered,
+            _ => mode,
+        }
     }
 
     /// `waits` says whether a message that a selector takes is already there.

@@ -35,6 +35,7 @@ fn the_checker_names_each_sabotage() {
         (Sabotage::RepeatedCompletion, "completed twice"),
         (Sabotage::FalseFailure, "failed without cause"),
         (Sabotage::EagerSync, "a synchronous send completed before its receive"),
+        (Sabotage::EarlyPlaced, "a send completed before its message was placed"),
         (Sabotage::AnySource, "a message that was not selected"),
         (Sabotage::OddFirst, "out of order"),
         (Sabotage::AcksHideGaps, "hung"),

@@ -63,6 +63,8 @@ pub struct Announce {
     pub pull: bool,
     /// Whether the body is a run of [`Frame::Inline`]s, and the envelope itself matches nothing.
     pub packed: bool,
+    /// Whether the sender waits for a [`Frame::Taken`], as it does anyway for a body with an offer.
+    pub receipt: bool,
     /// Another way to get the body.
     pub offer: Option<Offer>,
 }
@@ -172,7 +174,7 @@ pub enum Frame<'a> {
     Pull(MessageNumber, u64),
     /// No more of the message's body will come.
     Withdraw(MessageNumber),
-    /// The receive has all that it wants of an offered body, which will not be read again.
+    /// The receive has all that it wants of a body, which will not be read again, or the message waits whole for a receive.
     Taken(MessageNumber),
     /// More may be sent.
     Credit(Credit),
@@ -218,7 +220,8 @@ impl Frame<'_> {
         put_label(out, ANNOUNCE, &announce.label);
         put_words(out, [announce.number.0, announce.len]);
         out.put(&announce.first.to_le_bytes());
-        out.put(&[u8::from(announce.pull) | u8::from(announce.offer.is_some()) << 1 | u8::from(announce.packed) << 2]);
+        let flags = [announce.receipt, announce.packed, announce.offer.is_some(), announce.pull];
+        out.put(&[flags.into_iter().fold(0, |byte, flag| byte << 1 | u8::from(flag))]);
         if let Some(offer) = announce.offer {
             put_words(out, [offer.at, offer.pass_at, offer.pass]);
         }
@@ -401,5 +404,14 @@ fn announce(first_byte: u8, cursor: &mut Cursor<'_>) -> Option<Announce> {
         0 => None,
         _ => Some(Offer { at: cursor.u64()?, pass_at: cursor.u64()?, pass: cursor.u64()? }),
     };
-    Some(Announce { number, label, len, first, pull: flags & 1 != 0, packed: flags & 4 != 0, offer })
+    Some(Announce {
+        number,
+        label,
+        len,
+        first,
+        pull: flags & 1 != 0,
+        packed: flags & 4 != 0,
+        receipt: flags & 8 != 0,
+        offer,
+    })
 }

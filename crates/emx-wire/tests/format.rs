@@ -105,7 +105,7 @@ fn a_packet_with_a_flipped_bit_or_a_missing_end_is_refused() {
 fn frames_have_their_fields_in_place() {
     let (number, place) = (MessageNumber(1), Place { number: MessageNumber(1), offset: 2 });
     let label = Label { space: Space::Untagged, tag: 2, data: Some(3) };
-    let announce = Announce { number, label, len: 4, first: 4, pull: false, packed: true, offer: None };
+    let announce = Announce { number, label, len: 4, first: 4, pull: false, packed: true, receipt: true, offer: None };
     let ack = Ack { path: 1, largest: 9, window: 2, marks: 3, reordered: true, crowded: false };
     let credit = Credit { serial: 1, bytes: 2, messages: MessageNumber(3), tight: true };
     let request = |action, len| Request { number: 1, action, key: 2, offset: 3, len };

@@ -147,7 +147,7 @@ fn rare_packets() -> Vec<(Vec<u8>, &'static str)> {
     };
     let (number, label) = (MessageNumber(9), Label { space: Space::Active, tag: 0, data: Some(1) });
     let offer = Some(Offer { at: 1, pass_at: 2, pass: 3 });
-    let announce = Announce { number, label, len: 70, first: 0, pull: true, packed: true, offer };
+    let announce = Announce { number, label, len: 70, first: 0, pull: true, packed: true, receipt: true, offer };
     let ack = Ack { path: 1, largest: 40, window: 9, marks: 0, reordered: true, crowded: true };
     let locators = [Locator::Ip("2001:db8::1".parse().unwrap()), Locator::Mac(Mac([2; 6]))];
     let ports = locators.map(|locator| Port { rail: 0, mtu: 1500, locator });

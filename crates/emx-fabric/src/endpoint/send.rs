@@ -29,6 +29,7 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
     let mut mode = match flags & REMOTE_STRENGTHS {
         0 => SendMode::Standard,
         _ if flags & FI_MATCH_COMPLETE != 0 => SendMode::Sync,
+        _ if flags & FI_DELIVERY_COMPLETE != 0 => SendMode::Placed,
         _ => SendMode::Delivered,
     };
     let mut copy = None;

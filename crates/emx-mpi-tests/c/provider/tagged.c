@@ -197,6 +197,24 @@ CASE(delivery_needs_the_peer_and_a_match_needs_a_receive) {
   success(&a, CONTEXT(1));
 }
 
+CASE(a_delivered_message_is_in_the_buffer_that_was_posted) {
+  size_t lengths[] = {8, 2000, 32768, 200000};
+  struct fi_cq_tagged_entry entry;
+  // The first few take UDP, until shared memory is attached.
+  for (int i = 0; i < 100; i++) {
+    size_t len = lengths[i % 4];
+    OK(fi_trecv(b.ep, in, len, NULL, A, 1, 0, CONTEXT(2)));
+    // A packet core has the receive once it has answered a later call.
+    EQUAL(fi_cancel(&b.ep->fid, CONTEXT(3)), -FI_ENOENT);
+    fill(out, len, i);
+    POST(send_with(len, 1, FI_DELIVERY_COMPLETE));
+    // Only b's own threads make its progress.
+    EQUAL(fi_cq_sread(a.cq, &entry, 1, NULL, -1), 1);
+    CHECK(holds(in, len, i));
+    success(&b, CONTEXT(2));
+  }
+}
+
 CASE(a_peer_may_speak_before_it_is_in_the_address_vector) {
   struct node c = open_node((struct options){0});
   struct fi_cq_tagged_entry entry;

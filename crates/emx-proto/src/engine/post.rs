@@ -21,7 +21,9 @@ impl<B: Buffer> Engine<B> {
     ) -> Result<Posted, Error> {
         let len = buffer.size();
         let brief = |session: &mut Session<B>| session.send_brief(&mut self.shared, io, &label, &buffer);
-        let posted = match mode != SendMode::Sync && self.peers.session_mut(peer).is_some_and(brief) {
+        let posted = match !matches!(mode, SendMode::Placed | SendMode::Sync)
+            && self.peers.session_mut(peer).is_some_and(brief)
+        {
             true => Posted::Done,
             false => self.send_slow(io, peer, Send { label, buffer, mode, context })?,
         };

@@ -63,6 +63,9 @@ impl Aggregate {
         store.copies.held -= CHARGE - charge(len);
         allowance.refund(CHARGE - charge(len));
         let (label, first) = (Label::default(), len as u32);
-        (Announce { number, label, len: len as u64, first, pull: false, packed: true, offer: None }, block)
+        (
+            Announce { number, label, len: len as u64, first, pull: false, packed: true, receipt: false, offer: None },
+            block,
+        )
     }
 }

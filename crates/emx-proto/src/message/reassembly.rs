@@ -38,6 +38,17 @@ impl<B: Buffer> Arriving<B> {
         self.announce.and_then(|announce| announce.offer)
     }
 
+    /// Whether its sender waits for a [`emx_wire::Frame::Taken`].
+    pub fn is_owed_taken(&self) -> bool {
+        self.announce.is_some_and(|announce| announce.receipt || announce.offer.is_some())
+    }
+
+    /// Whether it is whole and its sender wants a receipt. It says so once.
+    pub fn take_receipt(&mut self) -> bool {
+        let whole = self.announce.as_mut().filter(|announce| self.received.prefix() >= announce.len);
+        whole.is_some_and(|announce| std::mem::take(&mut announce.receipt))
+    }
+
     fn is_aggregate(&self) -> bool {
         self.announce.is_some_and(|announce| announce.packed)
     }

@@ -194,6 +194,14 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
             self.attach(receive, envelope, held);
         } else {
             self.store.queue_unexpected(envelope, held);
+            self.give_receipt(MessageNumber(self.queue.next.0 - 1));
+        }
+    }
+
+    /// Tells a sender that has asked, once its message has found no receive and is whole.
+    fn give_receipt(&mut self, number: MessageNumber) {
+        if number < self.queue.next && self.queue.bodies.get(number).is_some_and(Arriving::take_receipt) {
+            self.frames.control(&mut self.store.bundles, Importance::Control, |out| Frame::put_taken(out, number));
         }
     }
 
@@ -287,7 +295,7 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
             Flow::Stopped | Flow::Open => return,
         };
         let Some(body) = queue.bodies.remove(number) else { return };
-        if failure.is_none() && queue.is_open() && body.offer().is_some() {
+        if failure.is_none() && queue.is_open() && body.is_owed_taken() {
             frames.control(&mut store.bundles, Importance::Control, |out| Frame::put_taken(out, number));
         }
         if !frames.bundles.is_empty() {
@@ -358,8 +366,8 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
         len
     }
 
-    /// Fails the receives whose bodies are still arriving. Where the session `goes_on`, a sender that made an offer is
-    /// told that it is no longer read.
+    /// Fails the receives whose bodies are still arriving. Where the session `goes_on`, a sender that waits for word
+    /// of its body is told that it is no longer read.
     pub fn fail_matched(&mut self, error: &Error, goes_on: bool) {
         let mut matched = self.queue.bodies.remove_matched();
         matched.sort_by_key(|&(number, _)| number);
@@ -367,7 +375,7 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
             self.frames.needs.add(Needs::POLL);
         }
         for (number, body) in matched {
-            if goes_on && body.offer().is_some() {
+            if goes_on && body.is_owed_taken() {
                 self.frames.control(&mut self.store.bundles, Importance::Control, |out| Frame::put_taken(out, number));
             }
             if let Some((receive, _)) = body.into_receive() {
@@ -404,6 +412,7 @@ impl<B: Buffer, H: Host> Incoming for Receiving<'_, B, H> {
         body.on_landed(place.offset..place.offset + len as u64);
         self.queue.brought.lacking = body.to_come();
         if !body.is_matched() {
+            self.give_receipt(place.number);
             return self.split_aggregate(place.number);
         }
         self.complete_if_over(place.number);

@@ -203,7 +203,8 @@ impl<B: Buffer> SendQueue<B> {
         let first = unasked(len, self.allowance.bytes_left(), self.backlog + ahead);
         self.last_large = if len > UNASKED_MAX { self.next() } else { self.last_large };
         let (number, pull) = (self.allowance.take_number(charge(first)), first < len || mode == SendMode::Sync);
-        Announce { number, label, len: len as u64, first: first as u32, pull, packed: false, offer: None }
+        let receipt = mode == SendMode::Placed;
+        Announce { number, label, len: len as u64, first: first as u32, pull, packed: false, receipt, offer: None }
     }
 
     /// Queues an envelope and the part of its body that goes unasked.
@@ -261,7 +262,9 @@ impl<B: Buffer> SendQueue<B> {
     }
 
     pub(super) fn on_taken(&mut self, store: &mut Store<B>, number: MessageNumber) {
-        if let Some(transfer) = self.transfers.remove(&number) {
+        if self.transfers.get_mut(&number).is_some_and(Transfer::on_taken)
+            && let Some(transfer) = self.transfers.remove(&number)
+        {
             transfer.finish(store, Outcome::Sent);
             self.frames.needs.add(Needs::POLL);
         }

@@ -45,6 +45,7 @@ pub(super) struct Transfer<B> {
     /// How much the receive takes, as far as is known.
     taken: usize,
     awaits_pull: bool,
+    awaits_receipt: bool,
     /// The peer may be reading the buffer, so only its word ends the transfer.
     offered: bool,
 }
@@ -52,7 +53,8 @@ pub(super) struct Transfer<B> {
 impl<B: Buffer> Transfer<B> {
     pub fn new(announce: &Announce, payload: Payload<B>) -> Self {
         let (len, end, offered) = (announce.len as usize, announce.first as usize, announce.offer.is_some());
-        Self { payload, len, end, taken: len, unacked: end + 1, awaits_pull: announce.pull, offered }
+        let (awaits_pull, awaits_receipt) = (announce.pull, announce.receipt);
+        Self { payload, len, end, taken: len, unacked: end + 1, awaits_pull, awaits_receipt, offered }
     }
 
     pub fn size(&self) -> usize {
@@ -97,7 +99,14 @@ impl<B: Buffer> Transfer<B> {
     /// Returns whether that completes the transfer.
     pub fn on_acked(&mut self, acked: usize) -> bool {
         self.unacked -= acked;
-        self.unacked == 0 && !self.awaits_pull && !self.offered
+        self.unacked == 0 && !self.awaits_pull && !self.awaits_receipt && !self.offered
+    }
+
+    /// Returns whether that completes the transfer. A receipt does not stand for the acks, before which a link may still
+    /// have pages of the buffer.
+    pub fn on_taken(&mut self) -> bool {
+        self.awaits_receipt = false;
+        self.offered || self.on_acked(0)
     }
 
     pub fn finish(self, store: &mut Store<B>, outcome: Outcome) {

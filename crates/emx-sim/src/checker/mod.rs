@@ -159,7 +159,13 @@ impl Checker {
                 self.synced.extend((message.mode == SendMode::Sync).then_some(op));
             }
             (Outcome::Received(envelope), _, Some((source, buffer))) => {
+                let is_claim = self[op].partner.is_some();
                 let send = self.found(op, source, envelope.label, envelope.len);
+                let Record { endpoint, kind, outcome, settled, .. } = &self[send];
+                let places =
+                    matches!(*kind, Kind::Send { to, message } if to != *endpoint && message.mode == SendMode::Placed);
+                let early = places && !is_claim && *outcome == Some(Outcome::Sent) && Some(op.0) < *settled;
+                assert!(!early, "a send completed before its message was placed: {}", self.describe(send));
                 let len = buffer.size().min(envelope.len as usize);
                 if let Some(at) = buffer.first_wrong(Body::of_message(send.0), len) {
                     panic!("a wrong byte at {at}: {}", self.describe(op));

@@ -200,7 +200,8 @@ impl Workload {
         let tag = if chance(rng, 0.1) { rng.u64(..) } else { rng.u64(..4) | pick(rng, &[0, 0, FLAG]) };
         let data = chance(rng, 0.3).then(|| rng.u64(..));
         let quickest = if len <= EAGER_MAX { SendMode::Inject } else { SendMode::Standard };
-        let mode = pick(rng, &[quickest, SendMode::Standard, SendMode::Standard, SendMode::Delivered, SendMode::Sync]);
+        let acknowledged = pick(rng, &[SendMode::Delivered, SendMode::Placed]);
+        let mode = pick(rng, &[quickest, SendMode::Standard, SendMode::Standard, acknowledged, SendMode::Sync]);
         Message { label: Label { space, tag, data }, len, mode, layout: self.layout() }
     }
 
