@@ -7,7 +7,6 @@
 
 mod alarm;
 mod backend;
-mod courtesy;
 mod driver;
 mod endpoint;
 mod exit;
@@ -28,6 +27,7 @@ mod tally;
 mod topology;
 pub mod user_key;
 mod wait;
+mod yielding;
 
 pub use emx_link::wait::spawn;
 pub use emx_proto::{Access, Buffer, Key, Operands, Rights, Verb, report};

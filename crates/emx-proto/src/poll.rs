@@ -223,6 +223,23 @@ impl YieldPolicy {
     }
 }
 
+/// Counts one thread's idleness from its last yield on.
+#[derive(Debug, Default)]
+pub struct YieldTimer {
+    /// How long nothing had come for at the last yield.
+    yielded_after: Duration,
+}
+
+impl YieldTimer {
+    /// Whether to yield, where nothing has come for `idle`. If so, the thread must.
+    #[inline]
+    pub fn is_due(&mut self, policy: YieldPolicy, idle: Duration) -> bool {
+        let is_due = policy.is_due(idle.saturating_sub(self.yielded_after));
+        self.yielded_after = if is_due { idle } else { self.yielded_after.min(idle) };
+        is_due
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -20,7 +20,7 @@ pub use memory::Layout;
 pub use network::{Tapped, Traffic};
 pub use sabotage::Sabotage;
 pub use setup::{Batches, Faults, GBIT, Merging, Rail, Setup, Shm};
-pub use world::{Deed, Filter, Message, WINDOW, World};
+pub use world::{Deed, Filter, Message, SWITCH, TIME_SLICE, WINDOW, World};
 
 use std::time::Duration;
 

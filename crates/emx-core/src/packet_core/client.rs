@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use emx_link::wait::Clock;
+use emx_proto::poll::YieldTimer;
 use emx_proto::tuning::tuning;
 use emx_proto::{Buffer, Engine, Time};
 use rustc_hash::FxHashMap;
@@ -17,10 +18,10 @@ use super::Worker;
 use super::queues::{self, Call, ClientEnds, Command, INLINE_MAX, Notice, SPACES};
 use super::thread::{self, Core};
 use crate::alarm::Alarm;
-use crate::courtesy::{Courtesy, Yield};
 use crate::driver::Driver;
 use crate::forks::Process;
 use crate::settings::Wait;
+use crate::yielding::{Yield, should_yield};
 use crate::{
     Access, Address, Claim, Completion, Context, EAGER_MAX, Envelope, Error, Label, Memory, PeerId, Posted, Selector,
     SendMode,
@@ -127,11 +128,15 @@ impl Client {
 
     /// Spins until the packet core has made `done` true, which it does without waiting for anybody.
     fn until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
-        let (start, mut courtesy) = (self.clock.now(), Courtesy::default());
+        let (start, mut timer) = (self.clock.now(), YieldTimer::default());
         while !done(self) {
             self.refresh();
-            if courtesy.should_yield(self.policy, &self.oversubscribed, Duration::from_nanos(self.clock.now() - start))
-            {
+            if should_yield(
+                &mut timer,
+                self.policy,
+                &self.oversubscribed,
+                Duration::from_nanos(self.clock.now() - start),
+            ) {
                 drop(Yield(Some(&self.oversubscribed)));
             }
             std::hint::spin_loop();

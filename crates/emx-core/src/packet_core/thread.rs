@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread::JoinHandle;
 
 use emx_link::wait;
+use emx_proto::poll::YieldTimer;
 
 use super::Worker;
 use super::queues::Status;
-use crate::courtesy::{Courtesy, Yield};
 use crate::forks::Process;
 use crate::panics::abort_on_panic;
 use crate::settings::Wait;
+use crate::yielding::{Yield, should_yield};
 
 type Workers = Vec<Box<Worker>>;
 
@@ -54,13 +55,13 @@ impl Core {
     }
 
     fn run(&self) {
-        let (mut courtesy, oversubscribed) = (Courtesy::default(), AtomicU32::new(0));
+        let (mut timer, oversubscribed) = (YieldTimer::default(), AtomicU32::new(0));
         loop {
             while self.wanted.load(Relaxed) {
                 wait::yield_now();
             }
             let Some(idle) = lock(&self.workers).iter_mut().map(|worker| worker.round()).min() else { return };
-            if idle.is_some_and(|idle| courtesy.should_yield(Wait::Auto, &oversubscribed, idle)) {
+            if idle.is_some_and(|idle| should_yield(&mut timer, Wait::Auto, &oversubscribed, idle)) {
                 drop(Yield(Some(&oversubscribed)));
             }
         }

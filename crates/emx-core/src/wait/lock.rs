@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 use emx_link::wait::{self, Waker};
+use emx_proto::poll::YieldTimer;
 use emx_proto::tuning::tuning;
 
 use super::descriptor::Descriptor;
@@ -17,9 +18,9 @@ use super::hook::Hook;
 use super::waiters::{Waiters, Wake};
 use crate::alarm::Alarm;
 use crate::backend::Backend;
-use crate::courtesy::{Courtesy, Yield};
 use crate::settings::Wait;
 use crate::tally::Tally;
+use crate::yielding::{Yield, should_yield};
 use crate::{exit, panics};
 
 /// What is under the lock.
@@ -30,7 +31,7 @@ pub(crate) struct Locked<S> {
     /// To be woken once the lock is let go.
     pub(super) tasks: Vec<std::task::Waker>,
     pub(super) descriptor: Option<Box<Descriptor>>,
-    yields: Courtesy,
+    yields: YieldTimer,
     pub tally: Option<Box<Tally>>,
 }
 
@@ -59,7 +60,7 @@ pub(crate) struct Shared<S> {
 
 impl<S> Shared<S> {
     pub fn new(backend: Backend, policy: Wait, state: S) -> io::Result<Self> {
-        let (waiters, yields) = (Waiters::new(), Courtesy::default());
+        let (waiters, yields) = (Waiters::new(), YieldTimer::default());
         Ok(Self {
             has_packet_core: matches!(backend, Backend::Core(_)),
             locked: Mutex::new(Locked {
@@ -309,7 +310,7 @@ impl<S> Guard<'_, S> {
         if let Some(tally) = tally {
             tally.on_poll(idle.is_some());
         }
-        let will_yield = idle.is_some_and(|idle| yields.should_yield(*policy, oversubscribed, idle));
+        let will_yield = idle.is_some_and(|idle| should_yield(yields, *policy, oversubscribed, idle));
         self.yielding.0 = will_yield.then_some(oversubscribed);
         idle
     }

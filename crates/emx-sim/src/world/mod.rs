@@ -1,6 +1,7 @@
 //! Engines on a network, run in virtual time.
 
 mod calls;
+mod cores;
 mod remote;
 mod tap;
 
@@ -13,6 +14,7 @@ use emx_proto::{Arrival, Claim, Config, Context, Counters, Engine, Error, Link, 
 use fastrand::Rng;
 
 pub use self::calls::{Filter, Message};
+pub use self::cores::{SWITCH, TIME_SLICE};
 pub use self::remote::{Deed, WINDOW};
 use crate::checker::{Checker, Life};
 use crate::memory::Memory;
@@ -35,6 +37,7 @@ struct Endpoint {
     paused_until: Time,
     idle_turns: u32,
     policy: PollPolicy,
+    poller: Option<cores::Poller>,
     /// Its counts of bytes on UDP and on TCP at its last turn.
     moved: [u64; 2],
     closed: Option<Result<(), Error>>,
@@ -46,6 +49,7 @@ pub struct World {
     pub(crate) checker: Checker,
     seed: u64,
     endpoints: Vec<Endpoint>,
+    cores: Vec<cores::Core>,
     /// An entry counts only while it agrees with its endpoint's `turn`.
     turns: BinaryHeap<Reverse<(Time, usize)>>,
     claims: HashMap<usize, Claim>,
@@ -69,6 +73,7 @@ impl World {
                 paused_until: Time(0),
                 idle_turns: 0,
                 policy: PollPolicy::default(),
+                poller: None,
                 moved: [0; 2],
                 closed: None,
             }
@@ -79,6 +84,7 @@ impl World {
             network,
             seed,
             endpoints,
+            cores: Vec::new(),
             turns: BinaryHeap::new(),
             claims: HashMap::new(),
             accesses: remote::Accesses::default(),
@@ -146,7 +152,11 @@ impl World {
     /// Stops an endpoint for a while, standby thread and all.
     pub fn pause(&mut self, endpoint: usize, span: Duration) {
         self.network.log(|| format!("{endpoint} pauses for {span:?}"));
-        self.endpoints[endpoint].paused_until = self.now() + span;
+        self.suspend(endpoint, self.now() + span);
+    }
+
+    fn suspend(&mut self, endpoint: usize, until: Time) {
+        self.endpoints[endpoint].paused_until = until;
         self.endpoints[endpoint].turn = Time::NEVER;
         self.rouse(endpoint, self.now());
     }
@@ -312,10 +322,12 @@ impl World {
         assert!(endpoint.idle_turns < MAX_IDLE_TURNS, "endpoint {number} spins: its deadline stays in the past");
         endpoint.busy_until = network.now + TURN + network.setup.read_cost * (read >> 10) as u32;
         endpoint.turn = Time::NEVER;
+        let idle = (read == 0).then(|| endpoint.policy.idle(network.now));
         if !network.stations[number].inbox.is_empty() {
             self.rouse(number, Time(0));
         }
         self.settle(number);
+        self.share_core(number, idle);
     }
 
     /// Gives an engine what a connection has brought, in place where the dice say so.

@@ -2,6 +2,7 @@
 //! `--nocapture` shows the figures.
 
 mod cluster;
+mod cores;
 mod damage;
 mod handshake;
 mod mesh;

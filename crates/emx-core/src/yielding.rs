@@ -4,30 +4,14 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use emx_link::wait;
-use emx_proto::poll::YieldPolicy;
+use emx_proto::poll::{YieldPolicy, YieldTimer};
 
 use crate::settings::Wait;
 
-#[derive(Debug, Default)]
-pub(crate) struct Courtesy {
-    /// How long nothing had come for at the last yield.
-    yielded_after: Duration,
-}
-
-impl Courtesy {
-    /// `policy` holds a [`YieldPolicy`], which is updated outside the lock.
-    #[inline]
-    pub fn should_yield(&mut self, wait: Wait, policy: &AtomicU32, idle: Duration) -> bool {
-        self.yielded_after = self.yielded_after.min(idle);
-        let yields = match wait {
-            Wait::Auto => YieldPolicy(policy.load(Relaxed)).is_due(idle - self.yielded_after),
-            wait => wait == Wait::Sleep,
-        };
-        if yields {
-            self.yielded_after = idle;
-        }
-        yields
-    }
+/// `policy` holds a [`YieldPolicy`], which is updated outside the lock.
+#[inline]
+pub(crate) fn should_yield(timer: &mut YieldTimer, wait: Wait, policy: &AtomicU32, idle: Duration) -> bool {
+    wait == Wait::Sleep || (wait == Wait::Auto && timer.is_due(YieldPolicy(policy.load(Relaxed)), idle))
 }
 
 /// Yields the core when dropped, if it holds a place to note what came of that.
