@@ -30,7 +30,7 @@ mod wait;
 mod yielding;
 
 pub use emx_link::wait::spawn;
-pub use emx_proto::{Access, Buffer, Key, Operands, Rights, Verb, report};
+pub use emx_proto::{Access, Key, Operands, Rights, Verb, report};
 pub use emx_proto::{
     Claim, Context, Counters, Cursor, EAGER_MAX, Envelope, Error, Link, Outcome, PeerId, Posted, Selector, SendMode,
 };

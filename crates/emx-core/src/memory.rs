@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use emx_proto::Buffer;
+use emx_proto::{Buffer, scatter};
 
 #[derive(Clone, Copy, Debug)]
 struct Piece {
@@ -34,7 +34,7 @@ impl Memory {
     /// and otherwise untouched for a receive. A window's must stay so for what its rights allow, in
     /// the ranges that are being accessed. With no bytes, `start` may be anything.
     ///
-    /// The methods of [`Buffer`] check none of this. So give the value only to the engine, or keep its rules: no
+    /// Its methods check none of this. So give the value only to the engine, or keep its rules: no
     /// `span_mut` of a send's memory, and no two slices at once from a window and its overlapping `part`s.
     #[inline]
     pub unsafe fn new(start: *mut u8, len: usize) -> Self {
@@ -60,6 +60,35 @@ impl Memory {
             (first, _) => (first.map_or(std::ptr::null_mut(), |first| first.start), None),
         };
         Self { start, len, pieces }
+    }
+
+    /// No bytes.
+    #[inline]
+    pub const fn nothing() -> Self {
+        Self { start: std::ptr::null_mut(), len: 0, pieces: None }
+    }
+
+    /// A copy of the first `len` bytes.
+    #[inline]
+    pub fn read(&self, len: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(len);
+        self.read_into(&mut bytes, len);
+        bytes
+    }
+
+    /// As [`Memory::read`], into a vector that is empty.
+    #[inline]
+    pub fn read_into(&self, bytes: &mut Vec<u8>, len: usize) {
+        while bytes.len() < len {
+            let span = self.span(bytes.len());
+            bytes.extend_from_slice(&span[..span.len().min(len - bytes.len())]);
+        }
+    }
+
+    /// Writes as much of `bytes` as there is room for, and returns how much that is.
+    pub fn write(&mut self, bytes: &[u8]) -> usize {
+        scatter(self, 0, bytes);
+        bytes.len().min(self.len)
     }
 
     /// The length of all the pieces.
@@ -116,7 +145,7 @@ impl Buffer for Memory {
 
     #[inline]
     fn nothing() -> Self {
-        Self { start: std::ptr::null_mut(), len: 0, pieces: None }
+        Memory::nothing()
     }
 
     #[inline]

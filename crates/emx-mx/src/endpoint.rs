@@ -10,7 +10,7 @@ use emx_core::{OpenError, Selector};
 use crate::abi::{ANY, Array, Param, Pointer, RawParam, Timeout};
 use crate::codes::Code;
 use crate::completion::reap;
-use crate::fault::{ErrorHandler, Fault, Result, call, ensure, fault, lock, tell};
+use crate::fault::{ErrorHandler, Fault, Result, call, ensure, fault, lock};
 use crate::peers::{self, Addr, Peers};
 use crate::requests::Requests;
 use crate::unexpected::Unexpected;
@@ -237,7 +237,7 @@ impl Endpoint {
         drop(self.report_forgotten(guard));
         // In MX a completed send proves no delivery, and a close cannot fail.
         if let Err(error) = self.core.close() {
-            tell(format_args!("mx_close_endpoint: some messages were not delivered: {error}"));
+            emx_core::say(&format!("mx_close_endpoint: some messages were not delivered: {error}"));
         }
     }
 }

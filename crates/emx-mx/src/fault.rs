@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, c_char};
 use std::fmt::Display;
-use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::codes::Code;
@@ -29,7 +28,7 @@ static MX_ERRORS_RETURN: ErrorHandler = errors_return;
 unsafe extern "C" fn errors_are_fatal(message: *mut c_char, code: Code) -> Code {
     // SAFETY: a handler is given a string.
     let message = if message.is_null() { code.text() } else { unsafe { CStr::from_ptr(message) } };
-    tell(message.to_string_lossy());
+    emx_core::say(&message.to_string_lossy());
     std::process::exit(1)
 }
 
@@ -81,9 +80,4 @@ pub fn call(name: &str, handler: Option<ErrorHandler>, body: impl FnOnce() -> Re
 /// A panic aborts the process, so no lock is ever found poisoned.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Writes a line on stderr, in one write.
-pub fn tell(what: impl Display) {
-    let _ = std::io::stderr().write_all(format!("emx: {what}\n").as_bytes());
 }

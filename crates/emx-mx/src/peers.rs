@@ -94,7 +94,8 @@ pub fn addr_of(guard: &mut Guard, peer: PeerId) -> Addr {
 fn add(guard: &mut Guard, peer: PeerId) -> Addr {
     sweep(guard);
     let session = guard.peer_address(peer).map_or(0, |address| address.id().0) << 32 | u64::from(peer.0);
-    let key = guard.peer_record(peer).map(|record| (record.nic.to_bits(), record.number.into()));
+    let key =
+        guard.peer_name(peer).and_then(|(_, record)| record).map(|record| (record.nic.to_bits(), record.number.into()));
     let new = |(nic, number)| Arc::new(Name { nic, number, context: 0.into(), holder: 0.into() });
     let Peers { by_id, names, spare, .. } = &mut guard.state().peers;
     let name = match key {

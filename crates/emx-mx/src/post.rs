@@ -1,6 +1,6 @@
 //! Sends and receives.
 
-use emx_core::{Buffer, EAGER_MAX, Label, Memory, Posted, SendMode};
+use emx_core::{EAGER_MAX, Label, Memory, Posted, SendMode};
 
 use crate::abi::{Array, MAX_SEGMENTS, Opaque, Pointer, Segment, Status};
 use crate::codes::Code;
@@ -31,20 +31,13 @@ fn memory(segments: &Array<Segment>, count: u32) -> Result<Memory> {
     Ok(unsafe { Memory::vectored(segments.iter().map(|segment| (segment.start, segment.len as usize))) })
 }
 
-pub fn no_memory() -> Memory {
-    // SAFETY: it has no bytes.
-    unsafe { Memory::new(std::ptr::null_mut(), 0) }
-}
-
 /// In MX a send to the endpoint itself is buffered at once, though it completes only when it is matched.
 /// The copy must be kept until then.
 #[cold]
 fn replace_by_copy(memory: &mut Memory) -> Result<Vec<u8>> {
     let mut copy = Vec::new();
     copy.try_reserve_exact(memory.size()).map_err(|error| fault(Code::NO_RESOURCES, error))?;
-    while copy.len() < memory.size() {
-        copy.extend_from_slice(memory.span(copy.len()));
-    }
+    memory.read_into(&mut copy, memory.size());
     // SAFETY: the request owns the copy, and leaves it alone, until the engine has completed the send.
     *memory = unsafe { Memory::new(copy.as_mut_ptr(), copy.len()) };
     Ok(copy)

@@ -15,7 +15,6 @@ use crate::completion::reap;
 use crate::endpoint::{Endpoint, Guard, Handle};
 use crate::fault::{Result, ensure};
 use crate::peers::{Addr, addr_of};
-use crate::post::no_memory;
 use crate::requests::{self, NOBODY, Slot};
 
 type Handler = unsafe extern "C" fn(Opaque, Addr, u64, u32, *mut c_void) -> u32;
@@ -116,7 +115,7 @@ impl Endpoint {
 
             guard = self.core.lock();
             if let Some(claim) = guard.engine(|engine| engine.pass_shown(&mut cursor, discard)) {
-                guard.receive_claimed(claim, no_memory(), NOBODY);
+                guard.receive_claimed(claim, Memory::nothing(), NOBODY);
             }
             let unexpected = &mut guard.state().unexpected;
             (unexpected.running, unexpected.cursor, unexpected.data) = (None, cursor, data);

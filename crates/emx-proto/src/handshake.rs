@@ -70,6 +70,24 @@ impl Handshake {
         &self.routes
     }
 
+    /// The peer and all the ways to it, for messages.
+    pub fn name(&self, id: EndpointId, paths: impl Iterator<Item = Route>) -> String {
+        let mut ways: Vec<String> = Vec::new();
+        for way in self.routes.iter().copied().chain(paths).map(|it| it.to_string()) {
+            if !ways.contains(&way) {
+                ways.push(way);
+            }
+        }
+        let ways = match self.address {
+            Some(address) if ways.is_empty() => format!("no interface here leads to {address:?}"),
+            _ => ways.join(", "),
+        };
+        match &*self.host {
+            "" => format!("peer {id} ({ways})"),
+            host => format!("peer {id} on {host} ({ways})"),
+        }
+    }
+
     /// Makes hellos try all the ways to `address` at once. Returns whether there is any, or may be later.
     pub fn aim(&mut self, io: &mut impl Io, address: Address) -> bool {
         self.routes = io.candidates(&address, &[]).iter().map(|candidate| candidate.route).collect();

@@ -36,6 +36,7 @@ mod shared;
 mod stats;
 mod timers;
 mod transport;
+mod trouble;
 pub mod tuning;
 mod types;
 
@@ -45,7 +46,7 @@ pub use engine::{Claim, Engine};
 pub use link::{Arrival, Candidate, Host, Io, Link, LinkCaps, Refusal, Route, Source, Transmit};
 pub use listener::{Admission, Listener, ReplyContext, is_name_of};
 pub use matching::Cursor;
-pub use memory::update;
+pub use memory::{scatter, update};
 pub use message::{Access, Operands, Rights, Verb};
 pub use shared::Config;
 pub use stats::{Journal, LogLevel};

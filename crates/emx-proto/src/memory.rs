@@ -15,7 +15,7 @@ pub(crate) fn gather(buffer: &impl Buffer, mut offset: usize, mut out: &mut [u8]
 
 /// Writes as much of `bytes` from `offset` on as the buffer has room for.
 #[inline]
-pub(crate) fn scatter(buffer: &mut impl Buffer, mut offset: usize, mut bytes: &[u8]) {
+pub fn scatter(buffer: &mut impl Buffer, mut offset: usize, mut bytes: &[u8]) {
     while !bytes.is_empty() && offset < buffer.size() {
         let span = buffer.span_mut(offset);
         let (copied, rest) = bytes.split_at(span.len().min(bytes.len()));

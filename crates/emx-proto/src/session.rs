@@ -8,7 +8,6 @@ use emx_wire::{Ack, Address, Challenge, EndpointId, Frame, Frames, Gaps, Greetin
 use emx_wire::{Place, Request, Sequence, Serial, Space, Token};
 
 use crate::crypto::{Ciphers, Noise};
-use crate::greeter::mismatch_text;
 use crate::handshake::Handshake;
 use crate::health::{FailureDetector, Lease, Situation, Verdict};
 use crate::memory::reader;
@@ -17,6 +16,7 @@ use crate::seam::{INLINE_MAX, Importance, Needs, Violation};
 use crate::shared::Shared;
 use crate::timers::Listed;
 use crate::transport::{Fed, Train, Trains, Transport};
+use crate::trouble::Trouble;
 use crate::tuning::tuning;
 use crate::{Buffer, Context, EAGER_MAX, Envelope, Error, Io, Link, PeerId, Posted, Route, Time, report};
 
@@ -136,22 +136,8 @@ impl<B: Buffer> Session<B> {
         self.channel.tx.is_delivered(mark, self.transport.in_flight())
     }
 
-    /// The peer and all the ways to it, for messages.
     fn name(&self) -> String {
-        let mut ways: Vec<String> = Vec::new();
-        for way in self.handshake.routes().iter().copied().chain(self.transport.routes()).map(|it| it.to_string()) {
-            if !ways.contains(&way) {
-                ways.push(way);
-            }
-        }
-        let ways = match self.handshake.address() {
-            Some(address) if ways.is_empty() => format!("no interface here leads to {address:?}"),
-            _ => ways.join(", "),
-        };
-        match &*self.handshake.host {
-            "" => format!("peer {} ({ways})", self.id()),
-            host => format!("peer {} on {host} ({ways})", self.id()),
-        }
+        self.handshake.name(self.id(), self.transport.routes())
     }
 
     /// `drops` gives those that came by a route.
@@ -550,14 +536,10 @@ impl<B: Buffer> Session<B> {
                 if !route.caps().local {
                     self.transport.framer.send_once(&mut shared.wire, io, route, None, |out, _| Frame::put_closed(out));
                 }
-                self.end(shared, io, Error::PeerClosed(format!("{} has closed its endpoint", self.name()).into()));
+                self.end(shared, io, Trouble::Closed.error(&self.name()));
             }
             Frame::Closed if matches!(self.phase, Phase::Closing { .. }) => self.end(shared, io, Error::Closed),
-            Frame::Reset if !self.has_ended() => {
-                let text =
-                    format!("{} has given this endpoint up, which was silent for its EMX_PEER_TIMEOUT", self.name());
-                self.lose(shared, io, text, true);
-            }
+            Frame::Reset if !self.has_ended() => self.lose(shared, io, Trouble::Reset),
             _ if !self.is_open() => {}
             // An endpoint that closes answers with its close.
             Frame::Request(..) if self.health.is_closing() => {}
@@ -659,12 +641,7 @@ impl<B: Buffer> Session<B> {
 
     pub fn connect(&mut self, shared: &mut Shared<B>, io: &mut impl Io, address: &Address) {
         if !self.handshake.aim(io, *address) {
-            let text = format!(
-                "peer {} cannot be reached: no link is allowed at both ends that leads to {address:?}; \
-                 check EMX_LINKS and EMX_INTERFACES on both",
-                self.id()
-            );
-            return self.lose(shared, io, text, false);
+            return self.lose(shared, io, Trouble::NoLink(*address));
         }
         self.watch(shared, io);
         self.hello(shared, io);
@@ -673,7 +650,7 @@ impl<B: Buffer> Session<B> {
     fn hello(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
         let (now, token) = (io.now(), self.transport.framer.token);
         if let Some(mismatch) = self.handshake.mismatch(now) {
-            return self.refuse(shared, io, mismatch_text(&self.name(), mismatch, false));
+            return self.lose(shared, io, Trouble::Key(mismatch));
         }
         self.phase =
             Phase::Connecting { next: self.handshake.hello(&shared.greeter, &mut shared.wire, io, token, now) };
@@ -780,11 +757,7 @@ impl<B: Buffer> Session<B> {
     /// The peer has answered a hello in another version.
     pub fn on_refusal(&mut self, shared: &mut Shared<B>, io: &mut impl Io, version: u8) {
         if !self.has_met() && self.handshake.on_refusal(io.now()) {
-            let (name, own) = (self.name(), emx_wire::VERSION);
-            let text = format!(
-                "{name} speaks wire version {version}, and this emx speaks version {own}; run the same emx on every host"
-            );
-            self.refuse(shared, io, text);
+            self.lose(shared, io, Trouble::Version(version));
         }
     }
 
@@ -846,19 +819,15 @@ impl<B: Buffer> Session<B> {
             (self.channel.tx.take_progress(), self.health.is_overdue() && self.transport.peer_exists(io));
         let tick =
             self.health.tick(shared.timeouts, now, Situation { awaited, has_chores: stalled, progressed, exists });
+        let silence = match self.has_met() {
+            _ if tick.heard => Trouble::Deaf,
+            true => Trouble::Silent,
+            false => Trouble::Unanswered,
+        };
         match tick.verdict {
-            Verdict::GiveUp(after) => {
-                let text = format!("{}; giving up (EMX_PEER_TIMEOUT)", self.describe_silence(after, tick.heard));
-                return self.lose(shared, io, text, true);
-            }
-            Verdict::Overdue(after) => {
-                self.warn(
-                    io,
-                    &format!(
-                        "{}; still waiting (EMX_PEER_TIMEOUT sets a limit)",
-                        self.describe_silence(after, tick.heard)
-                    ),
-                );
+            Verdict::GiveUp(span) => return self.lose(shared, io, silence(span)),
+            Verdict::Overdue(span) => {
+                self.warn(io, &(silence(span).text(&self.name()) + "; still waiting (EMX_PEER_TIMEOUT sets a limit)"));
             }
             Verdict::Back => self.warn(io, &format!("{} is back", self.name())),
             Verdict::Unchanged => {}
@@ -872,25 +841,7 @@ impl<B: Buffer> Session<B> {
             self.transport.probe_idle_paths(&mut shared.wire, io, now);
         }
         if tick.heard && self.is_open() && self.channel.tx.has_long_been_blocked(now) {
-            io.warn(&format!(
-                "sends to {} are waiting because it has not posted receives for earlier ones, and no more of those may be \
-                 held; raise EMX_UNEXPECTED_MAX at both ends if it never will",
-                self.name()
-            ));
-        }
-    }
-
-    fn describe_silence(&self, span: Duration, heard: bool) -> String {
-        let (name, seconds) = (self.name(), span.as_secs_f64());
-        if heard {
-            format!("{name} has not taken the last messages to it within {seconds} s of the close")
-        } else if self.has_met() {
-            format!("{name} has been silent for {seconds} s: it is stopped, cut off or dead")
-        } else {
-            format!(
-                "{name} did not answer at any of these addresses within {seconds} s: check that it is running, that it is not \
-                 behind NAT, and that no firewall blocks the port (see EMX_PORTS)"
-            )
+            io.warn(&Trouble::Blocked.text(&self.name()));
         }
     }
 
@@ -935,14 +886,11 @@ impl<B: Buffer> Session<B> {
 
     #[cold]
     fn declare_gone(&mut self, shared: &mut Shared<B>, io: &mut impl Io) {
-        let what = match self.phase {
-            Phase::Closing { .. } => return self.end(shared, io, Error::Closed),
-            Phase::Connecting { .. } => {
-                "is not at any of these addresses: it has ended, or a firewall rejects the port (see EMX_PORTS)"
-            }
-            _ => "has ended without closing its endpoint: its host says that it is no longer there",
-        };
-        self.lose(shared, io, format!("{} {what}", self.name()), false);
+        match self.phase {
+            Phase::Closing { .. } => self.end(shared, io, Error::Closed),
+            Phase::Connecting { .. } => self.lose(shared, io, Trouble::Absent),
+            _ => self.lose(shared, io, Trouble::Gone),
+        }
     }
 
     fn is_ephemeral(&self) -> bool {
@@ -1019,16 +967,18 @@ impl<B: Buffer> Session<B> {
         }
     }
 
-    fn refuse(&mut self, shared: &mut Shared<B>, io: &mut impl Io, text: String) {
-        io.warn(&text);
-        self.end(shared, io, Error::Incompatible(text.into()));
-    }
-
-    fn lose(&mut self, shared: &mut Shared<B>, io: &mut impl Io, text: String, by_timeout: bool) {
-        self.warn(io, &text);
-        self.end(shared, io, Error::Unreachable(text.into()));
+    #[cold]
+    fn lose(&mut self, shared: &mut Shared<B>, io: &mut impl Io, trouble: Trouble) {
+        // No way has been tried where there is no link.
+        let name = if matches!(trouble, Trouble::NoLink(_)) { format!("peer {}", self.id()) } else { self.name() };
+        let error = trouble.error(&name);
+        match &error {
+            Error::Incompatible(text) => io.warn(text),
+            _ => self.warn(io, &error.to_string()),
+        }
+        self.end(shared, io, error);
         if let Phase::Ended { timed_out, .. } = &mut self.phase {
-            *timed_out = by_timeout;
+            *timed_out = trouble.is_timeout();
         }
     }
 

@@ -7,7 +7,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use emx_core::{Buffer, Memory};
+use emx_core::Memory;
 
 /// The bytes of a message to send.
 ///
@@ -132,35 +132,12 @@ pub(crate) fn keep(buffer: impl SendBuffer) -> (Owner, Memory) {
     // SAFETY: the owner and the borrows last until it has been copied, or else the owner is all that it needs.
     let mut memory = unsafe { pieces.into_memory() };
     if !owner.owns_all() {
-        let mut copy = read(&memory, memory.size());
+        let mut copy = memory.read(memory.size());
         // SAFETY: the owner that is returned with it holds the copy.
         memory = unsafe { Memory::new(copy.as_mut_ptr(), copy.len()) };
         owner = Owner::Vec(copy);
     }
     (owner, memory)
-}
-
-/// A copy of the first `len` bytes.
-#[inline]
-pub(crate) fn read(memory: &Memory, len: usize) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(len);
-    while bytes.len() < len {
-        let span = memory.span(bytes.len());
-        bytes.extend_from_slice(&span[..span.len().min(len - bytes.len())]);
-    }
-    bytes
-}
-
-/// Copies as much of `bytes` as fits, and returns how much that is.
-pub(crate) fn write(memory: &mut Memory, bytes: &[u8]) -> usize {
-    let (mut offset, len) = (0, bytes.len().min(memory.size()));
-    while offset < len {
-        let span = memory.span_mut(offset);
-        let part = span.len().min(len - offset);
-        span[..part].copy_from_slice(&bytes[offset..][..part]);
-        offset += part;
-    }
-    len
 }
 
 impl<T: AsRef<[u8]> + ?Sized> SendBuffer for &T {}

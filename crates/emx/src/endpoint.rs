@@ -4,9 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use emx_core::SendMode;
+use emx_core::{SendMode, say};
 
-use crate::error::warn;
 use crate::message::Serial;
 use crate::operation::{self, Work};
 use crate::table::Table;
@@ -232,7 +231,7 @@ impl Endpoint {
         let unhandled = guard.state().active.unhandled();
         drop(guard);
         if unhandled > 0 && !was_closed {
-            warn(format_args!("the endpoint closes with {unhandled} notifications that no handler has run for"));
+            say(&format!("the endpoint closes with {unhandled} notifications that no handler has run for"));
         }
         // In a forked child, the sends are the parent's.
         let left = if self.core.is_forked() { 0 } else { self.finish_dropped() };
@@ -251,7 +250,7 @@ impl Drop for Endpoint {
             && !self.core.is_forked()
             && let Ok(Err(error)) = self.shut()
         {
-            warn(error);
+            say(&error.to_string());
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Errors.
 
-use std::io::Write;
 use std::{fmt, io};
 
 use emx_core::names::Failure;
@@ -153,11 +152,6 @@ impl fmt::Display for Error {
             ),
         }
     }
-}
-
-/// Tells the user of a fault that reaches no caller. A closed standard error is no reason to fail.
-pub(crate) fn warn(text: impl fmt::Display) {
-    _ = io::stderr().write_all(format!("emx: {text}\n").as_bytes());
 }
 
 /// Shows the text, because this is what `unwrap` and `main` print.

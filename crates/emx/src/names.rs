@@ -98,8 +98,8 @@ impl Endpoint {
 
     /// The name of a peer, if it listens and has answered.
     pub fn peer_name(&self, peer: Peer) -> Result<Option<Name>> {
-        let (id, mut guard) = (peer.id_at(self.serial)?, self.core.lock());
-        Ok(guard.peer_host(id).zip(guard.peer_record(id)).map(|(host, record)| Name { host, record }))
+        let name = self.core.lock().peer_name(peer.id_at(self.serial)?);
+        Ok(name.and_then(|(host, record)| Some(Name { host, record: record? })))
     }
 
     /// Finds the endpoint that [listens](Builder::listen) on `host` under `number` and the id `service`, and greets it.

@@ -1,7 +1,7 @@
 //! Starts operations on the engine, and moves their completions into the [`Table`]. Every form of call comes down to
 //! these functions.
 
-use emx_core::{Access, Buffer, Completion, Context, Label, Memory, Outcome, Posted, SendMode, Space};
+use emx_core::{Access, Completion, Context, Label, Memory, Outcome, Posted, SendMode, Space};
 
 use crate::buffer::Owner;
 use crate::returned::{self, MessageKey};

@@ -14,7 +14,7 @@ use slab::Slab;
 
 use crate::operation::{self, Guard};
 use crate::table::{Key, State};
-use crate::{ErrorKind, buffer, tasks};
+use crate::{ErrorKind, tasks};
 
 /// Names a returned message until a receive has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,7 +153,7 @@ impl Returned {
 }
 
 fn read(memory: &Memory, envelope: &Envelope, room: usize) -> Vec<u8> {
-    buffer::read(memory, envelope.len.min(room as u64) as usize)
+    memory.read(envelope.len.min(room as u64) as usize)
 }
 
 /// The returned message that a new receive or probe should have, unless the engine has an older one.
@@ -283,9 +283,7 @@ fn deliver(guard: &mut Guard<'_>, key: Key) {
     let is_here = receipt.awaits.is_none_or(|message| messages[message.0].body.is_some());
     let Some(mut memory) = receipt.memory.take_if(|_| is_here) else { return };
     let (outcome, room) = match receipt.awaits.take().map(|message| messages.remove(message.0)) {
-        Some(Message { envelope, body: Some(Ok(bytes)), .. }) => {
-            (Outcome::Received(envelope), buffer::write(&mut memory, &bytes))
-        }
+        Some(Message { envelope, body: Some(Ok(bytes)), .. }) => (Outcome::Received(envelope), memory.write(&bytes)),
         Some(Message { body: Some(Err(error)), .. }) => (Outcome::Failed(error), 0),
         _ => (Outcome::Failed(Error::Cancelled), 0),
     };

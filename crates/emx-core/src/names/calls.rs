@@ -168,18 +168,8 @@ impl<S> Guard<'_, S> {
         self.with_engine(|engine, _| engine.accept())
     }
 
-    /// Whether [`Guard::accept`] has one.
-    pub fn has_caller(&mut self) -> bool {
-        self.with_engine(|engine, _| engine.has_caller())
-    }
-
-    /// The name of a peer that listens and has been met.
-    pub fn peer_record(&mut self, peer: PeerId) -> Option<NameRecord> {
-        self.with_engine(|engine, output| engine.peer_name(output, peer))?.1
-    }
-
-    /// What the host of a peer that has been met calls itself.
-    pub fn peer_host(&mut self, peer: PeerId) -> Option<String> {
-        Some(self.with_engine(|engine, output| engine.peer_name(output, peer))?.0)
+    /// As [`Engine::peer_name`].
+    pub fn peer_name(&mut self, peer: PeerId) -> Option<(String, Option<NameRecord>)> {
+        self.with_engine(|engine, output| engine.peer_name(output, peer))
     }
 }

@@ -9,7 +9,7 @@ use super::{Guard, Shared, standby, wait_any};
 use crate::backend::Backend;
 use crate::driver::Driver;
 use crate::settings::Wait;
-use crate::{Address, Buffer, Context, Label, Memory, SendMode, Settings};
+use crate::{Address, Context, Label, Memory, SendMode, Settings};
 
 /// With no standby thread.
 fn open<S>(state: S) -> (Arc<Shared<S>>, Address) {

@@ -15,7 +15,6 @@ pub trait Pieces: Copy {
     fn memory(self) -> Memory;
     /// Its start and length, if it is in one piece.
     fn single(self) -> Option<(*mut u8, usize)>;
-    fn to_vec(self) -> Vec<u8>;
 }
 
 #[derive(Clone, Copy)]
@@ -39,11 +38,6 @@ impl Pieces for One {
 
     fn single(self) -> Option<(*mut u8, usize)> {
         Some((self.0.cast(), self.1))
-    }
-
-    fn to_vec(self) -> Vec<u8> {
-        // SAFETY: the caller lends it for the call at least.
-        unsafe { slice(self.0.cast::<u8>(), self.1) }.to_vec()
     }
 }
 
@@ -75,10 +69,6 @@ impl Pieces for Many<'_> {
 
     fn single(self) -> Option<(*mut u8, usize)> {
         if let [only] = self.0 { One(only.iov_base, only.iov_len).single() } else { None }
-    }
-
-    fn to_vec(self) -> Vec<u8> {
-        self.0.iter().flat_map(|piece| One(piece.iov_base, piece.iov_len).to_vec()).collect()
     }
 }
 

@@ -123,6 +123,5 @@ fn receive_claimed(guard: &mut Guard<'_>, pieces: impl Pieces, context: Context,
 }
 
 fn discard(guard: &mut Guard<'_>, claim: Claim) {
-    // SAFETY: there is no memory.
-    guard.receive_claimed(claim, unsafe { Memory::new(std::ptr::null_mut(), 0) }, Context(0, DISCARDED));
+    guard.receive_claimed(claim, Memory::nothing(), Context(0, DISCARDED));
 }

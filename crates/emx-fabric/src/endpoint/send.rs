@@ -39,7 +39,7 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
             mode = SendMode::Inject;
         } else if memory.size() > 0 {
             // The buffer is the caller's again on return, yet the send lasts until the peer answers.
-            let bytes = copy.insert(pieces.to_vec().into_boxed_slice());
+            let bytes = copy.insert(memory.read(memory.size()).into_boxed_slice());
             // SAFETY: unless the send ends within this call, the copy is leaked below until `free_copy`.
             memory = unsafe { Memory::new(bytes.as_mut_ptr(), bytes.len()) };
             context.1 |= COPIED;

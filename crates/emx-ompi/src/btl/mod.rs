@@ -28,7 +28,7 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use emx_core::{Memory, OpenError, Settings, say};
+use emx_core::{OpenError, Settings, say};
 
 use self::neighbours::Neighbours;
 use self::pace::Pace;
@@ -73,11 +73,6 @@ impl Btl {
     fn module(&self) -> *mut Module {
         self.table.get().cast()
     }
-}
-
-fn no_memory() -> Memory {
-    // SAFETY: it has no bytes.
-    unsafe { Memory::new(ptr::null_mut(), 0) }
 }
 
 /// Opens the endpoint, and publishes its address.

@@ -4,9 +4,9 @@ use std::ffi::c_int;
 
 use emx_core::{Access, AtomicOp, Datatype, Memory, Operands, Outcome, PeerId, Verb};
 
+use super::Btl;
 use super::memory::RemoteHandle;
 use super::state::{Callback, Guard, Operation, Upcall};
-use super::{Btl, no_memory};
 use crate::abi::*;
 
 /// The endpoint uses the processor's own atomics, so a rank may mix those with ours (`GLOB`).
@@ -83,7 +83,8 @@ unsafe fn atomic(
     let operands = Operands::new(&operand[..size], comparand.as_ref().map_or(&[], |bytes| &bytes[..size]));
     // SAFETY: the caller has room for one element, until the callback.
     unsafe {
-        let old = if done.local_address.is_null() { no_memory() } else { Memory::new(done.local_address.cast(), size) };
+        let old =
+            if done.local_address.is_null() { Memory::nothing() } else { Memory::new(done.local_address.cast(), size) };
         access(window, address, Verb::Atomic { op, datatype, count: 1, operands }, old, done)
     }
 }

@@ -149,7 +149,7 @@ pub fn on_notice(guard: &mut Guard<'_>, peer: PeerId, tag: u8, fragment: Fragmen
     if tag == DISCARDED {
         guard.state().peers.get(peer).in_fragments = IN_FRAGMENTS_AFTER_DISCARD;
     } else if let Some((_, claim)) = guard.claim(&body_selector(peer, key)) {
-        guard.receive_claimed(claim, super::no_memory(), Operation::Discard.into());
+        guard.receive_claimed(claim, Memory::nothing(), Operation::Discard.into());
         notify(guard, peer, DISCARDED, key);
     }
 }

@@ -3,10 +3,10 @@
 //! ob1 keeps its receives to itself. So once nothing has happened for a while, each is mirrored by a receive of the
 //! endpoint's that nothing will match. The endpoint then watches those peers, and `emx stat` shows the wait.
 
-use emx_core::{PeerId, Selector, Space};
+use emx_core::{Memory, PeerId, Selector, Space};
 
+use super::Btl;
 use super::state::{Guard, Operation};
-use super::{Btl, no_memory};
 use crate::abi::MPI_ANY_TAG;
 
 /// How long nothing must happen, in milliseconds. Looking through 20,000 receives that often takes 0.1% of the time.
@@ -60,7 +60,7 @@ pub unsafe fn mirror(btl: &Btl) {
     for (peer, tag) in awaited {
         let (bits, ignore) = if tag == MPI_ANY_TAG { (0, u32::MAX) } else { (tag.cast_unsigned(), 0) };
         let selector = Selector { source: Some(peer), space: Space::Tagged, tag: bits.into(), ignore: ignore.into() };
-        guard.receive(selector, no_memory(), Operation::Other(peer).into());
+        guard.receive(selector, Memory::nothing(), Operation::Other(peer).into());
         guard.state().waits.mirrors.push((peer, tag));
     }
 }

@@ -21,11 +21,6 @@ impl<B: Buffer> Engine<B> {
         self.shared.greeter.callers.pop_front()
     }
 
-    /// Whether [`Engine::accept`] has one.
-    pub fn has_caller(&self) -> bool {
-        !self.shared.greeter.callers.is_empty()
-    }
-
     /// The name of the host of a peer that has been met, and its record if it listens.
     pub fn peer_name(&self, io: &impl Io, peer: PeerId) -> Option<(String, Option<NameRecord>)> {
         if self.loopback.peer == Some(peer) {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use emx_core::{Claim, Context, Envelope, Error, Outcome, PeerId, Selector, Space};
+use emx_core::{Claim, Context, Envelope, Error, Memory, Outcome, PeerId, Selector, Space};
 use rustc_hash::FxHashSet;
 use slab::Slab;
 
@@ -110,7 +110,7 @@ pub(super) fn start(
 pub(super) fn watch_again(guard: &mut Guard<'_>, peer: PeerId) {
     let selector =
         Selector { source: Some(peer), space: Space::Active, tag: Class::Silence.label(0, None).tag, ignore: 0 };
-    guard.receive(selector, super::nothing(), Context(peer.0.into(), purpose::WATCH));
+    guard.receive(selector, Memory::nothing(), Context(peer.0.into(), purpose::WATCH));
 }
 
 fn end(guard: &mut Guard<'_>, number: u64, end: End) {

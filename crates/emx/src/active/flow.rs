@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use emx_core::{Completion, Context, Error, Label, Memory, Outcome, PeerId, Posted, SendMode};
 use rustc_hash::FxHashMap;
 
-use super::{Class, nothing, purpose};
+use super::{Class, purpose};
 use crate::operation::{self, Guard};
 
 /// The weight of the requests between two markers.
@@ -79,7 +79,9 @@ fn send(guard: &mut Guard<'_>, peer: PeerId, Queued { label, memory, context }: 
     if flow.unmarked >= STRIDE {
         flow.unmarked = 0;
         let context = Context(peer.0.into(), purpose::MARKER);
-        if guard.send(peer, Class::Marker.label(0, None), nothing(), SendMode::Sync, context) == Ok(Posted::Pending) {
+        if guard.send(peer, Class::Marker.label(0, None), Memory::nothing(), SendMode::Sync, context)
+            == Ok(Posted::Pending)
+        {
             flows(guard).by_peer.entry(peer).or_default().markers += 1;
         }
     }
@@ -120,7 +122,7 @@ pub fn cancel(guard: &mut Guard<'_>, peer: PeerId, context: Context) {
 
 /// Ends a request that has no completion coming from the engine.
 fn end(guard: &mut Guard<'_>, context: Context, outcome: Outcome) {
-    operation::complete(guard, Completion { context, buffer: nothing(), outcome });
+    operation::complete(guard, Completion { context, buffer: Memory::nothing(), outcome });
     guard.wake();
 }
 

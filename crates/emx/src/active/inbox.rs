@@ -4,13 +4,12 @@ use std::collections::VecDeque;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use emx_core::{Claim, Context, EAGER_MAX, Envelope, Outcome, PeerId, Posted, SendMode};
+use emx_core::{Claim, Context, EAGER_MAX, Envelope, Outcome, PeerId, Posted, SendMode, say};
 use rustc_hash::FxHashMap;
 
 use super::handler::Handler;
 use super::queues::{Body, Queues, Request};
 use super::{Class, Failure, PAYLOAD_MAX, Payload, Role, TOO_LONG, purpose};
-use crate::error::warn;
 use crate::operation::Guard;
 
 /// A server counts as starting until it has a handler, and for this long after each is registered. Meanwhile a request
@@ -61,7 +60,7 @@ impl Inbox {
 
     fn tell_of_discarding(&mut self, why: &str) {
         if !std::mem::replace(&mut self.told_of_discarding, true) {
-            warn(format_args!("active messages are being discarded, because {why}"));
+            say(&format!("active messages are being discarded, because {why}"));
         }
     }
 
@@ -72,7 +71,7 @@ impl Inbox {
             return self.tell_of_discarding("too many notifications name handlers that are not registered");
         }
         if !std::mem::replace(&mut self.told_of_parking, true) {
-            warn("a notification names a handler that is not registered, and is kept until it is");
+            say("a notification names a handler that is not registered, and is kept until it is");
         }
         self.parked_bytes += incoming.payload.len();
         self.parked.push(incoming);

@@ -175,12 +175,8 @@ impl Payload {
     }
 
     fn empty() -> Self {
-        Self(Owner::Caller, nothing())
+        Self(Owner::Caller, Memory::nothing())
     }
-}
-
-fn nothing() -> Memory {
-    <Memory as emx_core::Buffer>::nothing()
 }
 
 /// Sends a payload by `post`, and keeps it for as long as that takes. Returns its key in [`Active::sending`], if it is
@@ -200,7 +196,7 @@ fn send(
 }
 
 fn discard(guard: &mut Guard<'_>, claim: emx_core::Claim) {
-    guard.receive_claimed(claim, nothing(), Context(0, purpose::DISCARD));
+    guard.receive_claimed(claim, Memory::nothing(), Context(0, purpose::DISCARD));
 }
 
 /// Room for a message, and the same for the engine. The caller keeps the bytes, untouched, until the receive ends.
@@ -209,7 +205,7 @@ fn discard(guard: &mut Guard<'_>, claim: emx_core::Claim) {
 /// without touching it, so it takes pages only as bytes arrive.
 fn room_for(len: u64) -> Option<(Vec<u8>, Memory)> {
     if len == 0 {
-        return Some((Vec::new(), nothing()));
+        return Some((Vec::new(), Memory::nothing()));
     }
     let layout = Layout::array::<u8>(len.try_into().ok()?).ok()?;
     // SAFETY: the layout is not empty.
