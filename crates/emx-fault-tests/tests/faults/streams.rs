@@ -64,3 +64,21 @@ fn large_bodies_take_tcp_where_their_pages_cannot_be_lent() {
     });
     assert_eq!([a, b].map(|mut rank| rank.number("counter dropped_corrupt")), [0, 0]);
 }
+
+#[test]
+fn a_close_waits_for_a_dropped_send_for_as_long_as_tcp_carries_it() {
+    let Some(network) = Network::new("--rate 100mbit") else { return };
+    let (mut a, mut b) = network.pair(&format!("{IP_ONLY} EMX_PEER_TIMEOUT=1"));
+    eventually("TCP carries bodies", || {
+        b.start(&format!("receive {LARGE}"));
+        a.ok(&format!("send {LARGE}"));
+        b.outcome().unwrap();
+        a.number("counter tcp_bytes_sent") > LARGE as u64
+    });
+    // It takes three timeouts. The rank drops its request for the next one.
+    b.start(&format!("receive {}", 36 * LARGE));
+    a.ok(&format!("post-send {}", 36 * LARGE));
+    a.ok("post-send 8");
+    a.ok("close");
+    b.outcome().unwrap();
+}
