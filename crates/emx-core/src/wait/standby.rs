@@ -25,7 +25,10 @@ impl<S> Shared<S> {
     pub fn stop_standby(&self, thread: JoinHandle<()>) {
         self.standby_stops.store(true, Relaxed);
         self.standby.wake();
-        let _ = thread.join();
+        // This is that thread where it has woken a task that owned the endpoint.
+        if thread.thread().id() != std::thread::current().id() {
+            let _ = thread.join();
+        }
     }
 
     pub fn set_standby_hook(&self, hook: fn(&mut Guard<'_, S>)) {

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::task::{Context, Wake, Waker};
 use std::thread;
 
@@ -157,6 +157,37 @@ fn a_waker_may_use_the_endpoint() {
         endpoint.send(endpoint.add_peer(&endpoint.address()).unwrap(), 2, "").unwrap();
         wakes.recv_timeout(LONG).unwrap();
         block_on(Pin::get_mut(sleeper)).0.unwrap();
+    });
+}
+
+#[test]
+fn a_waker_may_be_the_last_owner_of_the_endpoint() {
+    struct Owner(Arc<End>, Arc<Barrier>);
+    impl Wake for Owner {
+        fn wake(self: Arc<Self>) {
+            let Self(end, barrier) = Arc::into_inner(self).unwrap();
+            barrier.wait();
+            barrier.wait();
+            drop(Arc::into_inner(end).unwrap());
+            barrier.wait();
+        }
+    }
+    on(Link::Udp, |link| {
+        let (a, b) = pair(link);
+        talk(&a, &b);
+        let (b, barrier) = (Arc::new(b), Arc::new(Barrier::new(2)));
+        let [mut poller, mut sleeper] = [1, 2].map(|tag| b.post_receive(tag, vec![0; 8]));
+        assert!(poll_once(&mut poller).is_pending());
+        let waker = Waker::from(Arc::new(Owner(b.clone(), barrier.clone())));
+        assert!(Pin::new(&mut sleeper).poll(&mut Context::from_waker(&waker)).is_pending());
+        drop(waker);
+        a.send(a.peer, 2, "").unwrap();
+        barrier.wait();
+        drop((poller, sleeper));
+        drop(b);
+        barrier.wait();
+        barrier.wait();
+        assert_eq!(kind(a.receive(a.peer, &mut [0; 0])), ErrorKind::PeerClosed);
     });
 }
 
