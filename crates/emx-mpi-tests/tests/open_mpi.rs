@@ -12,7 +12,7 @@ macro_rules! on_both_series {
 on_both_series! {
     a_choice_of_another_network_is_overridden_aloud
     the_parameters_of_a_job_over_tcp_hold
-    within_a_host_only_large_messages_take_emx
+    within_a_host_only_a_stream_of_large_messages_takes_emx
     large_messages_keep_their_connection
     a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key
 }
@@ -57,13 +57,17 @@ fn the_parameters_of_a_job_over_tcp_hold(mpi: &Mpi) -> Option<()> {
     Some(())
 }
 
-fn within_a_host_only_large_messages_take_emx(mpi: &Mpi) -> Option<()> {
-    let job = |command| mpi.job(2, command).with("OMPI_MCA_btl", "self,vader");
+fn within_a_host_only_a_stream_of_large_messages_takes_emx(mpi: &Mpi) -> Option<()> {
+    let job = |command| mpi.job(2, command).with("OMPI_MCA_btl", "self,vader").with("EMX_WAIT", "spin");
     let ran = job("flood 1000 8").run(None);
     ran.check_passed(2);
     ran.check(ran.total("messages_received") < 10, "Open MPI's shared memory carries small messages");
-    let ran = job("point_to_point").passes(None);
-    ran.check(ran.total("shm_bytes_received") > 1 << 20, "emx's carries large ones");
+    job("point_to_point").run(None).check_passed(2);
+    let ran = job("mixed_sizes 200").run(None);
+    ran.check_passed(2);
+    ran.check(ran.total("shm_bytes_received") < 4 << 20, "it carries an exchange of large ones");
+    let ran = job("flood 40 1000000").passes(None);
+    ran.check(ran.total("shm_bytes_received") > 30_000_000, "emx's carries a stream of them");
     Some(())
 }
 

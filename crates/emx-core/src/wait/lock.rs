@@ -315,6 +315,11 @@ impl<S> Guard<'_, S> {
         idle
     }
 
+    /// Whether yields have lately run other threads.
+    pub fn shares_core(&self) -> bool {
+        emx_proto::poll::YieldPolicy(self.shared.oversubscribed.load(Relaxed)).is_due(Duration::ZERO)
+    }
+
     #[inline]
     pub(super) fn will_yield(&self) -> bool {
         self.yielding.0.is_some()

@@ -33,6 +33,8 @@ enum Kind {
     Unused,
 }
 
+/// The key of a send whose receiver is to read it with its own BTL.
+const NO_BODY: u64 = 0;
 /// ob1's flags for the buffer of a send and of a receive.
 const FOR_SEND: u32 = MCA_BTL_REG_FLAG_REMOTE_READ;
 const FOR_RECEIVE: u32 = MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE;
@@ -48,12 +50,19 @@ pub unsafe extern "C" fn register(module: *mut Module, endpoint: Endpoint, base:
     };
     // SAFETY: the memory stays as the flags say until it is deregistered, which waits for the endpoint to let go of it.
     let memory = unsafe { Memory::new(base.cast(), len) };
+    let has_own_get = !is_own && btl.neighbours.own_get(module).is_some();
     let (key, kind) = match (peer, flags) {
+        (Some(peer), FOR_SEND) if has_own_get && !rendezvous::streams_to(&mut guard, peer, len) => {
+            (NO_BODY, Kind::Unused)
+        }
         (Some(peer), FOR_SEND) => match rendezvous::register(&mut guard, peer, memory, is_own) {
             Some(key) => (key, Kind::Body),
             None => return ptr::null_mut(),
         },
-        (Some(peer), FOR_RECEIVE) => (0, Kind::Landing(Landing::new(peer))),
+        (Some(peer), FOR_RECEIVE) => {
+            guard.state().one_way = None;
+            (0, Kind::Landing(Landing::new(peer)))
+        }
         (None, _) if is_own => {
             let allows = |flag| flags & (flag | MCA_BTL_REG_FLAG_REMOTE_ATOMIC) != 0;
             let rights =
@@ -64,7 +73,7 @@ pub unsafe extern "C" fn register(module: *mut Module, endpoint: Endpoint, base:
             }
             (key, Kind::Window)
         }
-        _ => (0, Kind::Unused),
+        _ => (NO_BODY, Kind::Unused),
     };
     if !matches!(kind, Kind::Unused) {
         btl.pace.begin();
@@ -111,15 +120,19 @@ pub unsafe extern "C" fn get(
     // SAFETY: both handles are ours, and the local one may be null. Only ob1 registers a landing, and `room` bounds
     // what is written there. Other callers have `len` bytes, until their callback.
     unsafe {
+        let mut room = Some(len);
         if let Some(Handle { kind: Kind::Landing(landing), .. }) = local_handle.cast::<Handle>().as_mut() {
-            let room = btl.host.requests.room(local_address, remote_address, remote_handle);
-            let memory = room.map(|room| Memory::new(local_address.cast(), room.min(len)));
+            room = btl.host.requests.room(local_address, remote_address, remote_handle).map(|room| room.min(len));
             let key = remote_handle.cast::<RemoteHandle>().read_unaligned().key;
-            rendezvous::land(&mut btl.endpoint.lock(), landing, key, memory, done);
-            OPAL_SUCCESS
-        } else if module == btl.module() {
+            if key != NO_BODY {
+                let memory = room.map(|room| Memory::new(local_address.cast(), room));
+                rendezvous::land(&mut btl.endpoint.lock(), landing, key, memory, done);
+                return OPAL_SUCCESS;
+            }
+        }
+        if module == btl.module() {
             one_sided::access(remote_handle, remote_address, Verb::Get, Memory::new(local_address.cast(), len), done)
-        } else if let Some(own) = btl.neighbours.own_get(module) {
+        } else if let Some((own, len)) = btl.neighbours.own_get(module).zip(room) {
             let (local, remote) = (local_address, remote_address);
             own(
                 module,
@@ -136,7 +149,7 @@ pub unsafe extern "C" fn get(
                 data,
             )
         } else {
-            // A rank of this host that has no emx. The error makes ob1 ask for fragments.
+            // The error makes ob1 ask for fragments.
             function(module, endpoint, local_address, local_handle, context, data, OPAL_ERROR);
             OPAL_SUCCESS
         }

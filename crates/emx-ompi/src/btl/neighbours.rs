@@ -1,7 +1,7 @@
 //! Open MPI's own BTLs, which run beside ours. We change a few entries of their modules' tables.
 //!
-//! - `self` and shared memory keep a host's small messages, for which they are the faster. Their large messages get
-//!   our [rendezvous](super::rendezvous), which is faster than their single copy and respects a short receive.
+//! - `self` and shared memory keep a host's small messages and most large ones, for which they are the faster.
+//!   A stream of large ones gets our [rendezvous](super::rendezvous). Either way, a short receive is respected.
 //! - `tcp` is shown only the processes that have no emx. For each that it is given, it has every round of progress
 //!   make a system call.
 

@@ -29,6 +29,8 @@ const IN_FRAGMENTS_AFTER_DISCARD: u32 = 15;
 const BODIES_MAX: u32 = 256;
 /// How long the ack of a matched body is waited for. It fails to come only where ULFM has found the receiver dead.
 const ACK_PATIENCE_MS: u64 = 100;
+/// So many large messages in a row, of more than this size, make a stream. A halo has fewer for one neighbour.
+const STREAM_MIN: (u32, usize) = (8, 128 << 10);
 /// Sets the tags of bodies apart from those of the receives in `waits`.
 const BODY_TAG: u64 = 1 << 63;
 
@@ -55,6 +57,15 @@ impl Landing {
 
 fn body_selector(peer: PeerId, key: u64) -> Selector {
     Selector { source: Some(peer), space: Space::Tagged, tag: BODY_TAG | key, ignore: 0 }
+}
+
+/// Notes a large send within the host, and returns whether this rank does nothing else. Only then is there a core to spare,
+/// with which two copies through emx's queue beat the single one of Open MPI's shared memory.
+pub fn streams_to(guard: &mut Guard<'_>, peer: PeerId, len: usize) -> bool {
+    let one_way = &mut guard.state().one_way;
+    let run = one_way.filter(|&(last, _)| last == peer).map_or(1, |(_, run)| run.saturating_add(1));
+    *one_way = Some((peer, run));
+    run > STREAM_MIN.0 && len > STREAM_MIN.1 && !guard.shares_core()
 }
 
 /// Returns the body's key, or `None` to have ob1 send fragments. `header_follows`: whether this BTL will carry the header,

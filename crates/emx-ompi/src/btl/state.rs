@@ -31,6 +31,8 @@ pub struct State {
     pub bodies: FxHashMap<u64, super::rendezvous::Body>,
     /// The keys of those whose header has yet to be sent.
     pub unannounced: Vec<u64>,
+    /// The peer of the latest large sends within the host, and their number since a large receive.
+    pub one_way: Option<(PeerId, u32)>,
     /// The last key given to a large send or a window.
     pub last_key: u64,
     pub waits: super::waits::Waits,
@@ -56,6 +58,7 @@ impl State {
             accesses: Slab::new(),
             bodies: FxHashMap::default(),
             unannounced: Vec::new(),
+            one_way: None,
             last_key: 0,
             waits: Default::default(),
             buffers_to_post: super::receive::POSTED_BUFFERS,
