@@ -63,10 +63,33 @@ static void all_to_all_of_subarrays(void) {
   }
 }
 
+// Bytes that would show go first, through the same buffers. Each message is there before its receive.
+static void long_doubles_keep_their_padding(void) {
+  enum { COUNT = 20000 };
+  static long double out[2 * COUNT], in[2 * COUNT];
+  for (int round = 0; round < 8; round++) {
+    int count = round < 4 ? 10 : COUNT, dirties = round % 2 == 0;
+    MPI_Datatype type;
+    MPI_Type_vector(count, dirties ? sizeof *out : 1, dirties ? 2 * sizeof *out : 2, dirties ? MPI_BYTE : MPI_LONG_DOUBLE, &type);
+    memset(out, dirties ? 0xff : 0, sizeof out);
+    memset(in, 0, sizeof in);
+    if (leads) {
+      MPI_Send(out, 1, committed(&type), partner, 0, WORLD);
+    } else {
+      MPI_Probe(partner, 0, WORLD, MPI_STATUS_IGNORE);
+      MPI_Recv(in, 1, committed(&type), partner, 0, WORLD, MPI_STATUS_IGNORE);
+      CHECK(dirties || !memcmp(in, out, sizeof in));
+    }
+    MPI_Type_free(&type);
+    MPI_Barrier(WORLD);
+  }
+}
+
 int main(void) {
   start(MPI_THREAD_SINGLE);
   persistent_sends_from_an_offset();
   matched_receives_into_gaps();
   all_to_all_of_subarrays();
+  long_doubles_keep_their_padding();
   return finish();
 }

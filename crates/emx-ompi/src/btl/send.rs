@@ -49,6 +49,13 @@ pub fn send_and_forget(guard: &mut Guard<'_>, peer: PeerId, heading: Heading, fr
     }
 }
 
+/// Where a fragment starts in its buffer, so that packed data is aligned for all types but `long double`. Open MPI packs an
+/// aligned one without its padding, and the receiver could then get what the buffer last held as that.
+#[inline]
+fn start_for(convertor_packs: bool, header_len: usize) -> usize {
+    if convertor_packs && header_len.is_multiple_of(16) { 8 } else { 0 }
+}
+
 pub unsafe extern "C" fn alloc(_: *mut Module, _: Endpoint, _order: u8, len: usize, flags: u32) -> *mut Descriptor {
     let mut fragment = Btl::running().endpoint.lock().state().pool.take(len);
     fragment.describe(0, len, flags);
@@ -73,9 +80,10 @@ pub unsafe extern "C" fn prepare_src(
     let btl = Btl::running();
     // SAFETY: the caller's convertor has `len` bytes to send, and the fragment has room for them.
     unsafe {
-        let mut fragment = btl.endpoint.lock().state().pool.take(reserved + *len);
-        (_, *len) = btl.host.pack(convertor, fragment.data().add(reserved), *len);
-        fragment.describe(0, reserved + *len, flags);
+        let at = start_for(!is_plain(&*convertor), reserved);
+        let mut fragment = btl.endpoint.lock().state().pool.take(at + reserved + *len);
+        (_, *len) = btl.host.pack(convertor, fragment.data().add(at + reserved), *len);
+        fragment.describe(at, reserved + *len, flags);
         fragment.into_raw()
     }
 }
@@ -148,14 +156,15 @@ pub unsafe extern "C" fn send_inline(
         {
             return OPAL_SUCCESS;
         }
-        let mut fragment = guard.state().pool.take(header.len() + len);
-        let payload = fragment.data().add(header.len());
-        fragment.data().copy_from_nonoverlapping(header.as_ptr(), header.len());
+        let at = start_for(in_place.is_none(), header.len());
+        let mut fragment = guard.state().pool.take(at + header.len() + len);
+        let payload = fragment.data().add(at + header.len());
+        fragment.data().add(at).copy_from_nonoverlapping(header.as_ptr(), header.len());
         match in_place {
             Some(start) => payload.copy_from_nonoverlapping(start, len),
             None => _ = btl.host.pack(convertor, payload, len),
         }
-        fragment.describe(0, header.len() + len, flags);
+        fragment.describe(at, header.len() + len, flags);
         send_and_forget(&mut guard, peer, heading, fragment);
     }
     OPAL_SUCCESS
