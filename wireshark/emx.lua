@@ -325,12 +325,14 @@ end
 field("token", "uint64", "Token", base.HEX)
 field("to", "uint64", "To endpoint", base.HEX)
 field("quote", "uint64", "Token or endpoint that is not here", base.HEX)
-field("path", "uint8", "Path")
+field("path", "uint8", "Path", base.DEC, nil, 0x1f)
+field("reply_flow", "uint8", "Flow to answer by", base.DEC, nil, 0xe0)
 field("number", "uint32", "Packet number")
 field("reach", "uint16", "Reach")
 
 local function numbered(r, tree)
-  local path, number = r:numbers(tree, "path", "number", "reach")
+  local path = r:packed(tree, "path", "reply_flow") % 32
+  local number = r:numbers(tree, "number", "reach")
   return path .. "/" .. number .. " " .. (r:left() > 0 and all_frames(r, tree) or "Probe")
 end
 

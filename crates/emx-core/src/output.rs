@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::UNIX_EPOCH;
 
+use emx_link::device::Device;
 use emx_link::wait::Clock;
 use emx_link::{interfaces, raw, shm, tcp, udp};
 use emx_proto::poll::Activity;
@@ -74,6 +75,13 @@ impl Output {
         self.tcp.as_mut().zip(key_of(route))
     }
 
+    /// The interface that datagrams leave by.
+    fn device(&self, route: &Route) -> Option<Device> {
+        let &Route::Udp(to, source) = route else { return None };
+        let (own, _) = udp::route_to(to, self.topology.sources.local(source).map(|local| local.address)).ok()?;
+        Device::named(self.topology.name_at(own)?).ok()
+    }
+
     /// The way back for a datagram.
     #[inline]
     pub fn route_of(&self, datagram: &udp::Datagram<'_>) -> Route {
@@ -90,7 +98,12 @@ impl Output {
         match (route, &mut self.udp, &mut self.raw) {
             (Route::Udp(to, source), Some(udp), _) => {
                 self.activity.datagrams = true;
-                udp.send(to, self.topology.sources.local(*source), head, tail, segment).map_err(|error| match error {
+                let from = self.topology.sources.local(*source);
+                let sent = match source.flow() {
+                    0 => udp.send(to, from, head, tail, segment),
+                    flow => udp.send_by_flow(flow, to, from, [head, tail], segment),
+                };
+                sent.map_err(|error| match error {
                     udp::SendError::Full => Refusal::Busy,
                     udp::SendError::TooLarge => Refusal::TooLarge,
                     udp::SendError::NoBatches => Refusal::NoBatches,
@@ -217,6 +230,14 @@ impl Io for Output {
 
     fn fill(&mut self, link: Link) -> Option<f32> {
         self.udp.as_mut().filter(|_| link == Link::Udp)?.fill()
+    }
+
+    fn line_rate(&mut self, route: &Route) -> Option<f64> {
+        Some(f64::from(self.device(route)?.speed()?) / 8000.0)
+    }
+
+    fn line_bytes(&mut self, route: &Route) -> Option<u64> {
+        self.device(route)?.bytes_sent()
     }
 
     fn expect_silence(&mut self, route: &Route) {

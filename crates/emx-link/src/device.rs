@@ -82,6 +82,13 @@ impl Device {
         Some(half(7) << 16 | half(3)).filter(|speed| ![0, 0xffff, u32::MAX].contains(speed))
     }
 
+    /// All that it has sent.
+    pub fn bytes_sent(&self) -> Option<u64> {
+        let table = std::fs::read_to_string("/proc/thread-self/net/dev").ok()?;
+        let counts = table.lines().find_map(|line| line.trim_start().strip_prefix(&*self.name)?.strip_prefix(':'))?;
+        counts.split_whitespace().nth(8)?.parse().ok()
+    }
+
     /// For arriving frames.
     pub fn coalescing(&self) -> Option<Coalescing> {
         self.ask(&[GET_COALESCING], WORDS).map(|all| Coalescing { microseconds: all[1], adaptive: all[10] != 0 })

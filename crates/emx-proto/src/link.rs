@@ -75,13 +75,29 @@ impl Link {
     }
 }
 
-/// One of this host's addresses, by a number that only the [`Io`] understands.
+/// One of this host's addresses, by a number under 4,096 that only the [`Io`] understands, and above that a flow.
+///
+/// Flow 0 leaves from the endpoint's own port. Each other leaves from a port of its own, at which no datagram is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Source(pub u16);
 
 impl Source {
     /// Whichever the kernel chooses.
     pub const ANY: Self = Self(0);
+    /// How many flows there are.
+    pub const FLOWS: u8 = 16;
+
+    /// Which flow it is.
+    #[inline]
+    pub fn flow(self) -> u8 {
+        (self.0 >> 12) as u8
+    }
+
+    /// The same address in another flow.
+    #[inline]
+    pub fn with_flow(self, flow: u8) -> Self {
+        Self(self.0 & 0xfff | u16::from(flow) << 12)
+    }
 }
 
 /// Where a packet goes, or where it came from. A reply to a packet takes the route it came by.
@@ -148,7 +164,20 @@ impl Route {
 
     /// The stream that goes the same way, if there can be one.
     pub(crate) fn stream(&self) -> Option<Self> {
-        if let Self::Udp(socket, source) = *self { Some(Self::Tcp(socket, source)) } else { None }
+        if let Self::Udp(socket, source) = *self { Some(Self::Tcp(socket, source.with_flow(0))) } else { None }
+    }
+
+    /// As [`Source::flow`].
+    pub fn flow(&self) -> u8 {
+        if let Self::Udp(_, source) | Self::Tcp(_, source) = self { source.flow() } else { 0 }
+    }
+
+    /// The same way in another flow, where its link has flows.
+    pub fn with_flow(mut self, flow: u8) -> Self {
+        if let Self::Udp(_, source) | Self::Tcp(_, source) = &mut self {
+            *source = source.with_flow(flow);
+        }
+        self
     }
 
     /// The route as it is where the kernel chooses this end's address.
@@ -164,7 +193,8 @@ impl fmt::Display for Route {
             Self::Raw { mac, .. } => write!(f, "raw {mac}"),
             Self::Tcp(socket, _) => write!(f, "tcp {socket}"),
             Self::Shm(_) => f.write_str("shared memory"),
-        }
+        }?;
+        if self.flow() == 0 { Ok(()) } else { write!(f, " flow {}", self.flow()) }
     }
 }
 
@@ -304,6 +334,16 @@ pub trait Io: Host {
 
     /// How full the buffer behind that capacity is, from 0 to 1. Where that is not known, windows stay within it.
     fn fill(&mut self, _link: Link) -> Option<f32> {
+        None
+    }
+
+    /// The bytes a nanosecond of the interface that `route` leaves by, if it tells.
+    fn line_rate(&mut self, _route: &Route) -> Option<f64> {
+        None
+    }
+
+    /// How many bytes that interface has sent, for anybody.
+    fn line_bytes(&mut self, _route: &Route) -> Option<u64> {
         None
     }
 

@@ -599,7 +599,7 @@ impl<B: Buffer> Session<B> {
         }
         shared.wire.stats.counters.ecn_marks += u64::from(packet.2);
         let brought = self.channel.rx.take_brought();
-        self.transport.accept(&mut shared.wire, io, route, packet, (brought.body, brought.last))?;
+        self.transport.accept(&mut shared.wire, io, route, packet, (brought.body, brought.last));
         if brought.body {
             self.transport.on_body(&mut shared.wire, io, self.peer, route, (packet.1, brought.lacking));
         }
@@ -832,7 +832,7 @@ impl<B: Buffer> Session<B> {
             Verdict::Back => self.warn(io, &format!("{} is back", self.name())),
             Verdict::Unchanged => {}
         }
-        self.transport.tick(&shared.wire, now);
+        self.transport.tick(&mut shared.wire, io, now);
         if stalled {
             self.channel.receiving(&mut shared.store, io).renew_credit();
             self.follow_up(shared, io);

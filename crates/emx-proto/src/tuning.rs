@@ -209,6 +209,29 @@ tuning! {
     /// and at this in a body of up to eight slots, or a message that goes whole.
     slot_short: usize = 16 * KIB,
 
+    // Flows
+
+    /// A path that has been silent for this long seeks another flow. Longer than switches' queues hold a packet.
+    detour_after: Duration = ms(1),
+    /// That doubles with each silence that ends by itself, up to this. A peer that computes answers by `standby_tick_max`.
+    detour_after_max: Duration = ms(5),
+    /// That is also the wait for a peer whose window is under this. It has fifty senders or more, or has not told.
+    swamped_window: usize = 4 * KIB,
+    /// An endpoint challenges a flow at most this often, after each path's first. All fifteen then take 3 ms.
+    detour_every: Duration = us(200),
+    /// A peer is heavy while this much is queued or in flight. With less, the round trip limits it, not the flow.
+    spread_backlog: usize = 128 * KIB,
+    /// Its rate is measured over this much of such time. Several of `queue_max`.
+    spread_epoch: Duration = ms(8),
+    /// More flows are tried below this share of the interface's rate. Three links of four, less their headers, are under it.
+    spread_below: f32 = 0.75,
+    /// They are kept if they are faster by this factor. A fourth link adds a third.
+    spread_gain: f32 = 1.2,
+    /// So many epochs pass before the next trial, and eight times as many before each later one,
+    spread_pause: u32 = 32,
+    /// up to this, which is about a minute.
+    spread_pause_max: u32 = 8192,
+
     // Streams
 
     /// The most of a body in one call to a stream, which with its loan word fits a pipe of 512 KiB.

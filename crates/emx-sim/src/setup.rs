@@ -78,6 +78,10 @@ pub struct Rail {
     pub filters_udp: bool,
     /// So do TCP's segments.
     pub filters_tcp: bool,
+    /// The flows whose datagrams vanish, as bits.
+    pub dead_flows: u16,
+    /// The most bits a second of one flow. Its interfaces then tell no rate, as in a cloud.
+    pub flow_rate: Option<u64>,
     /// Raw frames are padded to Ethernet's least payload.
     pub pads: bool,
     /// What becomes of batches.
@@ -108,6 +112,8 @@ impl Rail {
             filters_raw: false,
             filters_udp: false,
             filters_tcp: false,
+            dead_flows: 0,
+            flow_rate: None,
             pads: true,
             batches: Batches::Pass,
             faults: Faults::default(),

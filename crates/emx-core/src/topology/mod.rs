@@ -211,6 +211,11 @@ impl Topology {
         (0..).zip(pairs).map(paired).collect()
     }
 
+    /// The interface that has the address `own`.
+    pub fn name_at(&self, own: IpAddr) -> Option<&str> {
+        self.all.iter().find(|each| each.ips.iter().any(|ip| ip.address == own)).map(|each| &*each.name)
+    }
+
     /// The MTU of the interface by which a datagram from `own` leaves for `to`, as far as IP can use it.
     pub fn mtu_at(&self, own: IpAddr, to: SocketAddr) -> Option<u32> {
         let scope = if let SocketAddr::V6(to) = to { to.scope_id() } else { 0 };

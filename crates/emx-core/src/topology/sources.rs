@@ -10,7 +10,7 @@ use emx_link::udp::Local;
 use emx_proto::Source;
 
 /// Routes keep their numbers, so entries are never removed. Past this many, the kernel chooses.
-const ENTRIES_MAX: usize = 4096;
+const ENTRIES_MAX: usize = 2047;
 
 #[derive(Debug)]
 struct Entry {
@@ -72,7 +72,7 @@ impl Sources {
 
     #[inline]
     pub fn local(&self, source: Source) -> Option<&Local> {
-        let number = usize::from(source.0.checked_sub(1)?);
+        let number = usize::from(source.with_flow(0).0.checked_sub(1)?);
         Some(&self.entries.get(number / 2)?.locals[number % 2])
     }
 }

@@ -8,6 +8,7 @@ mod addresses;
 mod admission;
 mod confinement;
 mod filters;
+mod flows;
 mod guest;
 mod limits;
 mod names;

@@ -5,6 +5,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use super::flows::Flows;
 use super::{Receiver, Sender, bind, configured, set};
 
 /// As [`super::open`], for single packets that may be broadcast. Each socket on a `shared` port
@@ -20,5 +21,5 @@ pub fn open_for_lookups(ip: IpAddr, port: u16, shared: bool) -> io::Result<(Rece
     let socket = Arc::new(UdpSocket::from(fd));
     let mut receiver = Receiver::new(socket.clone(), socket.local_addr()?.port(), 0);
     receiver.ask_destinations();
-    Ok((receiver, Sender::new(socket, ip.is_ipv6(), false, 0)))
+    Ok((receiver, Sender::new(socket, Flows::new(ip, 0..=0), ip.is_ipv6(), false, 0)))
 }

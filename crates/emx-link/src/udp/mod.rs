@@ -6,6 +6,7 @@
 mod backlog;
 mod control;
 mod drops;
+mod flows;
 mod gauge;
 mod lane;
 mod lookup;
@@ -46,10 +47,12 @@ pub fn open(ip: IpAddr, ports: Option<RangeInclusive<u16>>) -> io::Result<(Recei
     let batches = set(fd.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT, 0);
     let size = |name| buffer_size(fd.as_fd(), name).map_err(context("cannot read a UDP socket's buffer size"));
     let (buffer, send_buffer) = (size(libc::SO_RCVBUF)?, size(libc::SO_SNDBUF)?);
-    bind(&fd, ip, ports.unwrap_or(0..=0))?;
+    let ports = ports.unwrap_or(0..=0);
+    bind(&fd, ip, ports.clone())?;
     let socket = Arc::new(UdpSocket::from(fd));
     let port = socket.local_addr()?.port();
-    Ok((Receiver::new(socket.clone(), port, buffer), Sender::new(socket, v6, batches, send_buffer)))
+    let flows = flows::Flows::new(ip, ports);
+    Ok((Receiver::new(socket.clone(), port, buffer), Sender::new(socket, flows, v6, batches, send_buffer)))
 }
 
 fn configured(v6: bool) -> io::Result<OwnedFd> {

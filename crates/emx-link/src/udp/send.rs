@@ -11,6 +11,7 @@ use libc::{c_int, c_long};
 
 use super::backlog::Backlog;
 use super::control::{Control, Local};
+use super::flows::Flows;
 use super::gauge::Gauge;
 use super::lane::Lane;
 use super::scout::Scout;
@@ -47,13 +48,14 @@ pub struct Sender {
     /// Whether the next packet's address may lead nowhere.
     doubtful: bool,
     scout: Scout,
+    flows: Flows,
     gauge: Gauge,
 }
 
 impl Sender {
-    pub(super) fn new(socket: Arc<UdpSocket>, v6: bool, batches: bool, buffer: usize) -> Self {
+    pub(super) fn new(socket: Arc<UdpSocket>, flows: Flows, v6: bool, batches: bool, buffer: usize) -> Self {
         let (lane, scout, gauge) = Default::default();
-        Self { socket, v6, batches, lane, backlog: Backlog::new(buffer), doubtful: false, scout, gauge }
+        Self { socket, v6, batches, lane, backlog: Backlog::new(buffer), doubtful: false, scout, flows, gauge }
     }
 
     /// Says that no host may answer to the address of the next packet.
@@ -105,6 +107,28 @@ impl Sender {
             return self.send_long((&name, from), head, tail, segment);
         }
         send_to(&self.socket, head, Some(&name)).or_else(|error| self.retry(&error, (&name, None), [head, tail], None))
+    }
+
+    /// As [`Sender::send`], from the port of another `flow`.
+    #[inline(never)]
+    pub fn send_by_flow(
+        &mut self,
+        flow: u8,
+        to: &SocketAddr,
+        from: Option<&Local>,
+        parts: [&[u8]; 2],
+        segment: usize,
+    ) -> Result<(), SendError> {
+        let (doubtful, batched) = (mem::take(&mut self.doubtful), parts[0].len() + parts[1].len() > segment);
+        if batched && !self.batches {
+            return Err(SendError::NoBatches);
+        }
+        let socket = self.flows.socket(flow).ok_or(SendError::Unreachable)?;
+        if doubtful && queued(socket) > DOUBTFUL_MAX {
+            return Err(SendError::Full);
+        }
+        message(socket, Some((&Name::new(to, self.v6), from)), parts, batched.then_some(segment))
+            .map_err(|error| classify(&error, batched))
     }
 
     /// After `false`, the packet is to go the usual way, which tells what is wrong if anything is.

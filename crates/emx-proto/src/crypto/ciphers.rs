@@ -97,6 +97,12 @@ impl Ciphers {
         Self { sending, receiving, first: first.into(), lanes_out: Vec::new(), takeovers: 0, lanes_in: Vec::new() }
     }
 
+    /// What proves the challenges and responses that this end `sends`, or those that it takes.
+    pub fn challenge_key(&self, sends: bool) -> Option<[u8; 32]> {
+        let (secret, mut key) = (if sends { &self.sending } else { &self.receiving }, [0; 32]);
+        secret.expand(&[b"emx challenge"], HKDF_SHA256).and_then(|okm| okm.fill(&mut key)).ok().map(|()| key)
+    }
+
     /// Seals `packets` in place, and the `train` that follows if there is only one packet. After
     /// `None`, nothing of them may be sent.
     #[inline]

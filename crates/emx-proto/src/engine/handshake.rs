@@ -16,6 +16,10 @@ impl<B: Buffer> Engine<B> {
         let heeded = match packet {
             Packet::Keyed(keyed) => self.on_step(io, route, &keyed),
             Packet::Hello(to, boxed) if to == own => self.on_plain_hello(io, route, boxed),
+            Packet::Challenge(challenge) if challenge.to == own && !route.caps().local => {
+                let session = self.peers.session_of(challenge.from);
+                session.and_then(|session| session.on_challenge(&mut self.shared, io, route, &challenge).then_some(()))
+            }
             _ if has_key => None,
             // One datagram can hold ninety empty ones, and must not draw as many back.
             Packet::Hello(to, boxed) if boxed.len() > Address::LEN => {
@@ -23,10 +27,6 @@ impl<B: Buffer> Engine<B> {
             }
             Packet::Welcome(from, boxed) => self.on_plain_welcome(io, route, from, boxed),
             Packet::Vacant(quote) if route.caps().ip => return self.on_unreachable(io, route, quote),
-            Packet::Challenge(challenge) if challenge.to == own && !route.caps().local => {
-                let session = self.peers.session_of(challenge.from);
-                session.and_then(|session| session.on_challenge(&mut self.shared, io, route, &challenge).then_some(()))
-            }
             _ => None,
         };
         if heeded.is_none() {

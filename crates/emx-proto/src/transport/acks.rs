@@ -7,9 +7,7 @@ use emx_wire::{Sequence, Writer};
 
 use super::ack_tracker::{AckTracker, Owed};
 use super::fan_in::{Crowd, Turn};
-use super::paths::PATHS_MAX;
 use super::replies::ReplyPredictor;
-use crate::seam::Violation;
 use crate::tuning::tuning;
 use crate::{Io, Route, Time};
 
@@ -66,14 +64,10 @@ impl Acks {
     }
 
     #[cold]
-    pub(super) fn add(&mut self, path: u8, route: &Route, first: u32) -> Result<(), Violation> {
+    pub(super) fn add(&mut self, path: u8, route: &Route, first: u32) {
         let id = usize::from(path);
-        if id >= PATHS_MAX {
-            return Err(Violation);
-        }
         self.trackers.resize_with(self.trackers.len().max(id + 1), || None);
         self.trackers[id] = Some(AckTracker::new(*route, first.into()));
-        Ok(())
     }
 
     /// Books a packet of a known path. `may_be_answered`: it has completed a receive, so that a reply may follow. Returns
@@ -202,7 +196,7 @@ mod tests {
             [(0, false, false, false), (0, true, false, true), (1, false, false, true), (0, false, true, true)]
         {
             let mut acks = Acks::default();
-            acks.add(3, &route, 0).unwrap();
+            acks.add(3, &route, 0);
             let sequence = Sequence { path: 3, number, reach: 1, urgent };
             assert_eq!(acks.record(&route, (sequence, 20, marked), false, Time(0)), at_once);
             assert_eq!(

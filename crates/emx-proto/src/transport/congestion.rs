@@ -20,6 +20,8 @@ pub(crate) struct Congestion {
     uncut: Option<(usize, Option<usize>)>,
     /// The bytes of bodies left to send before small messages are no longer expected among them.
     mixed: usize,
+    /// How many flows the peer is spread over.
+    pub flows: u8,
 }
 
 impl Default for Congestion {
@@ -32,6 +34,7 @@ impl Default for Congestion {
             earned: 0,
             uncut: None,
             mixed: 0,
+            flows: 1,
         }
     }
 }
@@ -79,9 +82,10 @@ impl Congestion {
             self.window += bytes;
             return;
         }
-        // Half a packet for each window acknowledged, which with the cut below takes a TCP's share.
+        // Half a packet for each window acknowledged, which with the cut below takes a TCP's share. A window goes with
+        // the root of its growth, so several flows take that share together.
         self.earned += bytes;
-        let round = self.window.max(packet);
+        let round = self.window.max(packet) * usize::from(self.flows).pow(2);
         self.window += self.earned / round * (packet / 2).min(self.window / 4);
         self.earned %= round;
     }

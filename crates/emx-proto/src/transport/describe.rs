@@ -21,7 +21,8 @@ pub(super) fn describe(
 ) -> Vec<(Route, report::Path)> {
     let in_state = |state: &str| report::Path { state: state.into(), ..Default::default() };
     let mut all: Vec<_> = trying.iter().map(|route| (route.loose(), in_state("trying"))).collect();
-    all.extend(paths.all.iter().map(|path| (path.route.loose(), describe_path(paths, path, local.0))));
+    let shown = paths.all.iter().filter(|path| path.extra == 0 || path.is_up());
+    all.extend(shown.map(|path| (path.route.loose(), describe_path(paths, path, local.0))));
     for tracker in acks.trackers() {
         // Two paths may differ only in this end's address. The first stands for what came by either.
         let first = all.iter().position(|(route, _)| *route == tracker.route.loose()).unwrap_or_else(|| {
@@ -31,7 +32,10 @@ pub(super) fn describe(
         all[first].1.bytes_received += tracker.bytes;
     }
     for (route, path) in &mut all {
-        (path.link, path.route) = (route.caps().name.into(), route.to_string());
+        path.link = route.caps().name.into();
+        if path.route.is_empty() {
+            path.route = route.to_string();
+        }
         path.bytes_received = if route.caps().local { local.1 } else { path.bytes_received };
     }
     all
@@ -46,6 +50,7 @@ fn describe_path(paths: &PathSet, path: &Path, sent_locally: u64) -> report::Pat
         false => "down",
     };
     report::Path {
+        route: path.route.to_string(),
         state: state.into(),
         bytes_sent: path.bytes_sent + if is_local { sent_locally } else { 0 },
         resends: path.resends,

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use emx_wire::{Challenge, Check, EndpointId, Sealed, Sequence, Token, Writer};
 use siphasher::sip::SipHasher13;
 
+use super::path::{REPLY_BITS, reply_flow};
 use super::wire::Wire;
 use crate::crypto::Ciphers;
 use crate::seam::BASE_PACKET;
@@ -84,23 +85,29 @@ impl Framer {
     /// Path validation (RFC 9000, 8.2). A peer lists addresses that can lead to other hosts, such as a container bridge's.
     /// A probe holds the peer's token, with which such a host could forge packets. A challenge holds none.
     pub(super) fn challenge(&self, wire: &mut Wire, io: &mut impl Io, route: &Route, nonce: u64, is_response: bool) {
-        let proof = proof(self.peer_token, self.token, nonce, is_response);
+        let Some(proof) = self.proof(true, nonce, is_response) else { return };
         let challenge = Challenge { to: self.id, from: wire.id, is_response, nonce, proof };
         wire.send_plain(io, route, |out| challenge.write(out));
     }
 
     pub fn is_from_peer(&self, challenge: &Challenge) -> bool {
-        challenge.proof == proof(self.token, self.peer_token, challenge.nonce, challenge.is_response)
+        self.proof(false, challenge.nonce, challenge.is_response) == Some(challenge.proof)
     }
 
-    /// Stands for `route`, so that a response validates no other.
+    /// For what this end `sends`, or takes. Onlookers know the tokens, so with a key the session's secrets stand for them.
+    fn proof(&self, sends: bool, nonce: u64, is_response: bool) -> Option<u64> {
+        let hasher = match &self.ciphers {
+            Some(ciphers) => SipHasher13::new_with_key(ciphers.challenge_key(sends)?.first_chunk()?),
+            None if sends => SipHasher13::new_with_keys(self.peer_token.0, self.token.0),
+            None => SipHasher13::new_with_keys(self.token.0, self.peer_token.0),
+        };
+        Some(hasher.hash(&[&nonce.to_le_bytes()[..], &[is_response.into()]].concat()))
+    }
+
+    /// Stands for `route`, so that a response validates no other. Its low bits name the flow to answer by.
     pub(super) fn nonce(&self, route: &Route) -> u64 {
         let mut hasher = SipHasher13::new_with_keys(!self.token.0, self.peer_token.0);
         route.hash(&mut hasher);
-        hasher.finish()
+        hasher.finish() << REPLY_BITS | u64::from(reply_flow(route))
     }
-}
-
-fn proof(receiver: Token, sender: Token, nonce: u64, is_response: bool) -> u64 {
-    SipHasher13::new_with_keys(receiver.0, sender.0).hash(&[&nonce.to_le_bytes()[..], &[is_response.into()]].concat())
 }

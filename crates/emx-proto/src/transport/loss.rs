@@ -32,7 +32,7 @@ impl LossClassifier {
         self.share
     }
 
-    /// Whether the `lost` packets of one ack may pass for random. `crowded`: others are sending to
+    /// Whether the `lost` packets of one ack may pass for random. `crowded`: other senders or flows go to
     /// the same receiver, and their losses add up.
     pub fn is_random(&self, lost: u32, window: usize, rtt: Duration, crowded: bool) -> bool {
         !crowded

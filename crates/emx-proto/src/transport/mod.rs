@@ -8,6 +8,7 @@ mod ack_tracker;
 mod acks;
 mod congestion;
 mod describe;
+mod detour;
 mod fan_in;
 mod framer;
 mod loss;
@@ -19,6 +20,7 @@ mod recovery;
 mod replies;
 mod rtt;
 mod schedule;
+mod spread;
 mod streams;
 mod train;
 mod window;
@@ -33,10 +35,11 @@ use self::acks::Acks;
 use self::framer::Framer;
 use self::mtu::Shape;
 use self::packet::Load;
-use self::path::PathState;
+use self::path::{PATH_BITS, Path, PathState, REPLY_BITS};
 use self::paths::{PathSet, RAIL_UNKNOWN};
 use self::recovery::{PACKET_COST, Sent};
 use self::schedule::{Demand, Slot};
+use self::spread::Spread;
 use self::streams::StreamPolicy;
 pub(crate) use self::train::{Fed, Proof, Train, Trains};
 pub(crate) use self::wire::Wire;
@@ -55,6 +58,8 @@ pub(crate) struct Transport {
     paths: PathSet,
     pub acks: Acks,
     streams: StreamPolicy,
+    /// There once the peer has been heavy.
+    spread: Option<Box<Spread>>,
     /// An ack that nothing waits for, and when it came. It is read after the reply to its packet has left.
     unread_ack: Option<(Ack, Time)>,
     /// When to try again what a link or pacing has held back, and how often a link has in a row.
@@ -75,6 +80,7 @@ impl Transport {
             paths: PathSet::default(),
             acks: Acks::default(),
             streams: StreamPolicy::default(),
+            spread: None,
             unread_ack: None,
             resume_at: Time::NEVER,
             refusals: 0,
@@ -102,7 +108,7 @@ impl Transport {
     }
 
     pub fn routes(&self) -> impl Iterator<Item = Route> {
-        self.paths.all.iter().map(|path| path.route)
+        self.paths.all.iter().filter(|path| path.extra == 0).map(|path| path.route.with_flow(0))
     }
 
     pub fn witnesses(&self) -> Option<Vec<Route>> {
@@ -140,9 +146,9 @@ impl Transport {
     #[inline]
     pub fn deadline(&self, index: Option<usize>, in_use: bool) -> Time {
         let of_all = || {
-            (0..self.paths.all.len()).map(|index| self.paths.probe_at(index, in_use)).fold(self.resume_at, Time::min)
+            (0..self.paths.all.len()).map(|index| self.paths.deadline(index, in_use)).fold(self.resume_at, Time::min)
         };
-        index.map_or_else(of_all, |index| self.paths.probe_at(index, in_use))
+        index.map_or_else(of_all, |index| self.paths.deadline(index, in_use))
     }
 
     pub fn describe(&self, trying: &[Route]) -> Vec<(Route, report::Path)> {
@@ -153,6 +159,7 @@ impl Transport {
     pub fn clear(&mut self) {
         self.paths = PathSet::default();
         self.acks = Acks::default();
+        self.spread = None;
         self.resume_at = Time::NEVER;
     }
 
@@ -388,10 +395,12 @@ impl Transport {
     pub fn send_close(&mut self, wire: &mut Wire, io: &mut impl Io) -> Option<Duration> {
         let (set, senders, is_local) =
             (self.acks.select(None, BASE_PACKET - 40, Owed::Nothing, None), wire.fan_in.senders(), self.is_local());
-        for path in
-            self.paths.all.iter().filter(|path| if is_local { path.caps().local } else { self.paths.uses(path) })
-        {
-            let sent = self.framer.send_once(wire, io, &path.route, None, |out, io| {
+        let used =
+            self.paths.all.iter().filter(|path| if is_local { path.caps().local } else { self.paths.uses(path) });
+        // An answer can come only to the first flow.
+        let flows = |path: &Path| [Some(path.route), (path.route.flow() != 0).then(|| path.route.with_flow(0))];
+        for route in used.filter(|path| path.extra == 0).flat_map(flows).flatten() {
+            let sent = self.framer.send_once(wire, io, &route, None, |out, io| {
                 self.acks.write(out, io, senders, set);
                 Frame::put_close(out);
             });
@@ -418,39 +427,70 @@ impl Transport {
         io: &mut impl Io,
         route: &Route,
         packet: (Sequence, usize, bool),
-        (had_body, may_be_answered): (bool, bool),
-    ) -> Result<(), Violation> {
-        let now = io.now();
-        let known = self.acks.route_of(packet.0.path);
-        if known.is_none() || (route.caps().stream && known != Some(route)) {
-            self.on_new_path(wire, io, route, packet.0.path)?;
+        brought: (bool, bool),
+    ) {
+        match self.acks.route_of(packet.0.path) {
+            Some(known) if !route.caps().stream || known == route => self.book(wire, io, route, packet, brought),
+            _ => self.accept_by_other_way(wire, io, route, packet, brought),
         }
+    }
+
+    #[inline(always)]
+    fn book(
+        &mut self,
+        wire: &mut Wire,
+        io: &mut impl Io,
+        route: &Route,
+        packet: (Sequence, usize, bool),
+        (had_body, may_be_answered): (bool, bool),
+    ) {
+        let now = io.now();
         if self.acks.record(route, packet, may_be_answered, now) {
             self.needs.add(Needs::POLL);
         }
         if had_body {
             wire.fan_in.note(&mut self.counted, now);
         }
-        Ok(())
+    }
+
+    /// For a packet of a new path, or of another flow than the first. This end sends nothing but acks on such a connection.
+    #[inline(never)]
+    fn accept_by_other_way(
+        &mut self,
+        wire: &mut Wire,
+        io: &mut impl Io,
+        route: &Route,
+        (sequence, len, congested): (Sequence, usize, bool),
+        brought: (bool, bool),
+    ) {
+        let (path, flow) = (sequence.path % (1 << PATH_BITS), sequence.path >> PATH_BITS);
+        let back = if flow == 0 || route.caps().stream { Some(*route) } else { self.paths.reply_route(route, flow) };
+        let (Some(back), known) = (back, self.acks.route_of(path).copied()) else { return };
+        if known.is_none() {
+            self.acks.add(path, &back, wire.first_number);
+            // Peers that are met together are likely to send together.
+            wire.fan_in.note(&mut self.counted, io.now());
+        }
+        if flow == 0 {
+            self.on_new_path(wire, io, route);
+        } else if route.caps().stream && known != Some(back) && !io.claim(route, self.framer.id, false) {
+            return io.disconnect(route);
+        }
+        self.book(wire, io, &back, (Sequence { path, ..sequence }, len, congested), brought);
     }
 
     /// The peer has just reached this end by `route`, so the way back has likely come up too.
     #[cold]
-    fn on_new_path(&mut self, wire: &mut Wire, io: &mut impl Io, route: &Route, id: u8) -> Result<(), Violation> {
-        if self.acks.route_of(id).is_none() {
-            self.acks.add(id, route, wire.first_number)?;
-            // Peers that are met together are likely to send together.
-            wire.fan_in.note(&mut self.counted, io.now());
-        }
-        let leads_back = |path: &path::Path| path.route == *route || path.route == route.loose();
-        let back =
-            if route.caps().stream { self.claim(wire, io, route) } else { self.paths.all.iter().position(leads_back) };
+    fn on_new_path(&mut self, wire: &mut Wire, io: &mut impl Io, route: &Route) {
+        let back = match route.caps().stream {
+            true => self.claim(wire, io, route),
+            false => self.paths.find(route).or_else(|| self.paths.find(&route.loose())),
+        };
         if let Some(index) = back.filter(|&index| !self.paths.all[index].is_up()) {
             self.paths.all[index].validated = true;
             let now = io.now();
             self.probe(wire, io, index, now);
         }
-        Ok(())
     }
 
     /// The path on a connection that has proved to be the peer's. Where there are too many, it is reset.
@@ -489,7 +529,7 @@ impl Transport {
     ) -> Result<(), Violation> {
         let (index, peer) = (usize::from(ack.path), self.framer.id);
         let path = self.paths.all.get_mut(index).ok_or(Violation)?;
-        let (is_news, shows_loss) = path.on_ack(out, ack, gaps, now);
+        let (told, shows_loss) = path.on_ack(out, ack, gaps, now);
         if path.has_loans {
             io.reclaim(&path.route);
             path.has_loans = path.recovery.in_flight() > 0;
@@ -497,11 +537,14 @@ impl Transport {
         if shows_loss {
             path.tell_of_losses(&mut wire.stats.journal, peer);
         }
+        if let Some(bodies) = told.bodies.filter(|_| !ack.crowded) {
+            self.on_bodies_delivered(wire, io, out, index, bodies, now);
+        }
         // The ack that ends a wait for a turn tells of no new packet.
-        let is_news = is_news || self.paths.is_waiting(index);
+        let is_news = told.is_news || self.paths.is_waiting(index);
         if is_news && self.paths.on_answer(index, usize::from(ack.window) << 10) {
             let is_down = |paths: &PathSet| !paths.all[index].is_up() && !paths.all[index].caps().stream;
-            let was_down = is_down(&self.paths);
+            let was_down = is_down(&self.paths) && self.paths.all[index].extra == 0;
             if self.paths.review(wire, io, out, (peer, index), now) {
                 self.streams.on_failure(now);
             } else if was_down && !is_down(&self.paths) {
@@ -512,19 +555,29 @@ impl Transport {
         Ok(())
     }
 
-    /// Takes a challenge or a response that is the peer's. Returns whether a path has become valid.
+    /// Takes a challenge or a response that is the peer's. Returns whether a timer has moved.
     pub fn on_challenge(&mut self, wire: &mut Wire, io: &mut impl Io, route: &Route, challenge: &Challenge) -> bool {
         if !challenge.is_response {
-            self.framer.challenge(wire, io, route, challenge.nonce, true);
+            let flow = challenge.nonce as u8 % (1 << REPLY_BITS);
+            if let Some(back) = if flow == 0 { Some(*route) } else { self.paths.reply_route(route, flow) } {
+                self.framer.challenge(wire, io, &back, challenge.nonce, true);
+            }
             return false;
         }
-        let awaited = |path: &path::Path| !path.validated && self.framer.nonce(&path.route) == challenge.nonce;
-        let Some(index) = self.paths.all.iter().position(awaited) else { return false };
+        let awaited =
+            |path: &Path| !path.validated && !path.is_up() && self.framer.nonce(&path.route) == challenge.nonce;
+        let Some(index) = self.paths.all.iter().position(awaited) else {
+            return self.on_detour_found(wire, io, challenge);
+        };
         self.paths.all[index].validated = true;
         self.paths.all[index].recovery.restart_probes();
         let now = io.now();
         self.probe(wire, io, index, now);
         true
+    }
+
+    fn challenge(&self, wire: &mut Wire, io: &mut impl Io, route: &Route) {
+        self.framer.challenge(wire, io, route, self.framer.nonce(route), false);
     }
 
     // Paths
@@ -534,7 +587,8 @@ impl Transport {
     }
 
     /// The slow tick of a session in use.
-    pub fn tick(&mut self, wire: &Wire, now: Time) {
+    pub fn tick(&mut self, wire: &mut Wire, io: &mut impl Io, now: Time) {
+        self.seek_way_home(wire, io);
         self.paths.choose_primary();
         if self.paths.up().all(|(_, path)| path.recovery.silent_for(now) >= tuning().stream_fallback) {
             self.fall_back(wire);
@@ -584,8 +638,9 @@ impl Transport {
     /// The connection on `route` has ended. What it had not delivered goes again, on other paths.
     pub fn on_disconnect(&mut self, io: &mut impl Io, out: &mut impl Outgoing, route: &Route) {
         self.acks.forget(route);
-        if let Some(path) = self.paths.all.iter_mut().find(|path| path.route == *route) {
-            if path.recovery.in_flight() > 0 || (path.wanted && !path.is_up()) {
+        let is_it = |path: &&mut Path| path.route == *route && (path.extra == 0 || path.wanted);
+        if let Some(path) = self.paths.all.iter_mut().find(is_it) {
+            if path.extra == 0 && (path.recovery.in_flight() > 0 || (path.wanted && !path.is_up())) {
                 self.streams.on_failure(io.now());
             }
             path.abandon(out);
@@ -616,6 +671,9 @@ impl Transport {
     pub fn probe_silent_paths(&mut self, wire: &mut Wire, io: &mut impl Io, now: Time, in_use: bool) {
         let mut any_silent = false;
         for index in 0..self.paths.all.len() {
+            if self.paths.all[index].detour_at() <= now {
+                self.seek_detour(wire, io, index, now);
+            }
             if self.paths.probe_at(index, in_use) > now {
                 continue;
             }
@@ -628,7 +686,7 @@ impl Transport {
                 }
                 // If NAT has moved the peer, its packets show where to.
                 for id in (0..paths::PATHS_MAX as u8).filter(|_| caps.ip && !caps.stream) {
-                    if let Some(&route) = self.acks.route_of(id).filter(|route| route.stream().is_some()) {
+                    if let Some(&route) = self.acks.route_of(id).filter(|it| it.stream().is_some() && it.flow() == 0) {
                         self.way_back(wire, &route, rail);
                     }
                 }
@@ -655,16 +713,21 @@ impl Transport {
 
     /// A probe is a numbered packet with nothing in it. A route that may lead to another host gets a challenge instead.
     fn probe(&mut self, wire: &mut Wire, io: &mut impl Io, index: usize, now: Time) {
+        if self.paths.all[index].recovery.pto_count() == 0 {
+            self.plan_detour(wire, index, now);
+        }
         let path = &self.paths.all[index];
         if path.caps().stream
             && !path.is_up()
             && !path.learned
-            && !io.connect(&path.route, self.framer.id, self.paths.needs_streams())
+            && !io.connect(&path.route, self.framer.id, path.extra == 0 && self.paths.needs_streams())
         {
+            if path.extra == 0 {
+                self.streams.on_failure(now);
+            }
             self.paths.all[index].wanted = false;
-            self.streams.on_failure(now);
         } else if path.is_up() || !self.paths.would_bypass_ip(io, path) {
-            if path.is_up() || path.validated || path.route.stays_on_host() || wire.keyed {
+            if path.is_up() || path.validated || path.route.stays_on_host() || (wire.keyed && path.extra == 0) {
                 // On a path in use it could overtake what waits in this host's queue, so only after a long silence.
                 if !path.is_up() || path.recovery.has_backed_off() {
                     io.expect_silence(&path.route);
@@ -672,7 +735,7 @@ impl Transport {
                 self.framer.send_once(wire, io, &path.route, Some(path.recovery.sequence(index, 0, true)), |_, _| {});
                 wire.stats.counters.probes += 1;
             } else {
-                self.framer.challenge(wire, io, &path.route, self.framer.nonce(&path.route), false);
+                self.challenge(wire, io, &path.route);
             }
         }
         self.paths.all[index].recovery.on_probe(now);

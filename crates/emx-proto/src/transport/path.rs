@@ -7,11 +7,21 @@ use std::time::Duration;
 
 use emx_wire::{Ack, EndpointId, Gaps};
 
+use super::detour::Detour;
 use super::mtu::Shape;
-use super::recovery::{Fate, Recovery};
+use super::recovery::{Fate, Recovery, Told};
 use crate::seam::Outgoing;
 use crate::tuning::tuning;
 use crate::{Candidate, Journal, LinkCaps, Route, Time};
+
+/// A packet names its path in the low bits of a byte, and in so many above them the flow to answer by.
+pub(super) const REPLY_BITS: u32 = 3;
+pub(super) const PATH_BITS: u32 = u8::BITS - REPLY_BITS;
+
+/// The flow by which the peer is to answer what takes `route`. With 0, it answers to the port that this came from.
+pub(super) fn reply_flow(route: &Route) -> u8 {
+    route.flow().checked_sub(1).map_or(0, |flow| 1 + flow % ((1 << REPLY_BITS) - 1))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PathState {
@@ -36,7 +46,10 @@ pub(super) struct Path {
     pub validated: bool,
     /// Probes that were answered while another path served its wire.
     pub races: u8,
-    /// Of a stream that is down: whether its connection is wanted, and so is made and probed.
+    /// Its place among the flows that a heavy peer is spread over, or 0 for a path of its own.
+    pub extra: u8,
+    pub detour: Detour,
+    /// Of a stream or an extra flow that is down: whether it is wanted, and so is made and probed.
     pub wanted: bool,
     /// Of a stream: whether it has been lent bytes since it last had none in flight.
     pub has_loans: bool,
@@ -61,6 +74,8 @@ impl Path {
             learned: false,
             validated: false,
             races: 0,
+            extra: 0,
+            detour: Detour::NONE,
             wanted: false,
             has_loans: false,
             recovery: Recovery::new(best_shape(&candidate), first),
@@ -78,6 +93,16 @@ impl Path {
         if old.route == self.route {
             (self.bytes_sent, self.resends, self.told) = (old.bytes_sent, old.resends, old.told);
         }
+    }
+
+    pub fn move_to(&mut self, flow: u8) {
+        self.route = self.route.with_flow(flow);
+        self.recovery.flow_bits = reply_flow(&self.route) << PATH_BITS;
+    }
+
+    /// Whether its datagrams can take other flows. Through NAT, only the one that the peer has opened leads to it.
+    pub fn has_flows(&self) -> bool {
+        self.is_up() && self.route.stream().is_some() && !self.learned && !self.route.stays_on_host()
     }
 
     #[inline]
@@ -102,10 +127,17 @@ impl Path {
 
     /// Whether the two serve the same wire, so that one is enough. Two connections may both be up.
     pub fn is_twin_of(&self, other: &Self) -> bool {
-        !self.caps().stream && self.route.link() == other.route.link() && self.rail == other.rail
+        let is_alike = self.route.link() == other.route.link() && self.rail == other.rail;
+        is_alike && !self.caps().stream && self.extra == 0 && other.extra == 0
     }
 
-    /// When silence next draws a probe. A path that is down is probed for as long as one asks.
+    /// When silence next draws a step of the search for another flow.
+    #[inline(always)]
+    pub fn detour_at(&self) -> Time {
+        if self.recovery.pto_count() == 0 { Time::NEVER } else { self.detour.next }
+    }
+
+    /// When it next draws a probe. A path that is down is probed for as long as one asks.
     #[inline]
     pub fn probe_at(&self) -> Time {
         if self.is_up() && self.recovery.is_idle() {
@@ -123,21 +155,21 @@ impl Path {
         )
     }
 
-    /// Returns whether the ack told anything new, and whether it told of a loss.
+    /// Returns what the ack told, and whether that was of a loss too.
     #[inline]
-    pub fn on_ack(&mut self, out: &mut impl Outgoing, ack: Ack, gaps: Gaps<'_>, now: Time) -> (bool, bool) {
+    pub fn on_ack(&mut self, out: &mut impl Outgoing, ack: Ack, gaps: Gaps<'_>, now: Time) -> (Told, bool) {
         let before = self.resends;
-        let is_news = self.recovery.on_ack(ack, gaps, now, |cargo, fate| match fate {
+        let told = self.recovery.on_ack(ack, gaps, now, |cargo, fate| match fate {
             Fate::Acked => out.on_delivered(cargo),
             Fate::Lost => {
                 self.resends += 1;
                 out.on_lost(cargo);
             }
         });
-        if is_news && self.is_up() {
+        if told.is_news && self.is_up() {
             self.state = PathState::Active;
         }
-        (is_news, self.resends != before)
+        (told, self.resends != before)
     }
 
     /// Another path has answered while this one is silent. Returns whether its `grace` is over.
@@ -161,6 +193,10 @@ impl Path {
         self.state = PathState::Down;
         self.wanted = false;
         self.has_loans = false;
+        self.detour = Detour::NONE;
+        if self.extra == 0 {
+            self.move_to(0);
+        }
         for cargo in self.recovery.abandon() {
             self.resends += 1;
             out.on_lost(cargo);

@@ -7,14 +7,14 @@ use std::time::Duration;
 use emx_wire::EndpointId;
 
 use super::mtu::ETHERNET_PACKET;
-use super::path::{Path, PathState};
+use super::path::{PATH_BITS, Path, PathState};
 use super::wire::Wire;
 use crate::seam::{BASE_PACKET, Outgoing};
 use crate::tuning::tuning;
-use crate::{Candidate, Io, Link, LinkCaps, Route, Time};
+use crate::{Candidate, Io, Link, LinkCaps, Route, Source, Time};
 
 /// The most paths to one peer. Two are left for routes that its packets come by.
-pub(super) const PATHS_MAX: usize = 32;
+pub(super) const PATHS_MAX: usize = 1 << PATH_BITS;
 
 /// The rail of a route that nobody has listed.
 pub(super) const RAIL_UNKNOWN: u32 = u32::MAX;
@@ -30,11 +30,14 @@ pub(super) struct PathSet {
     local: bool,
     /// How much the peer lets be in flight on each link.
     windows: [usize; Link::COUNT],
+    /// How many flows bodies are spread over.
+    width: u8,
 }
 
 impl Default for PathSet {
     fn default() -> Self {
-        Self { all: Vec::new(), primary: None, local: false, windows: [tuning().peer_window_start; Link::COUNT] }
+        let windows = [tuning().peer_window_start; Link::COUNT];
+        Self { all: Vec::new(), primary: None, local: false, windows, width: 1 }
     }
 }
 
@@ -53,19 +56,44 @@ impl PathSet {
         self.all.iter().enumerate().filter(|(_, path)| path.is_up())
     }
 
-    /// The most that may be in flight on `path`, by its own window and the peer's.
+    /// Those that are up, but for the extra flows that bodies no longer take.
+    pub fn open_to_bodies(&self) -> impl Iterator<Item = (usize, &Path)> + Clone {
+        self.up().filter(|(index, path)| path.extra < self.width || self.primary == Some(*index))
+    }
+
+    /// The path of its own that has `route`, whichever flow it is on.
+    pub fn find(&self, route: &Route) -> Option<usize> {
+        self.all.iter().position(|path| path.extra == 0 && path.route.with_flow(0) == *route)
+    }
+
+    /// The way to answer, by `flow`, a datagram that came by `route` from a port that only sends.
+    pub fn reply_route(&self, route: &Route, flow: u8) -> Option<Route> {
+        let is_there = |path: &&Path| path.route.link() == route.link() && path.route.locator() == route.locator();
+        let path = self.all.iter().filter(is_there).min_by_key(|path| !path.is_up())?;
+        let (&Route::Udp(to, _), &Route::Udp(_, source)) = (&path.route, route) else { return None };
+        Some(Route::Udp(to, source.with_flow(flow)))
+    }
+
     #[inline]
-    pub fn limit(&self, path: &Path) -> usize {
+    pub fn in_flight_on(&self, link: Link) -> usize {
+        self.all.iter().filter(|it| it.route.link() == link).map(|it| it.recovery.in_flight()).sum()
+    }
+
+    /// The most that may be in flight on `path`, by its own window and the peer's. Of that, up to `reserve` stays free
+    /// while other paths use it too.
+    #[inline]
+    pub fn limit(&self, path: &Path, reserve: usize) -> usize {
         if path.caps().stream {
             return tuning().stream_window;
         }
         let link = path.route.link();
-        let on_link: usize =
-            self.all.iter().filter(|it| it.route.link() == link).map(|it| it.recovery.in_flight()).sum();
-        path.recovery
-            .congestion
-            .window()
-            .min(self.windows[link as usize].saturating_sub(on_link - path.recovery.in_flight()))
+        let others = self.in_flight_on(link) - path.recovery.in_flight();
+        path.recovery.congestion.window().min(self.windows[link as usize].saturating_sub(others + others.min(reserve)))
+    }
+
+    /// Whether the peer may be too busy with others to answer on `link`.
+    pub fn is_swamped(&self, link: Link) -> bool {
+        self.windows[link as usize] < tuning().swamped_window
     }
 
     /// Whether path `index` is up, and the peer has told its bodies to wait for their turn.
@@ -81,8 +109,14 @@ impl PathSet {
 
     /// Whether `path` is up, or is worth a try while none is.
     pub fn uses(&self, path: &Path) -> bool {
-        let is_closed = path.caps().stream && path.learned;
+        let is_closed = (path.caps().stream && path.learned) || path.extra > 0;
         path.is_up() || (self.primary.is_none() && !is_closed && (path.validated || path.route.stays_on_host()))
+    }
+
+    /// When path `index` is next to be probed, or to seek another flow.
+    #[inline(always)]
+    pub fn deadline(&self, index: usize, in_use: bool) -> Time {
+        self.probe_at(index, in_use).min(self.all[index].detour_at())
     }
 
     /// When path `index` is next to be probed. Those that are down are sought only while the session is `in_use`.
@@ -96,6 +130,7 @@ impl PathSet {
     fn is_sought(&self, index: usize, in_use: bool) -> bool {
         match &self.all[index] {
             _ if !in_use || self.local => false,
+            path if path.extra > 0 => path.wanted && path.recovery.pto_count() < tuning().race_patience,
             path if path.caps().stream => path.wanted || (self.primary.is_none() && !path.learned),
             _ => !self.is_spare(index) || self.rival(index).is_some(),
         }
@@ -146,7 +181,8 @@ impl PathSet {
     ) -> bool {
         self.judge_race(out, answered);
         let (journal, mut stalled) = (&mut wire.stats.journal, false);
-        let is_closed = |path: &Path| path.caps().stream && !path.wanted && self.primary.is_some();
+        let is_closed =
+            |path: &Path| !path.wanted && (path.extra > 0 || (path.caps().stream && self.primary.is_some()));
         if !self.all[answered].is_up() && !self.is_spare(answered) && !is_closed(&self.all[answered]) {
             self.all[answered].state = PathState::Active;
             journal.info(format_args!("peer {peer}: {} is up", self.all[answered].route));
@@ -163,7 +199,7 @@ impl PathSet {
                 path.abandon(out);
                 if path.caps().stream {
                     io.disconnect(&path.route);
-                    stalled = true;
+                    stalled |= path.extra == 0;
                 }
             }
         }
@@ -181,9 +217,9 @@ impl PathSet {
     pub fn want_streams(&mut self, all: bool, first: u32) -> bool {
         let mut any = false;
         for index in 0..self.all.len() {
-            let Path { route, rail, learned, .. } = self.all[index];
-            let is_served =
-                self.all.iter().any(|it| it.caps().stream && it.rail == rail && (it.is_up() || (it.wanted && !all)));
+            let Path { route, rail, learned, extra: 0, .. } = self.all[index] else { continue };
+            let serves = |it: &Path| it.caps().stream && it.extra == 0 && (it.is_up() || (it.wanted && !all));
+            let is_served = self.all.iter().any(|it| it.rail == rail && serves(it));
             if let Some(route) = route.stream().filter(|_| !learned && !is_served && (all || self.all[index].is_up()))
                 && let Some(stream) = self.stream_path(route, rail, first)
                 && !stream.wanted
@@ -198,7 +234,7 @@ impl PathSet {
 
     fn stream_path(&mut self, route: Route, rail: u32, first: u32) -> Option<&mut Path> {
         let is_stale = |path: &Path| path.caps().stream && path.learned && !path.wanted;
-        let known = self.all.iter().position(|path| path.route == route);
+        let known = self.find(&route);
         let index =
             known.or_else(|| self.add(Candidate { route, max_packet: STREAM_PACKET, rail }, first, is_stale))?;
         Some(&mut self.all[index])
@@ -212,12 +248,59 @@ impl PathSet {
             .find(|it| !it.learned && it.route.locator() == route.locator() && it.route.stream().is_some());
         let (rail, own) = listed.map_or((RAIL_UNKNOWN, None), |path| (path.rail, path.route.stream()));
         own.and_then(|own| self.stream_path(own, rail, first)).into_iter().for_each(|own| own.validated = true);
-        let is_known = self.all.iter().any(|path| path.route == *route);
+        let is_known = self.find(route).is_some();
         let path = self.stream_path(*route, rail, first)?;
         path.learned |= !is_known;
         path.validated = true;
         path.wanted = true;
-        self.all.iter().position(|path| path.route == *route)
+        self.find(route)
+    }
+
+    /// The path that extra flows go beside. Several rails are several flows already.
+    pub fn to_spread(&self) -> Option<usize> {
+        let (index, base) = self.up().find(|(_, path)| path.extra == 0 && path.has_flows())?;
+        self.up().all(|(_, path)| path.rail == base.rail || !path.caps().ip).then_some(index)
+    }
+
+    pub fn is_spread(&self) -> bool {
+        self.width > 1
+    }
+
+    pub fn set_width(&mut self, width: u8) {
+        self.width = width;
+        self.all.iter_mut().for_each(|path| path.recovery.congestion.flows = width);
+    }
+
+    /// Asks for the extra flows that are lacking beside path `base`. Returns whether any was.
+    pub fn open_flows(&mut self, base: usize, by_stream: bool, first_flow: u8, first: u32) -> bool {
+        let (&Path { route, rail, ref recovery, .. }, mut any) = (&self.all[base], false);
+        let (route, max_packet) =
+            route.stream().filter(|_| by_stream).map_or((route, recovery.mtu.shape().packet), |it| (it, STREAM_PACKET));
+        let is_stale = |path: &Path| path.extra > 0 && !path.wanted;
+        for extra in 1..self.width {
+            let has_room = self.all.len() < PATHS_MAX - 4 || self.all.iter().any(is_stale);
+            if has_room
+                && !self.all.iter().any(|path| path.extra == extra && path.wanted)
+                && let Some(index) = self.add(Candidate { route, max_packet, rail }, first, is_stale)
+            {
+                let path = &mut self.all[index];
+                (path.extra, path.wanted, path.validated, any) = (extra, true, by_stream, true);
+                path.recovery.congestion.flows = self.width;
+                path.move_to(1 + (first_flow + extra - 1) % (Source::FLOWS - 1));
+            }
+        }
+        any
+    }
+
+    /// Gives up the extra flows beyond the `kept` ones, and those on the other link, once they have delivered all.
+    pub fn close_flows(&mut self, io: &mut impl Io, out: &mut impl Outgoing, kept: u8, by_stream: bool) {
+        for (index, path) in self.all.iter_mut().enumerate().filter(|(_, path)| path.extra > 0 && path.wanted) {
+            let is_spare = path.extra >= kept || path.caps().stream != by_stream;
+            if is_spare && path.recovery.in_flight() == 0 && self.primary != Some(index) {
+                path.abandon(out);
+                io.disconnect(&path.route);
+            }
+        }
     }
 
     /// Small packets take the quickest link, on the first rail that no other clearly beats.
@@ -238,7 +321,7 @@ impl PathSet {
             })
         };
         let best = self.up().min_by_key(|(_, path)| {
-            (path.caps().stream, !path.caps().local && is_beaten(path.rail), path.caps().latency_rank)
+            (path.caps().stream, path.extra > 0, !path.caps().local && is_beaten(path.rail), path.caps().latency_rank)
         });
         (self.primary, self.local) = (best.map(|(index, _)| index), best.is_some_and(|(_, path)| path.caps().local));
     }
@@ -260,8 +343,8 @@ impl PathSet {
         let is_stale =
             |path: &Path| !path.caps().stream && !candidates.iter().any(|candidate| candidate.route == path.route);
         for candidate in candidates {
-            let known = self.all.iter().position(|path| path.route == candidate.route);
-            let known = known.or_else(|| self.all.iter().position(|path| path.route.loose() == candidate.route));
+            let is_loosely = |path: &Path| path.extra == 0 && path.route.loose() == candidate.route;
+            let known = self.find(&candidate.route).or_else(|| self.all.iter().position(is_loosely));
             match known.map(|index| &mut self.all[index]) {
                 Some(path) if path.is_up() => (path.rail, path.learned) = (candidate.rail, false),
                 Some(path) => path.reroute(*candidate),
@@ -292,9 +375,8 @@ impl PathSet {
         first: u32,
         is_heard: impl Fn(&Route) -> bool,
     ) -> Option<(usize, bool)> {
-        let known = self.all.iter().position(|path| path.route == *route);
-        if let Some(index) = known.or_else(|| self.all.iter().position(|path| path.route == route.loose())) {
-            self.all[index].route = *route;
+        if let Some(index) = self.find(route).or_else(|| self.find(&route.loose())) {
+            self.all[index].route = route.with_flow(self.all[index].route.flow());
             self.all[index].validated = true;
             return Some((index, false));
         }
@@ -315,7 +397,7 @@ impl PathSet {
         }
         let by_datagrams = self.up().any(|(_, path)| path.caps().ip && !path.caps().stream);
         let reports = |caps: &LinkCaps| (caps.ip || caps.local) && !(caps.stream && by_datagrams);
-        let in_use = self.all.iter().filter(|path| self.uses(path) && reports(path.caps()));
+        let in_use = self.all.iter().filter(|path| path.extra == 0 && self.uses(path) && reports(path.caps()));
         in_use.map(|path| (!(path.is_up() && path.learned && path.caps().ip)).then(|| path.route.loose())).collect()
     }
 }

@@ -38,6 +38,14 @@ pub(super) enum Fate {
     Lost,
 }
 
+/// What an ack has told.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Told {
+    pub is_news: bool,
+    /// The bytes of bodies that were delivered, and the time that the path took for them.
+    pub bodies: Option<(usize, Duration)>,
+}
+
 #[derive(Debug)]
 pub(super) struct Recovery {
     pub rtt: Rtt,
@@ -68,6 +76,8 @@ pub(super) struct Recovery {
     /// The latest packet sent or progress made.
     active: Time,
     ce_count: u8,
+    /// What its packets have above the path's number.
+    pub flow_bits: u8,
 }
 
 impl Recovery {
@@ -92,6 +102,7 @@ impl Recovery {
             pto_count: 0,
             active: Time(0),
             ce_count: 0,
+            flow_bits: 0,
         }
     }
 
@@ -169,7 +180,12 @@ impl Recovery {
     pub fn sequence(&self, id: usize, ahead: usize, urgent: bool) -> Sequence {
         let number = self.next + ahead as u64;
         let reach = number - self.sent.front().map_or(self.next, |&(oldest, _)| oldest);
-        Sequence { path: id as u8, number: number as u32, reach: reach.try_into().unwrap_or(u16::MAX), urgent }
+        Sequence {
+            path: id as u8 | self.flow_bits,
+            number: number as u32,
+            reach: reach.try_into().unwrap_or(u16::MAX),
+            urgent,
+        }
     }
 
     /// Books the next packet.
@@ -204,12 +220,12 @@ impl Recovery {
             + if self.pto_count == 0 { pto } else { (pto * (1 << self.pto_count.min(16))).min(longest().max(pto)) }
     }
 
-    /// Tells the fate of the packets that `ack` speaks of. Returns whether it told anything new.
+    /// Tells the fate of the packets that `ack` speaks of.
     #[inline]
-    pub fn on_ack(&mut self, ack: Ack, gaps: Gaps<'_>, now: Time, mut tell: impl FnMut(Cargo, Fate)) -> bool {
+    pub fn on_ack(&mut self, ack: Ack, gaps: Gaps<'_>, now: Time, mut tell: impl FnMut(Cargo, Fate)) -> Told {
         let largest = widen(ack.largest, self.next);
         if largest >= self.next || largest + 1 < self.acked {
-            return false;
+            return Told::default();
         }
         let is_news = largest >= self.acked;
         if is_news {
@@ -258,7 +274,12 @@ impl Recovery {
         // A few packets that left most of the window unused say nothing of its size.
         if let Some(number) = last_lost
             && self.peak > (4 * PACKET_COST).min(self.congestion.window() / 4)
-            && !self.losses.is_random(lost, self.congestion.window(), self.rtt.smoothed(), ack.crowded)
+            && !self.losses.is_random(
+                lost,
+                self.congestion.window(),
+                self.rtt.smoothed(),
+                ack.crowded || self.congestion.flows > 1,
+            )
         {
             self.congestion.congested(number, self.next);
         }
@@ -269,12 +290,12 @@ impl Recovery {
         self.congestion.acked(bytes, largest, self.peak, self.mtu.shape().packet.min(JUMBO));
         self.in_crowd =
             (self.in_crowd || body > 0) && ack.crowded && usize::from(ack.window) << 10 <= tuning().crowd_window;
-        if body > 0 {
+        let bodies = (body > 0).then(|| {
             self.loss_debt = self.loss_debt.saturating_sub(body);
-            self.speed.delivered(body, now);
             self.mtu.retry(now);
-        }
-        is_news
+            (body, self.speed.delivered(body, now))
+        });
+        Told { is_news, bodies }
     }
 
     /// Returns whether the loss may be congestion. It is not where the packet was too large, and a train is also lost by

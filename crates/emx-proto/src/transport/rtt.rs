@@ -62,14 +62,16 @@ impl Speed {
         self.since = now;
     }
 
-    pub fn delivered(&mut self, bytes: usize, now: Time) {
+    /// Returns how long those took.
+    pub fn delivered(&mut self, bytes: usize, now: Time) -> Duration {
+        let took = now - std::mem::replace(&mut self.since, now);
         self.bytes += bytes as f64;
-        self.nanos += ((now - self.since).as_nanos() as f64).min(SPEED_HORIZON / 4.0);
-        self.since = now;
+        self.nanos += (took.as_nanos() as f64).min(SPEED_HORIZON / 4.0);
         if self.nanos > SPEED_HORIZON {
             self.bytes *= 0.75;
             self.nanos *= 0.75;
         }
+        took
     }
 
     /// In bytes a nanosecond, once bodies have been delivered.

@@ -39,7 +39,7 @@ pub(super) fn is_queued_stream(path: &Path) -> bool {
 #[inline]
 pub(super) fn for_bundle(paths: &PathSet, io: &impl Io) -> Option<Slot> {
     let (index, path) = paths.primary().map(|index| (index, &paths.all[index]))?;
-    let limit = paths.limit(path).max(CONTROL_SLACK);
+    let limit = paths.limit(path, 0).max(CONTROL_SLACK);
     let urgent = 2 * path.recovery.unasked() >= limit || path.recovery.rtt.min().is_none();
     let has_room =
         path.recovery.in_flight() < limit + CONTROL_SLACK && (!path.caps().stream || io.is_writable(&path.route));
@@ -69,12 +69,13 @@ pub(super) fn for_chunk(paths: &PathSet, io: &mut impl Io, demand: Demand) -> Re
         return Ok(Slot { path: primary, len: wanted.min(most), urgent: false });
     }
     let rank = |path: &Path| (path.caps().stream != demand.by_stream, !path.caps().batches);
-    let best = paths.up().map(|(_, path)| rank(path)).min();
+    let best = paths.open_to_bodies().map(|(_, path)| rank(path)).min();
     let is_second = |path: &Path| {
-        let is_first = |other: &Path| other.caps().stream && other.learned == demand.peer_is_lower;
-        path.caps().stream && !is_first(path) && paths.up().any(|(_, other)| is_first(other) && other.rail == path.rail)
+        let is_first = |other: &Path| other.caps().stream && other.extra == 0 && other.learned == demand.peer_is_lower;
+        let has_first = || paths.up().any(|(_, other)| is_first(other) && other.rail == path.rail);
+        path.caps().stream && path.extra == 0 && !is_first(path) && has_first()
     };
-    let bulk = paths.up().filter(|(_, path)| Some(rank(path)) == best && !is_second(path));
+    let bulk = paths.open_to_bodies().filter(|(_, path)| Some(rank(path)) == best && !is_second(path));
     let (count, stripe, first) = (bulk.clone().count(), tuning().stripe_min, bulk.clone().next().ok_or(Time::NEVER)?);
     let most = wanted.min(if first.1.caps().stream && !demand.sealed {
         tuning().stream_chunk.min(TRAIN_LIMIT)
@@ -97,7 +98,8 @@ pub(super) fn for_chunk(paths: &PathSet, io: &mut impl Io, demand: Demand) -> Re
     let total: f64 = bulk.clone().map(|(_, path)| speed(path)).sum();
     let (mut best, mut soonest, mut paced) = (None::<(f64, Slot)>, f64::MAX, Time::NEVER);
     for (index, path) in bulk {
-        let cap = queue_cap(path);
+        // Flows have a socket each, and with less than one path alone has they would lose to a receiver that pauses.
+        let cap = queue_cap(path).max(if paths.is_spread() { 2 * TRAIN_MAX } else { 0 });
         let done = (path.recovery.in_flight() + len.min(cap / 2)) as f64 / speed(path);
         soonest = soonest.min(done);
         match room(paths, io, index, (len.min(cap / 2), backlog), cap) {
@@ -119,7 +121,7 @@ fn room(
     (wanted, backlog): (usize, usize),
     cap: usize,
 ) -> Result<Slot, Time> {
-    let (recovery, limit) = (&paths.all[index].recovery, paths.limit(&paths.all[index]).min(cap));
+    let (recovery, limit) = (&paths.all[index].recovery, paths.limit(&paths.all[index], CONTROL_SLACK).min(cap));
     let (shape, in_flight, paced) = (recovery.mtu.shape(), recovery.in_flight(), recovery.congestion.paced_until());
     if paths.all[index].caps().stream {
         let limit = limit.min(queue_cap(&paths.all[index]).max(4 * TRAIN_MAX));
@@ -134,10 +136,14 @@ fn room(
     // A congested path gets half its window at a time, so that one half is always on its way.
     let most = if shape.batched { limit >> u32::from(paced.is_some()) } else { 0 };
     let (len, room) = (wanted.min(most.max(shape.packet.min(JUMBO))), limit.saturating_sub(in_flight));
-    // Scraps of a window are not worth a call.
-    let len = if in_flight == 0 || len <= room {
+    // An idle path takes a packet beyond its limit, unless that is what other paths have left of the peer's window.
+    let is_shared = || limit < 2 * shape.packet && paths.in_flight_on(paths.all[index].route.link()) > in_flight;
+    let len = if limit < recovery.congestion.window() && is_shared() {
+        return Err(Time::NEVER);
+    } else if in_flight == 0 || len <= room {
         len
     } else if 2 * room >= limit && room >= shape.packet {
+        // Scraps of a window are not worth a call.
         room
     } else {
         return Err(Time::NEVER);

@@ -2,6 +2,7 @@
 
 use emx_wire::{Check, EndpointId, Writer};
 
+use super::detour::Detours;
 use super::fan_in::FanIn;
 use crate::stats::Stats;
 use crate::{Io, Route, Time, Transmit};
@@ -16,6 +17,9 @@ pub(crate) struct Wire {
     pub first_number: u32,
     pub(super) staging: Box<[u8]>,
     pub(super) fan_in: FanIn,
+    pub(super) detours: Detours,
+    /// The last peer that took bodies while many more were outstanding.
+    pub(super) heavy: Option<EndpointId>,
     /// When a link was last found full.
     pub full_at: Option<Time>,
     /// Whether the last peer was met by a stream, so that datagrams are likely blocked.
@@ -32,6 +36,8 @@ impl Wire {
             first_number,
             staging,
             fan_in: FanIn::default(),
+            detours: Detours::default(),
+            heavy: None,
             full_at: None,
             met_by_stream: false,
             stats: Stats::default(),

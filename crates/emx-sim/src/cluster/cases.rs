@@ -59,8 +59,15 @@ pub fn pings_among_bulk(spec: &Spec, slot: usize) -> Program {
     half().beside(half()).beside(pings(spec, slot))
 }
 
+/// Rank 0 swaps 64 KiB with 26 others, and sends a word to all ranks below `met`.
+fn among_many(spec: &Spec, met: usize) -> Program {
+    let busy: Vec<_> = (1..=26).flat_map(|host| [(0, host * spec.per_host), (host * spec.per_host, 0)]).collect();
+    let words: Vec<_> = (1..met).map(|rank| (0, rank)).collect();
+    Program::flows(spec, &busy, 64 * KIB).repeated(8, AT_ONCE).beside(Program::flows(spec, &words, 8))
+}
+
 /// Two hosts on two leaves, with four ways between them that each carry a quarter of what a host can.
-fn four_ways() -> Spec {
+pub fn four_ways() -> Spec {
     Spec { per_leaf: 1, rate: 40 * GBIT, uplink: 10 * GBIT, ..Spec::new(2, 1) }
 }
 
@@ -99,10 +106,15 @@ pub fn table() -> Vec<Case> {
         Case::new("spine-dies", Spec { spine_dies: Some(us(4000)), ..small }, |spec| {
             Program::allreduce(spec, 8).repeated(100, AT_ONCE)
         }),
+        Case::new("spine-dies-halo", Spec { spine_dies: Some(us(4000)), ..Spec::new(64, 2) }, |spec| {
+            Program::halo(spec, [4, 4, 8], 16 * KIB).repeated(30, us(200))
+        }),
         Case::new("halo-1024", large, |spec| Program::halo(spec, [8, 8, 16], 64 * KIB)),
         Case::new("allreduce-1024", large, |spec| Program::allreduce(spec, 8).repeated(10, AT_ONCE)),
         Case::new("all-to-all-1024", large, |spec| Program::all_to_all(spec, KIB)),
         Case::new("incast-1024", large, |spec| Program::incast(spec, 256 * KIB)),
+        Case::new("memory-10000-known", Spec::new(250, 40), |spec| among_many(spec, 0)),
+        Case::new("memory-10000-met", Spec::new(250, 40), |spec| among_many(spec, spec.ranks())),
         Case::new("halo-10000", Spec::new(250, 40), |spec| Program::halo(spec, [25, 20, 20], 16 * KIB)),
     ]
 }

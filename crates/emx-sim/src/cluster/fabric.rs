@@ -21,6 +21,8 @@ pub(super) struct Frame {
     /// Ranks.
     pub from: u16,
     pub to: u16,
+    /// Which of its sender's ports it left from.
+    pub flow: u8,
     /// The transmit that it was cut from, and its place there.
     pub batch: Rc<Vec<u8>>,
     pub start: u16,
@@ -47,7 +49,8 @@ impl Frame {
     }
 
     fn hash(&self) -> usize {
-        fastrand::Rng::with_seed(u64::from(self.from) << 16 | u64::from(self.to)).u32(..) as usize
+        let tuple = u64::from(self.flow) << 32 | u64::from(self.from) << 16 | u64::from(self.to);
+        fastrand::Rng::with_seed(tuple).u32(..) as usize
     }
 }
 

@@ -14,6 +14,8 @@ use super::socket::{self, Socket};
 
 const FIRST_IP: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
 const FIRST_PORT: u16 = 7000;
+/// A flow adds this to its rank's port.
+const FLOW_STEP: u16 = 1000;
 
 fn socket_address(spec: &Spec, rank: usize) -> SocketAddr {
     let ip = Ipv4Addr::from_bits(FIRST_IP + spec.host(rank) as u32);
@@ -22,7 +24,8 @@ fn socket_address(spec: &Spec, rank: usize) -> SocketAddr {
 
 fn rank_at(spec: &Spec, address: &SocketAddr) -> Option<u16> {
     let IpAddr::V4(ip) = address.ip() else { return None };
-    Some((ip.to_bits() - FIRST_IP) as u16 * spec.per_host as u16 + (address.port() - FIRST_PORT))
+    let slot = Some(address.port() - FIRST_PORT).filter(|&slot| slot < FLOW_STEP)?;
+    Some((ip.to_bits() - FIRST_IP) as u16 * spec.per_host as u16 + slot)
 }
 
 pub(super) fn address(spec: &Spec, rank: usize) -> Address {
@@ -33,7 +36,8 @@ pub(super) fn address(spec: &Spec, rank: usize) -> Address {
 
 /// The way that `frame` came by, as its receiver sees it.
 pub(super) fn route(spec: &Spec, frame: &Frame) -> Route {
-    Route::Udp(socket_address(spec, frame.from.into()), Source::ANY)
+    let socket = socket_address(spec, frame.from.into());
+    Route::Udp(SocketAddr::new(socket.ip(), socket.port() + FLOW_STEP * u16::from(frame.flow)), Source::ANY)
 }
 
 pub(super) struct Kernel {
@@ -103,10 +107,10 @@ impl Io for Kernel {
             return Err(Refusal::Busy);
         }
         self.call(len);
-        let (from, batch) = (self.rank as u16, Rc::new([head, tail].concat()));
+        let (from, flow, batch) = (self.rank as u16, route.flow(), Rc::new([head, tail].concat()));
         for start in (0..len).step_by(segment) {
             let (start, len) = (start as u16, segment.min(len - start) as u16);
-            let frame = Frame { from, to, batch: batch.clone(), start, len, marked: false, at: self.clock };
+            let frame = Frame { from, to, flow, batch: batch.clone(), start, len, marked: false, at: self.clock };
             self.queued += frame.size();
             self.queue.push_back(frame);
         }
@@ -125,6 +129,10 @@ impl Io for Kernel {
     fn fill(&mut self, _: Link) -> Option<f32> {
         self.call(0);
         Some(self.socket.charged as f32 / self.spec.socket as f32)
+    }
+
+    fn line_rate(&mut self, _: &Route) -> Option<f64> {
+        Some(self.spec.rate as f64 / 8e9)
     }
 
     fn capacity(&self, _: Link) -> usize {

@@ -54,11 +54,11 @@ impl Socket {
     pub fn poll(&mut self, spec: &Spec, now: Time) -> Option<Time> {
         let count = self.ring.iter().take(POLL_BUDGET).take_while(|frame| frame.at <= now).count();
         let mut frames: Vec<_> = self.ring.drain(..count).collect();
-        frames.sort_by_key(|frame| frame.from);
+        frames.sort_by_key(|frame| (frame.from, frame.flow));
         let mut frames = frames.into_iter();
         while let [first, ..] = frames.as_slice() {
             let joins = |pair: &&[Frame]| {
-                (pair[1].from, pair[1].marked) == (first.from, first.marked)
+                (pair[1].from, pair[1].flow, pair[1].marked) == (first.from, first.flow, first.marked)
                     && pair[0].len == first.len
                     && pair[1].len <= first.len
             };

@@ -18,6 +18,9 @@ const ROUTED: u32 = 256;
 /// NAT adds this to a port once for each mapping that it has made.
 const MAPPING_STEP: u16 = 10_000;
 
+/// Flows leave from ports below the endpoints', so many for each.
+const FLOW_PORTS: u16 = 400;
+
 pub(crate) struct Addresses(Vec<Address>);
 
 impl Addresses {
@@ -96,8 +99,18 @@ impl Network {
         route
     }
 
+    /// What `flow` of the endpoint at `route` comes from.
+    pub(super) fn in_flow(mut route: Route, flow: u8) -> Route {
+        if let (Route::Udp(socket, _), 1..) = (&mut route, flow) {
+            socket.set_port(FLOW_PORTS * u16::from(flow) + socket.port() % FLOW_PORTS);
+        }
+        route
+    }
+
+    /// NAT lets in only what comes from the port that its endpoint has sent to.
     pub(super) fn passes_nat(&self, route: &Route, to: usize, rail: usize) -> bool {
-        let routed = self.rail(rail).nat.is_some();
+        let (routed, route) =
+            (self.rail(rail).nat.is_some(), &if to < self.setup.per_host { *route } else { route.with_flow(0) });
         !routed || (route.link() == Link::Udp && *route == self.translate(self.route(to, Link::Udp, rail), to, rail))
     }
 
@@ -105,7 +118,7 @@ impl Network {
     pub(super) fn resolve(&self, route: &Route) -> Option<(usize, usize)> {
         let route = &match *route {
             Route::Udp(socket, source) => {
-                Route::Udp(SocketAddr::new(socket.ip(), socket.port() % MAPPING_STEP), source)
+                Route::Udp(SocketAddr::new(socket.ip(), socket.port() % MAPPING_STEP), source.with_flow(0))
             }
             other => other,
         };

@@ -144,8 +144,10 @@ impl Io for Links<'_> {
         }
         let (len, segment) = (bytes.len(), if packets == 1 { bytes.len() } else { segment });
         let anonymous = link == Link::Shm && network.setup.shm.is_some_and(|shm| shm.anonymous);
-        let source = network.translate(network.route(if anonymous { to } else { from }, link, rail), from, rail);
-        let barred = link != Link::Shm && !network.passes_nat(route, to, rail);
+        let (own, flow) = (network.route(if anonymous { to } else { from }, link, rail), route.flow());
+        let source = network.translate(Network::in_flow(own, flow), from, rail);
+        let is_dead = link == Link::Udp && network.rail(rail).dead_flows >> flow & 1 != 0;
+        let barred = is_dead || (link != Link::Shm && !network.passes_nat(route, to, rail));
         let station = &mut network.stations[from];
         let bytes = Rc::new(bytes);
         let flight = Flight { from, to, rail, hops, source, bytes, range: 0..len, segment, congested: false };
@@ -214,6 +216,11 @@ impl Io for Links<'_> {
 
     fn fill(&mut self, link: Link) -> Option<f32> {
         Some(self.network.stations[self.endpoint].inbox.held(link) as f32 / self.capacity(link) as f32)
+    }
+
+    fn line_rate(&mut self, route: &Route) -> Option<f64> {
+        let rail = self.network.rail(self.network.resolve(route)?.1);
+        rail.flow_rate.is_none().then_some(rail.rate as f64 / 8e9)
     }
 
     fn capacity(&self, link: Link) -> usize {

@@ -116,6 +116,8 @@ struct Interface {
     out: Shaper,
     port: Shaper,
     last_arrival: Time,
+    /// When each flow that comes here has had its rate's time for all that it has sent.
+    flows: HashMap<Route, Time>,
 }
 
 /// What the network knows of one endpoint.
@@ -237,6 +239,14 @@ impl Network {
         }
     }
 
+    /// When `bytes` that have left at `left` are past the limit for one flow, which `to` knows by `source`.
+    fn shape_flow(&mut self, rail: usize, (source, to): (Route, usize), bytes: usize, left: Time) -> Time {
+        let Some(rate) = self.rail(rail).flow_rate else { return left };
+        let free = self.interface(rail, to).flows.entry(source).or_default();
+        *free = left.max(Time(free.0.saturating_add(bytes as u64 * 8_000_000_000 / rate)));
+        *free
+    }
+
     /// Delivers one packet that `from`'s engine never sent.
     pub fn make_up(&mut self, from: usize, to: usize, link: Link, bytes: Vec<u8>) {
         let (source, range, segment, bytes) =
@@ -273,6 +283,7 @@ impl Network {
         let [lost, duplicated, overtaken, corrupted, cut, stray] = fates;
         let now = self.now;
         let left = self.interface(flight.rail, flight.from).out.pass(now, rail, flight.wire_bytes(rail), 0);
+        let left = self.shape_flow(flight.rail, (flight.source, flight.to), flight.wire_bytes(rail), left);
         let raw = flight.source.link() == Link::Raw;
         let frame = flight.segment.min(flight.range.len()) + if raw { 0 } else { rail.udp_headers() };
         let too_large = rail.black_hole.is_some_and(|most| frame > usize::from(most));

@@ -185,7 +185,9 @@ impl Network {
         }
         let (rail, now) = (self.rail(number), self.now);
         let packets = len.div_ceil(rail.mtu.into());
-        let mut at = self.interface(number, from).out.pass(now, &rail, len + packets * 90, 0).max(made_at) + rail.delay;
+        let left = self.interface(number, from).out.pass(now, &rail, len + packets * 90, 0).max(made_at);
+        let source = self.streams.all[key].ends[1 - side].route;
+        let mut at = self.shape_flow(number, (source, to), len + packets * 90, left) + rail.delay;
         if !self.passes(number, [from, to]) {
             // A connection that outlasts an outage is not modelled: it breaks.
             self.end_stream(key, 1 - side, true, ms(400));

@@ -73,6 +73,7 @@ fn rail(rng: &mut Rng, sound: bool, raw_only: bool) -> Rail {
         return rail;
     }
     Rail {
+        flow_rate: chance(rng, 0.2).then(|| pick(rng, &[rail.rate, GBIT / 10])),
         jitter: pick(rng, &[us(0), us(0), us(10), us(500)]),
         black_hole: chance(rng, 0.1).then(|| black_hole(rng)),
         send_queue: pick(rng, &[3000, 100_000, 1 << 20]),

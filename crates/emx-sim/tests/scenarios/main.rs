@@ -4,6 +4,7 @@
 mod cluster;
 mod cores;
 mod damage;
+mod flows;
 mod handshake;
 mod mesh;
 mod paths;
