@@ -151,6 +151,8 @@ tuning! {
     crowd_window_min: usize = 64 * KIB,
     /// It grows by this for every two that arrive without one.
     crowd_growth: usize = 4 * KIB,
+    /// Bodies that come after this long without any begin a burst. Several round trips on a LAN.
+    burst_gap: Duration = us(500),
     /// A turn ends after so many bytes, if another sender waits. That bounds the wait of a short body.
     turn_bytes: usize = 256 * KIB,
     /// It also ends when no body has come for this long, beyond two round trips.

@@ -91,6 +91,10 @@ pub(super) struct FanIn {
     /// Of all bodies, and when the last came.
     bytes: u64,
     fed_at: Time,
+    /// The turns that windows leave room for, until [`FanIn::bytes`] reaches this. The first senders of a burst would
+    /// otherwise each get all that is left, on every rank of a host at once.
+    expected: usize,
+    opening_until: u64,
     autotune: Autotune,
     ceiling: Ceiling,
 }
@@ -114,7 +118,8 @@ impl FanIn {
     #[inline]
     pub fn senders(&self) -> Crowd {
         let senders = self.current.max(self.previous).max(1) as u32;
-        Crowd { senders, holders: self.holders as u32, extra: self.autotune.extra(), ceiling: self.ceiling.get() }
+        let holders = self.holders.max(self.expected) as u32;
+        Crowd { senders, holders, extra: self.autotune.extra(), ceiling: self.ceiling.get() }
     }
 
     /// Under a low ceiling there are fewer, so that each has a window worth a batch.
@@ -139,6 +144,10 @@ impl FanIn {
     /// `len` bytes have come from `peer`, and so many are `lacking` yet.
     #[inline]
     fn on_body(&mut self, peer: PeerId, turn: &mut Turn, (len, lacking): (usize, u64), now: Time) {
+        if now - self.fed_at > tuning().burst_gap {
+            self.opening_until = self.bytes + tuning().shared_window_max as u64;
+        }
+        self.expected = if self.bytes < self.opening_until { self.turns() } else { 0 };
         self.bytes += len as u64;
         self.fed_at = now;
         let new = match *turn {

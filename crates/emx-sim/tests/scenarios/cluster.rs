@@ -58,6 +58,13 @@ fn bulk_delays_a_small_message_by_little_more_than_the_queues() {
 }
 
 #[test]
+fn the_ranks_of_full_hosts_do_not_overflow_a_shallow_switch_together() {
+    let spec = Spec { buffer: 2 * MIB, ..Spec::new(9, 16) };
+    let figures = again(spec, &Program::halo(&spec, [3, 3, 16], 64 * KIB));
+    assert!(figures.share() > 0.7 && figures.resent < 0.01);
+}
+
+#[test]
 fn a_halo_and_an_allreduce_lose_nothing() {
     let spec = Spec::new(32, 2);
     let halo = again(spec, &Program::halo(&spec, [4, 4, 4], 16 * KIB));
