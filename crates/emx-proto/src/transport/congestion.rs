@@ -20,8 +20,9 @@ pub(crate) struct Congestion {
     uncut: Option<(usize, Option<usize>)>,
     /// The bytes of bodies left to send before small messages are no longer expected among them.
     mixed: usize,
-    /// How many flows the peer is spread over.
-    pub flows: u8,
+    /// How many flows the peer is spread over, and the window when this was last the only one.
+    flows: u8,
+    alone: usize,
 }
 
 impl Default for Congestion {
@@ -35,6 +36,7 @@ impl Default for Congestion {
             uncut: None,
             mixed: 0,
             flows: 1,
+            alone: 0,
         }
     }
 }
@@ -49,6 +51,20 @@ impl Congestion {
     #[inline]
     pub fn paced_until(&self) -> Option<Time> {
         self.threshold.map(|_| self.paced_until)
+    }
+
+    #[inline]
+    pub fn is_spread(&self) -> bool {
+        self.flows > 1
+    }
+
+    /// A flow that is alone again takes back the cuts that the others have caused.
+    pub fn set_flows(&mut self, flows: u8) {
+        if std::mem::replace(&mut self.flows, flows) == 1 {
+            self.alone = self.window;
+        } else if flows == 1 {
+            self.window = self.window.max(self.alone);
+        }
     }
 
     /// Notes that a small message was sent while bodies were on their way.

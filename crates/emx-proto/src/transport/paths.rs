@@ -268,7 +268,7 @@ impl PathSet {
 
     pub fn set_width(&mut self, width: u8) {
         self.width = width;
-        self.all.iter_mut().for_each(|path| path.recovery.congestion.flows = width);
+        self.all.iter_mut().for_each(|path| path.recovery.congestion.set_flows(width));
     }
 
     /// Asks for the extra flows that are lacking beside path `base`. Returns whether any was.
@@ -285,7 +285,7 @@ impl PathSet {
             {
                 let path = &mut self.all[index];
                 (path.extra, path.wanted, path.validated, any) = (extra, true, by_stream, true);
-                path.recovery.congestion.flows = self.width;
+                path.recovery.congestion.set_flows(self.width);
                 path.move_to(1 + (first_flow + extra - 1) % (Source::FLOWS - 1));
             }
         }
@@ -360,6 +360,8 @@ impl PathSet {
             return Some(index);
         }
         (self.all.len() < PATHS_MAX).then(|| {
+            // Most peers have one or two.
+            self.all.reserve_exact(1);
             self.all.push(Path::new(candidate, first.into()));
             self.all.len() - 1
         })

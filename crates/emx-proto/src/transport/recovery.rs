@@ -278,7 +278,7 @@ impl Recovery {
                 lost,
                 self.congestion.window(),
                 self.rtt.smoothed(),
-                ack.crowded || self.congestion.flows > 1,
+                ack.crowded || self.congestion.is_spread(),
             )
         {
             self.congestion.congested(number, self.next);

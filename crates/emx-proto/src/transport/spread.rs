@@ -13,6 +13,8 @@ use crate::{Io, Source, Time};
 
 /// A trial multiplies the flows by this, or divides them.
 const STEP: u8 = 4;
+/// A loss counts for so many epochs.
+const LOSS_EPOCHS: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
@@ -52,8 +54,8 @@ impl Width {
         !matches!(self.phase, Phase::Settled(1..))
     }
 
-    /// `others` is the rate of all else that left by the interface.
-    fn on_epoch(&mut self, rate: f64, others: f64, line_rate: impl FnOnce() -> Option<f64>) {
+    /// `others` is the rate of all else that left by the interface. No more flows are tried once it carries `enough`.
+    fn on_epoch(&mut self, rate: f64, others: f64, enough: impl FnOnce() -> Option<f64>) {
         let gain = f64::from(tuning().spread_gain);
         self.phase = match self.phase {
             Phase::Trial { width, is_warm: false } => Phase::Trial { width, is_warm: true },
@@ -75,13 +77,13 @@ impl Width {
                 // A rate that hangs on the programs at either end wavers, and would pass or fail a trial by chance.
                 let is_steady = rate.max(self.last) < gain.sqrt() * rate.min(self.last);
                 (self.last, self.best, self.others) = (rate, rate.max(0.99 * self.best), others);
-                if left > 0 { Phase::Settled(left - 1) } else { self.try_next(is_steady, line_rate()) }
+                if left > 0 { Phase::Settled(left - 1) } else { self.try_next(is_steady, enough()) }
             }
         };
     }
 
-    fn try_next(&mut self, is_steady: bool, line_rate: Option<f64>) -> Phase {
-        let has_room = line_rate.is_none_or(|line| self.best + self.others < f64::from(tuning().spread_below) * line);
+    fn try_next(&mut self, is_steady: bool, enough: Option<f64>) -> Phase {
+        let has_room = enough.is_none_or(|enough| self.best + self.others < enough);
         let width = match self.settled {
             width @ 2.. if self.tries_fewer || width == Source::FLOWS => width / STEP,
             width if has_room => width * STEP,
@@ -117,6 +119,9 @@ pub(super) struct Spread {
     by_stream: bool,
     /// Flows that have failed a trial may all have hashed alike, so the next takes others.
     first_flow: u8,
+    /// The resends so far, and for how many more epochs the last counts.
+    resends: u64,
+    lossy_for: u8,
 }
 
 impl Transport {
@@ -151,6 +156,11 @@ impl Transport {
         let (Epoch { busy, start, .. }, own) = (std::mem::take(&mut spread.epoch), by_datagrams + by_streams);
         let rate = own as f64 / busy.as_nanos() as f64;
         let (base, before) = (self.paths.to_spread(), spread.width.in_use());
+        let resends = self.paths.all.iter().map(|path| path.resends).sum();
+        let has_lost = std::mem::replace(&mut spread.resends, resends) != resends;
+        spread.lossy_for = if has_lost { LOSS_EPOCHS } else { spread.lossy_for.saturating_sub(1) };
+        let below =
+            if spread.lossy_for > 0 && before == 1 { tuning().spread_below_lossy } else { tuning().spread_below };
         let has_changed = std::mem::replace(&mut spread.by_stream, by_streams > by_datagrams) != spread.by_stream;
         match base.filter(|_| !has_changed) {
             Some(base) => {
@@ -159,7 +169,7 @@ impl Transport {
                 let others = start.zip(end).map_or(0.0, |((began, start), end)| {
                     end.saturating_sub(start + own as u64) as f64 / (now - began).as_nanos() as f64
                 });
-                spread.width.on_epoch(rate, others, || io.line_rate(route));
+                spread.width.on_epoch(rate, others, || io.line_rate(route).map(|line| f64::from(below) * line));
                 if spread.width.is_due() {
                     spread.epoch.start = end.or_else(|| io.line_bytes(route)).map(|bytes| (now, bytes));
                 }
@@ -186,10 +196,10 @@ mod tests {
     use super::*;
 
     /// The widths of 1,000 epochs, where each width gives such a `rate`.
-    fn widths(line_rate: Option<f64>, mut rate: impl FnMut(u8) -> f64) -> Vec<u8> {
+    fn widths(enough: Option<f64>, mut rate: impl FnMut(u8) -> f64) -> Vec<u8> {
         let mut width = Width::default();
         let epoch = |_| {
-            width.on_epoch(rate(width.in_use()), 0.0, || line_rate);
+            width.on_epoch(rate(width.in_use()), 0.0, || enough);
             width.in_use()
         };
         (0..1000).map(epoch).collect()
@@ -208,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_flow_that_fills_its_interface_or_wavers_is_never_spread() {
-        assert_eq!(share(&widths(Some(1.25), |_| 1.17), 1), 1.0);
+        assert_eq!(share(&widths(Some(0.94), |_| 1.17), 1), 1.0);
         let mut rates = [1.0, 2.0].into_iter().cycle();
         assert_eq!(share(&widths(None, |_| rates.next().unwrap()), 1), 1.0);
     }

@@ -63,6 +63,14 @@ fn trials_cost_little_where_one_flow_is_as_good_or_no_other_passes() {
 }
 
 #[test]
+fn a_trial_does_not_slow_the_stream_to_a_slow_reader() {
+    let spec = Spec { per_kib_read: Duration::from_nanos(300), ..cases::pair(100, us(100)) };
+    let (mut cluster, program) = (Cluster::new(spec), cases::stream(&spec, 64));
+    let took = [(); 2].map(|()| cluster.run(&program).took);
+    assert!(took[1] < took[0] * 11 / 10, "{took:?}");
+}
+
+#[test]
 fn a_path_leaves_a_flow_that_dies_and_comes_back_to_it() {
     for (len, config) in [8, MIB].into_iter().flat_map(|len| keys().map(|config| (len, config))) {
         let mut world = connected(0, Setup { config, ..Setup::default() });
