@@ -227,8 +227,6 @@ tuning! {
     spread_epoch: Duration = ms(8),
     /// More flows are tried below this share of the interface's rate. Three links of four, less their headers, are under it.
     spread_below: f32 = 0.75,
-    /// The same for a lone flow that loses packets. With more than this, it most likely shares a link with another host's.
-    spread_below_lossy: f32 = 0.3,
     /// They are kept if they are faster by this factor. A fourth link adds a third.
     spread_gain: f32 = 1.2,
     /// So many epochs pass before the next trial, and eight times as many before each later one,

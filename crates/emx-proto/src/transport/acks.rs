@@ -72,7 +72,7 @@ impl Acks {
 
     /// Books a packet of a known path. `may_be_answered`: it has completed a receive, so that a reply may follow. Returns
     /// whether an ack is owed at once.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(
         &mut self,
         route: &Route,

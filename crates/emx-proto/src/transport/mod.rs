@@ -420,7 +420,7 @@ impl Transport {
     }
 
     /// Books a packet of so many bytes that has been taken in whole, so that it is acknowledged.
-    #[inline]
+    #[inline(always)]
     pub fn accept(
         &mut self,
         wire: &mut Wire,

@@ -137,22 +137,24 @@ impl Path {
         if self.recovery.pto_count() == 0 { Time::NEVER } else { self.detour.next }
     }
 
+    #[inline(always)]
+    pub fn least_pto(&self) -> Duration {
+        if self.caps().stream && self.is_up() { tuning().stream_pto_min } else { Duration::ZERO }
+    }
+
     /// When it next draws a probe. A path that is down is probed for as long as one asks.
     #[inline]
     pub fn probe_at(&self) -> Time {
         if self.is_up() && self.recovery.is_idle() {
             return Time::NEVER;
         }
-        self.recovery.probe_at(
-            if self.caps().stream && self.is_up() { tuning().stream_pto_min } else { Duration::ZERO },
-            || match self.state {
-                PathState::Down => tuning().pto_max_down,
-                PathState::Suspect { since, .. } if self.recovery.active_at() - since < tuning().pto_max => {
-                    tuning().pto_max_suspect
-                }
-                _ => tuning().pto_max,
-            },
-        )
+        self.recovery.probe_at(self.least_pto(), || match self.state {
+            PathState::Down => tuning().pto_max_down,
+            PathState::Suspect { since, .. } if self.recovery.active_at() - since < tuning().pto_max => {
+                tuning().pto_max_suspect
+            }
+            _ => tuning().pto_max,
+        })
     }
 
     /// Returns what the ack told, and whether that was of a loss too.

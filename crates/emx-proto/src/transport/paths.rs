@@ -116,6 +116,15 @@ impl PathSet {
     /// When path `index` is next to be probed, or to seek another flow.
     #[inline(always)]
     pub fn deadline(&self, index: usize, in_use: bool) -> Time {
+        match &self.all[index] {
+            path if path.is_up() && path.recovery.is_idle() => Time::NEVER,
+            path if path.is_up() && path.recovery.pto_count() == 0 => path.recovery.first_probe_at(path.least_pto()),
+            _ => self.deadline_in_silence(index, in_use),
+        }
+    }
+
+    #[inline(never)]
+    fn deadline_in_silence(&self, index: usize, in_use: bool) -> Time {
         self.probe_at(index, in_use).min(self.all[index].detour_at())
     }
 

@@ -212,10 +212,22 @@ impl Recovery {
         self.active = now;
     }
 
+    /// The probe timeout in nanoseconds, where that is to be `least` or more.
+    #[inline(always)]
+    fn pto(&self, least: Duration) -> u64 {
+        let crowd = if self.in_crowd { tuning().pto_crowd.as_nanos() as u64 } else { 0 };
+        self.rtt.pto_nanos().max(least.as_nanos() as u64).max(crowd)
+    }
+
+    #[inline(always)]
+    pub fn first_probe_at(&self, least: Duration) -> Time {
+        Time(self.active.0 + self.pto(least))
+    }
+
     /// When silence next draws a probe, where they start at `least` or more, and back off to `longest`.
     #[inline(always)]
     pub fn probe_at(&self, least: Duration, longest: impl FnOnce() -> Duration) -> Time {
-        let pto = self.rtt.pto().max(if self.in_crowd { least.max(tuning().pto_crowd) } else { least });
+        let pto = Duration::from_nanos(self.pto(least));
         self.active
             + if self.pto_count == 0 { pto } else { (pto * (1 << self.pto_count.min(16))).min(longest().max(pto)) }
     }

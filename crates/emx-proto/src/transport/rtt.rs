@@ -7,13 +7,14 @@ use crate::tuning::tuning;
 
 #[derive(Debug, Default)]
 pub(crate) struct Rtt {
-    smoothed: Duration,
+    /// In nanoseconds.
+    smoothed: u64,
     min: Option<Duration>,
 }
 
 impl Rtt {
     pub fn smoothed(&self) -> Duration {
-        self.smoothed
+        Duration::from_nanos(self.smoothed)
     }
 
     #[inline]
@@ -25,21 +26,26 @@ impl Rtt {
     /// which cannot be seen from here, so a sample pulls the estimate up only a little.
     #[inline]
     pub fn sample(&mut self, sample: Duration, prompt: bool) {
-        let (old, new) = (self.smoothed.as_nanos() as u64, sample.as_nanos() as u64);
-        self.smoothed = Duration::from_nanos(match self.min {
+        let (old, new) = (self.smoothed, sample.as_nanos() as u64);
+        self.smoothed = match self.min {
             None if prompt => new,
             None => return,
             Some(_) if new < old / 2 => (old + new) / 2,
             Some(_) if new < old || prompt => (7 * old + new.min(3 * old + 10_000)) / 8,
             Some(_) => return,
-        });
+        };
         self.min = Some(self.min.map_or(sample, |min| min.min(sample)));
     }
 
     /// The probe timeout (RFC 9002, 6.2): how long silence lasts before it draws the first probe.
     #[inline]
     pub fn pto(&self) -> Duration {
-        (2 * self.smoothed).max(tuning().pto_min)
+        Duration::from_nanos(self.pto_nanos())
+    }
+
+    #[inline(always)]
+    pub fn pto_nanos(&self) -> u64 {
+        (2 * self.smoothed).max(tuning().pto_min.as_nanos() as u64)
     }
 }
 

@@ -13,8 +13,8 @@ use crate::{Io, Source, Time};
 
 /// A trial multiplies the flows by this, or divides them.
 const STEP: u8 = 4;
-/// A loss counts for so many epochs.
-const LOSS_EPOCHS: u8 = 4;
+/// A loss counts for so many epochs, in which a window grows back to fill a deep queue.
+const LOSS_EPOCHS: u8 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
@@ -159,8 +159,9 @@ impl Transport {
         let resends = self.paths.all.iter().map(|path| path.resends).sum();
         let has_lost = std::mem::replace(&mut spread.resends, resends) != resends;
         spread.lossy_for = if has_lost { LOSS_EPOCHS } else { spread.lossy_for.saturating_sub(1) };
-        let below =
-            if spread.lossy_for > 0 && before == 1 { tuning().spread_below_lossy } else { tuning().spread_below };
+        // A lone flow that loses packets most likely shares its link, and more would only take the others' part. Where the
+        // interface tells no rate, as in a cloud, the cause may well be a limit for each flow.
+        let below = if spread.lossy_for > 0 && before == 1 { 0.0 } else { tuning().spread_below };
         let has_changed = std::mem::replace(&mut spread.by_stream, by_streams > by_datagrams) != spread.by_stream;
         match base.filter(|_| !has_changed) {
             Some(base) => {
