@@ -20,11 +20,19 @@ use super::socket::{Socket, part};
 const PIPE_PAGES: usize = 128;
 /// All of a user's pipes share 16,384 pages (`pipe-user-pages-soft`). Without a pipe, bytes are copied.
 const PIPES_MAX: usize = 4;
+/// A full host's ranks could take all those pages, and the user's later pipes would be tiny. So room for this many more is left.
+const PIPES_SPARE: usize = 4;
 /// A connection whose resends have had to be waited for takes no loan for this long.
 const LOAN_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Pipe(PipeReader, PipeWriter, #[expect(dead_code, reason = "it counts the pipes")] Arc<()>);
+
+fn large_pipe() -> Option<(PipeReader, PipeWriter)> {
+    let size = (PIPE_PAGES * crate::sys::page_size()) as libc::c_long;
+    // SAFETY: the call takes no pointer.
+    io::pipe().ok().filter(|(_, end)| unsafe { libc::fcntl(end.as_raw_fd(), libc::F_SETPIPE_SZ, size) } >= 0)
+}
 
 /// Empty pipes.
 #[derive(Debug, Default)]
@@ -39,15 +47,9 @@ impl Pipes {
     /// Whether one is idle, or could be made.
     pub fn has_one(&mut self) -> bool {
         if self.idle.is_empty() && !self.refused && Arc::strong_count(&self.count) <= PIPES_MAX {
-            // SAFETY: neither call takes a pointer.
-            let enlarge = |(_, end): &(_, PipeWriter)| unsafe {
-                libc::fcntl(
-                    end.as_raw_fd(),
-                    libc::F_SETPIPE_SZ,
-                    PIPE_PAGES as libc::c_long * libc::sysconf(libc::_SC_PAGESIZE),
-                ) >= 0
-            };
-            self.idle.extend(io::pipe().ok().filter(enlarge).map(|(from, to)| Pipe(from, to, self.count.clone())));
+            let mut made: Vec<_> = std::iter::from_fn(large_pipe).take(1 + PIPES_SPARE).collect();
+            self.idle
+                .extend(made.drain(PIPES_SPARE.min(made.len())..).map(|(from, to)| Pipe(from, to, self.count.clone())));
             self.refused = self.idle.is_empty();
         }
         !self.idle.is_empty()
@@ -152,5 +154,25 @@ impl Connection {
         if word.is_some() {
             self.socket.drain();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_host_leaves_its_user_pipes_of_the_usual_size() {
+        if emx_testkit::become_user(54_323, 54_323).is_err() {
+            return emx_testkit::skip("another user's quota needs root").unwrap_or(());
+        }
+        let mut others: Vec<_> = std::iter::from_fn(large_pipe).take(512).map(|(end, _)| end).collect();
+        others.truncate(others.len() - 8);
+        let mut ranks: Vec<Pipes> = (0..16).map(|_| Pipes::default()).collect();
+        assert!(ranks.iter_mut().map(Pipes::has_one).filter(|&has| has).count() > 0);
+        let later = [(); 16].map(|()| io::pipe().unwrap().0);
+        // SAFETY: the call takes no pointer.
+        let sizes = later.each_ref().map(|end| unsafe { libc::fcntl(end.as_raw_fd(), libc::F_GETPIPE_SZ) } as usize);
+        assert_eq!(sizes, [16 * crate::sys::page_size(); 16]);
     }
 }
