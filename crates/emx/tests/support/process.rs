@@ -1,7 +1,7 @@
 //! The running test again, in a process of its own that inherits the namespace.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 
 use emx::Address;
 
@@ -37,7 +37,7 @@ pub fn vanish() -> ! {
 
 impl Process {
     pub fn start(role: &str) -> Self {
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        let mut command = emx_testkit::this_program();
         command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(CHILD, role);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { output: BufReader::new(child.stdout.take().unwrap()), child }
