@@ -26,7 +26,7 @@ impl<S> Shared<S> {
         self.standby_stops.store(true, Relaxed);
         self.standby.wake();
         // This is that thread where it has woken a task that owned the endpoint.
-        if thread.thread().id() != std::thread::current().id() {
+        if !wait::is_current(&thread) {
             let _ = thread.join();
         }
     }

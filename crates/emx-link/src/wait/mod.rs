@@ -117,6 +117,12 @@ pub fn tighten_timer_slack() {
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, nanoseconds, unused, unused, unused) };
 }
 
+/// Whether `thread` is the one that calls. Unlike `std::thread::current`, this leaves nothing allocated in a thread of C's.
+pub fn is_current<T>(thread: &JoinHandle<T>) -> bool {
+    // SAFETY: the call has no precondition.
+    std::os::unix::thread::JoinHandleExt::as_pthread_t(thread) == unsafe { libc::pthread_self() }
+}
+
 /// Lets another thread have this core, if one is waiting for it.
 #[inline]
 pub fn yield_now() {
