@@ -221,6 +221,8 @@ tuning! {
     swamped_window: usize = 4 * KIB,
     /// An endpoint challenges a flow at most this often, after each path's first. All fifteen then take 3 ms.
     detour_every: Duration = us(200),
+    /// Until a path's speed is measured, what it has in flight gets the time of so many bytes a nanosecond. 200 Mbit.
+    speed_unknown: f32 = 0.025,
     /// A peer is heavy while this much is queued or in flight. With less, the round trip limits it, not the flow.
     spread_backlog: usize = 128 * KIB,
     /// Its rate is measured over this much of such time. Several of `queue_max`.

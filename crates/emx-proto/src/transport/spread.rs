@@ -87,6 +87,8 @@ impl Width {
         let width = match self.settled {
             width @ 2.. if self.tries_fewer || width == Source::FLOWS => width / STEP,
             width if has_room => width * STEP,
+            // A look costs no trial, so the next is not put off further.
+            1 => return Phase::Settled(tuning().spread_pause),
             _ => {
                 self.tries_fewer = true;
                 return self.rest();
@@ -120,7 +122,7 @@ pub(super) struct Spread {
     /// Flows that have failed a trial may all have hashed alike, so the next takes others.
     first_flow: u8,
     /// The resends so far, and for how many more epochs the last counts.
-    resends: u64,
+    resends: Option<u64>,
     lossy_for: u8,
 }
 
@@ -157,7 +159,8 @@ impl Transport {
         let rate = own as f64 / busy.as_nanos() as f64;
         let (base, before) = (self.paths.to_spread(), spread.width.in_use());
         let resends = self.paths.all.iter().map(|path| path.resends).sum();
-        let has_lost = std::mem::replace(&mut spread.resends, resends) != resends;
+        // Those of the first epoch are the start's, when neither window nor speed is known.
+        let has_lost = spread.resends.replace(resends).is_some_and(|before| before != resends);
         spread.lossy_for = if has_lost { LOSS_EPOCHS } else { spread.lossy_for.saturating_sub(1) };
         // A lone flow that loses packets most likely shares its link, and more would only take the others' part. Where the
         // interface tells no rate, as in a cloud, the cause may well be a limit for each flow.

@@ -244,7 +244,10 @@ impl Network {
         let Some(rate) = self.rail(rail).flow_rate else { return left };
         let free = self.interface(rail, to).flows.entry(source).or_default();
         *free = left.max(Time(free.0.saturating_add(bytes as u64 * 8_000_000_000 / rate)));
-        *free
+        let free = *free;
+        // Its sender cannot always tell such a wait from a flow that has died, and may move to one that overtakes it.
+        self.mishaps += u64::from(free - left > emx_proto::tuning::tuning().detour_after);
+        free
     }
 
     /// Delivers one packet that `from`'s engine never sent.
