@@ -116,7 +116,7 @@ fn frames_have_their_fields_in_place() {
             written(|out| ack.write(out, [Gap { start: 5, len: 2 }].into_iter())),
             "01 01 03 81 09000000 0200 05000000 02000000",
         ),
-        (written(|out| Frame::put_announce(out, &announce)), "c3 02. 03. 01. 04. 04000000 04"),
+        (written(|out| Frame::put_announce(out, &announce)), "c3 02. 03. 01. 04. 04000000 0c"),
         (written(|out| Frame::put_body(out, place, 0)), "04 01. 02. 0000"),
         (written(|out| Frame::put_train(out, place, 3, 4)), "05 01. 02. 03000000 04."),
         (written(|out| Frame::put_pull(out, number, 2)), "06 01. 02."),
