@@ -5,6 +5,7 @@
 //! and receiving never block and allocate nothing, and every descriptor is close-on-exec.
 
 pub mod device;
+pub mod imports;
 pub mod interfaces;
 pub mod local;
 pub mod mailbox;

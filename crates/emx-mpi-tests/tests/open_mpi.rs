@@ -14,6 +14,7 @@ on_both_series! {
     the_parameters_of_a_job_over_tcp_hold
     within_a_host_only_a_stream_of_large_messages_takes_emx
     large_messages_keep_their_connection
+    overlapping_idups_take_turns
     a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key
 }
 
@@ -24,6 +25,11 @@ fn large_messages_keep_their_connection(mpi: &Mpi) -> Option<()> {
     let program = vec![mpi.compile("examples/mpi/pingpong.c").into(), "-t".into(), "0.5".into(), "1048576".into()];
     let ran = mpi.job_of(2, program).run(Some(&Hosts::new(&[])?));
     ran.check(ran.succeeded && ran.total("tcp_bytes_received") > ran.total("udp_bytes_received"), "TCP carries most");
+    Some(())
+}
+
+fn overlapping_idups_take_turns(mpi: &Mpi) -> Option<()> {
+    mpi.job(4, "idup").passes(Some(&Hosts::new(&[])?));
     Some(())
 }
 

@@ -9,7 +9,7 @@ use emx_core::{Settings, say};
 
 use crate::abi::*;
 use crate::host::{Host, Library, list, parameters};
-use crate::{btl, fail, selection};
+use crate::{btl, fail, idup, selection};
 
 /// Open MPI writes into a component, to register its version as parameters.
 #[repr(transparent)]
@@ -135,6 +135,7 @@ unsafe extern "C" fn start_btl(count: *mut c_int, _progress_threads: bool, _mpi_
         let Ok(module) = btl::start(host, BTL.0.get(), &settings).inspect_err(|why| do_without(why, &settings)) else {
             return ptr::null_mut();
         };
+        idup::redirect(host.library);
         let modules = libc::malloc(size_of::<*mut Module>()).cast::<*mut Module>();
         if let Some(first) = modules.as_mut() {
             *first = module;

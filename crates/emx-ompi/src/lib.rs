@@ -7,6 +7,7 @@
 //! | `abi` | Open MPI's structs and constants |
 //! | `host` | The Open MPI that loaded us: its symbols, lists, parameters, modex and requests |
 //! | `btl` | Carrying fragments, large messages and one-sided calls |
+//! | `idup` | Keeping Open MPI's `MPI_Comm_idup` from racing with itself |
 //! | `selection` | Which of Open MPI's components a rank may use |
 //! | `component` | What Open MPI loads and calls first |
 //!
@@ -17,6 +18,7 @@ mod abi;
 mod btl;
 mod component;
 mod host;
+mod idup;
 mod selection;
 
 pub use component::replaces_btl_ofi;
