@@ -198,8 +198,7 @@ impl PathSet {
         }
         let queued =
             wire.full_at.filter(|&at| now - at < tuning().suspect_grace_queued).map(|_| self.all[answered].rail);
-        let drains = self.all[answered].recovery.speed.get().map(|speed| tuning().host_queue as f64 / speed);
-        let drains = drains.map_or(Duration::MAX, |ns| Duration::from_nanos(ns as u64));
+        let drains = self.all[answered].recovery.speed.time_for(tuning().host_queue).unwrap_or(Duration::MAX);
         for path in self.all.iter_mut().filter(|path| path.is_silent() && !path.caps().local) {
             let longest = if queued == Some(path.rail) { tuning().suspect_grace_queued } else { Duration::ZERO };
             let grace = drains.min(longest).max(tuning().suspect_grace);

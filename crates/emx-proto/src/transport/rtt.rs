@@ -84,4 +84,13 @@ impl Speed {
     pub fn get(&self) -> Option<f64> {
         (self.bytes > 0.0 && self.nanos > 0.0).then(|| self.bytes / self.nanos)
     }
+
+    #[inline]
+    pub fn bytes_in(&self, span: Duration) -> Option<usize> {
+        self.get().map(|speed| (speed * span.as_nanos() as f64) as usize)
+    }
+
+    pub fn time_for(&self, bytes: usize) -> Option<Duration> {
+        self.get().map(|speed| Duration::from_nanos((bytes as f64 / speed) as u64))
+    }
 }

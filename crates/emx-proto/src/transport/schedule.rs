@@ -26,13 +26,13 @@ pub(super) struct Slot {
 fn queue_cap(Path { recovery, .. }: &Path) -> usize {
     let queue = if recovery.congestion.is_mixed() { tuning().queue_max_mixed } else { tuning().queue_max };
     let (span, stripe) = (2 * recovery.rtt.min().unwrap_or_default() + queue, tuning().stripe_min);
-    recovery.speed.get().map_or(4 * stripe, |speed| (speed * span.as_nanos() as f64) as usize).max(2 * stripe)
+    recovery.speed.bytes_in(span).unwrap_or(4 * stripe).max(2 * stripe)
 }
 
 /// Whether a bundle would wait long on `path` behind the bodies in flight.
 pub(super) fn is_queued_stream(path: &Path) -> bool {
-    let in_time = path.recovery.speed.get().map_or(0.0, |speed| speed * tuning().stream_queue_short.as_nanos() as f64);
-    path.caps().stream && path.recovery.in_flight() > (in_time as usize).max(2 * TRAIN_MAX)
+    let in_time = path.recovery.speed.bytes_in(tuning().stream_queue_short).unwrap_or(0);
+    path.caps().stream && path.recovery.in_flight() > in_time.max(2 * TRAIN_MAX)
 }
 
 /// The path for a bundle alone, if it has room.
@@ -125,8 +125,7 @@ fn room(
     let (shape, in_flight, paced) = (recovery.mtu.shape(), recovery.in_flight(), recovery.congestion.paced_until());
     if paths.all[index].caps().stream {
         let limit = limit.min(queue_cap(&paths.all[index]).max(4 * TRAIN_MAX));
-        let timely =
-            recovery.speed.get().map_or(0.0, |speed| speed * tuning().stream_chunk_time.as_nanos() as f64) as usize;
+        let timely = recovery.speed.bytes_in(tuning().stream_chunk_time).unwrap_or(0);
         let (len, most) = (wanted.min(timely.max(TRAIN_MAX + 4096)), timely.min(limit / 4));
         let has_room = (in_flight == 0 || in_flight + len <= limit) && io.is_writable(&paths.all[index].route);
         return has_room
