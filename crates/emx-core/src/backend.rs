@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use emx_link::wait::Ready;
 use emx_proto::Time;
+use emx_proto::tuning::tuning;
 
 use crate::alarm::Alarm;
 use crate::driver::Driver;
@@ -56,6 +57,19 @@ impl Backend {
             Self::Own(driver) => driver.engine.events(),
             Self::Core(client) => client.events(),
         }
+    }
+
+    /// How long ago the last round was. A packet core makes its own.
+    pub fn unpolled_for(&mut self) -> Option<Duration> {
+        if let Self::Own(driver) = self { Some(driver.unpolled_for()) } else { None }
+    }
+
+    /// A count of the bytes that links have carried. A resend, an access that was served and, with `events`, any event count
+    /// as `standby_worth`, since somebody waits for them.
+    pub fn moved(&self, events: bool) -> u64 {
+        let counters = if let Self::Own(driver) = self { driver.engine.counters() } else { Default::default() };
+        let awaited = counters.resends + counters.accesses_served + if events { self.events() } else { 0 };
+        counters.link_bytes().wrapping_add(awaited.wrapping_mul(tuning().standby_worth))
     }
 
     /// As [`emx_proto::Engine::held_since`]. A packet core holds nothing past its own next round.

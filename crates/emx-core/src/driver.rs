@@ -141,6 +141,10 @@ impl Driver {
         Some(alarm)
     }
 
+    pub fn unpolled_for(&mut self) -> Duration {
+        self.policy.unpolled_for(self.output.later())
+    }
+
     /// By when a thread that sleeps must be up.
     pub fn deadline(&self) -> Time {
         if self.fds_changed { Time(0) } else { self.engine.deadline().min(self.names.look_at) }

@@ -77,6 +77,12 @@ counters! {
 }
 
 impl Counters {
+    /// The bytes on all links, both ways.
+    pub fn link_bytes(&self) -> u64 {
+        let sent = self.udp_bytes_sent + self.tcp_bytes_sent + self.raw_bytes_sent + self.shm_bytes_sent;
+        sent + self.udp_bytes_received + self.tcp_bytes_received + self.raw_bytes_received + self.shm_bytes_received
+    }
+
     #[inline]
     pub(crate) fn count_sent(&mut self, link: Link, bytes: usize) {
         *match link {

@@ -115,6 +115,11 @@ impl PollPolicy {
         now - self.active_at
     }
 
+    /// How long ago the last plan was made.
+    pub fn unpolled_for(&self, now: Time) -> Duration {
+        now - self.polled_at
+    }
+
     /// Makes the next round read all sockets, and with `chores` do those.
     pub fn hasten(&mut self, chores: bool) {
         self.thorough_at = Time(0);

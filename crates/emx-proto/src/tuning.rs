@@ -215,7 +215,7 @@ tuning! {
 
     /// A path that has been silent for this long seeks another flow. Longer than switches' queues hold a packet.
     detour_after: Duration = ms(1),
-    /// That doubles with each silence that ends by itself, up to this. A peer that computes answers by `standby_tick_max`.
+    /// That doubles with each silence that ends by itself, up to this. Half of what a dead switch may cost.
     detour_after_max: Duration = ms(5),
     /// That is also the wait for a peer whose window is under this. It has fifty senders or more, or has not told.
     swamped_window: usize = 4 * KIB,
@@ -292,14 +292,15 @@ tuning! {
 
     // Waiting
 
-    /// The application counts as away after this long without a round. It bounds how late a computing peer answers.
+    /// The application counts as away after this long without a round, and the standby thread looks at most this often.
     standby_tick: Duration = ms(1),
-    /// In a virtual machine a tick costs its core up to 30 µs, which shows in a mean latency and a 99th percentile. So
-    /// while the application makes a round this often, which it does only by spinning,
-    standby_spinning: Duration = us(10),
-    /// the ticks grow apart, up to this.
-    standby_tick_max: Duration = ms(4),
-    /// After this long away, the ticks stop, and the application wakes the thread on its return, for a system call.
+    /// In a virtual machine a tick costs its core 30 µs. So while taking over moves fewer bytes than this, which a peer's
+    /// send would not have waited for,
+    standby_worth: u64 = 32 * KIB as u64,
+    /// the ticks grow apart, up to this. It bounds how late a computing peer answers, far below TCP's least RTO.
+    standby_tick_max: Duration = ms(16),
+    /// After this long away, the ticks stop even where tasks or handlers are served. The application then wakes the thread
+    /// on its return, for a system call.
     standby_park_after: Duration = ms(20),
     /// The standby thread spins for this long. In a transfer the next packet is nearer than a wake-up.
     standby_spin: Duration = us(10),

@@ -1,7 +1,8 @@
 //! The thread that makes progress while the application is away.
 //!
-//! It wakes once a tick, and takes over if the application has made no round since the last. Behind a packet core it has
-//! no packet work, and only calls the hook. It then makes one round a tick, unless the application has handed over.
+//! It wakes once a tick, and takes over if the application is away. Each tick interrupts a rank that computes, and all
+//! ranks that wait for that one, so they grow apart while taking over brings nothing. Behind a packet core it has no packet
+//! work, and only calls the hook. It then makes one round a tick, unless the application has handed over.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -56,9 +57,17 @@ impl<S> Shared<S> {
             } else if self.handed_over().is_none() {
                 self.sleep_off_links(Some(tick));
             }
-            tick = next_tick(tick, self.rounds().wrapping_sub(before));
-            self.take_over(self.handed_over().unwrap_or(before));
+            let rounds = self.handed_over().or_else(|| self.away_since()).unwrap_or(before);
+            let mut moved = 0;
+            self.take_over(rounds, &mut moved);
+            tick = next_tick(tick, moved);
         }
+    }
+
+    /// The application's count of rounds, if the last is as long ago as the shortest tick.
+    fn away_since(&self) -> Option<u64> {
+        let mut locked = self.try_lock_bare()?;
+        locked.backend.unpolled_for().filter(|&time| time >= tuning().standby_tick).map(|_| self.rounds())
     }
 
     fn sleep_off_links(&self, longest: Option<Duration>) {
@@ -93,8 +102,10 @@ impl<S> Shared<S> {
         }
     }
 
-    /// Makes progress until the application's count of rounds moves on from `rounds`, or it holds the lock.
-    fn take_over(&self, rounds: u64) {
+    /// Makes progress until the application's count of rounds moves on from `rounds`, or it holds the lock. Adds
+    /// to `moved` as [`Backend::moved`](crate::backend::Backend::moved) counts.
+    fn take_over(&self, rounds: u64, moved: &mut u64) {
+        let has_hook = self.hook.function.get().is_some();
         // When the application last made a call, and the count of events that the hook has seen.
         let (mut away_since, mut hook_events) = (None, None);
         let (mut has_slept, mut ready, mut parked) = (true, None, false);
@@ -114,7 +125,9 @@ impl<S> Shared<S> {
             if has_slept {
                 locked.backend.after_sleep(ready);
             }
+            let before = locked.backend.moved(has_hook);
             let idle = locked.backend.progress(has_slept);
+            *moved = moved.saturating_add(locked.backend.moved(has_hook).wrapping_sub(before));
             has_slept = false;
             self.notify(&mut locked);
             let events = locked.backend.events();
@@ -134,7 +147,8 @@ impl<S> Shared<S> {
                 }
                 continue;
             };
-            parked = away_since.get_or_insert_with(Instant::now).elapsed() > tuning().standby_park_after;
+            // Tasks come and go too often to wake this thread each time.
+            parked = !has_hook || away_since.get_or_insert_with(Instant::now).elapsed() > tuning().standby_park_after;
             if parked {
                 locked.waiters.park_standby();
             }
@@ -145,9 +159,27 @@ impl<S> Shared<S> {
     }
 }
 
-/// Ticks grow apart while the application spins, which it shows by its `rounds` in the last.
-fn next_tick(tick: Duration, rounds: u64) -> Duration {
+fn next_tick(tick: Duration, moved: u64) -> Duration {
     let (least, most) = (tuning().standby_tick, tuning().standby_tick_max);
-    let spins = u128::from(rounds) * tuning().standby_spinning.as_nanos() >= tick.as_nanos();
-    if spins { (tick + least / 4).min(most) } else { least }
+    if moved < tuning().standby_worth { (tick + least / 4).min(most) } else { least }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ticks_stay_close_only_while_they_bring_something() {
+        let in_ten_seconds = |moved: fn(usize) -> u64| {
+            let (mut tick, mut time) = (tuning().standby_tick, Duration::ZERO);
+            let go_on = |&nth: &usize| {
+                tick = next_tick(tick, moved(nth));
+                time += tick;
+                time < Duration::from_secs(10)
+            };
+            (0..).take_while(go_on).count()
+        };
+        assert!(in_ten_seconds(|_| 16 << 10) < 700);
+        assert!(in_ten_seconds(|nth| if nth % 10 == 0 { 1 << 20 } else { 0 }) > 4000);
+    }
 }
