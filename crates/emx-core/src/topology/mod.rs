@@ -51,6 +51,11 @@ impl Topology {
         if self.usable().any(|interface| is_addressed(interface) && rank(interface) < RANK_SELDOM) {
             self.all.iter_mut().for_each(|interface| interface.ips.retain(|ip| !is_link_local(ip.address)));
         }
+        // The trunk under a VLAN has its address, and frames on it would go round that VLAN.
+        let addressed: Vec<_> = self.usable().filter(|each| !each.ips.is_empty()).filter_map(|each| each.mac).collect();
+        for interface in self.all.iter_mut().filter(|each| each.ips.is_empty()) {
+            interface.enslaved |= interface.mac.is_some_and(|mac| addressed.contains(&mac));
+        }
         self.sources.update(&self.all);
         old != self.all
     }

@@ -39,6 +39,20 @@ fn each_rail_gets_its_own_mtu_and_frames_stay_on_their_subnet() {
 }
 
 #[test]
+fn frames_stay_off_the_trunk_under_a_vlan() {
+    let [a, b] = [1, 2].map(|id| {
+        let mut host = host(id, &[("trunk", 1500, "fe80::1"), ("vlan", 1500, &format!("192.0.2.{id}"))]);
+        let mut all = host.all.clone();
+        all[1].mac = all[2].mac;
+        host.update(all);
+        host
+    });
+    let address = Address::new(EndpointId(1), Secret([0; 12]), b.host, 7, &b.locators());
+    let ways: Vec<_> = a.candidates(&address, &b.ports()).iter().map(|each| (each.route, each.rail)).collect();
+    assert!(matches!(ways[..], [(Route::Udp(..), 0), (Route::Raw { interface: 3, .. }, 0)]), "{ways:?}");
+}
+
+#[test]
 fn a_peer_on_this_host_is_reached_without_the_network() {
     let a = host(1, &[("eth0", 1500, "192.0.2.1")]);
     assert_eq!(routes(&a, &a), ["shared memory 32832", "udp 127.0.0.1:7 65507"]);
