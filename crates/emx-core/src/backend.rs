@@ -59,6 +59,13 @@ impl Backend {
         }
     }
 
+    #[inline]
+    pub fn expect_answers(&mut self, caller_answers: bool) {
+        if let Self::Own(driver) = self {
+            driver.caller_answers = caller_answers;
+        }
+    }
+
     /// How long ago the last round was. A packet core makes its own.
     pub fn unpolled_for(&mut self) -> Option<Duration> {
         if let Self::Own(driver) = self { Some(driver.unpolled_for()) } else { None }

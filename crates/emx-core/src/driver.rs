@@ -22,6 +22,8 @@ pub(crate) struct Driver {
     pub output: Output,
     pub address: Address,
     pub names: Names,
+    /// Whether the caller of this round answers what it brings, and then flushes. Acks wait for that.
+    pub caller_answers: bool,
     inputs: Inputs,
     events: LinkEvents,
     policy: PollPolicy,
@@ -66,7 +68,7 @@ impl Driver {
         };
         let (names, events) = (Names::new(settings, config.key.clone()), LinkEvents::new(watch));
         let (engine, policy) = (Engine::new(address, config), PollPolicy::default());
-        Ok(Self { engine, output, address, names, inputs, events, policy, fds_changed: false })
+        Ok(Self { engine, output, address, names, caller_answers: false, inputs, events, policy, fds_changed: false })
     }
 
     /// One round. Returns how long nothing has come for, or `None` if something just has.
@@ -93,6 +95,9 @@ impl Driver {
         let mut found = plan.datagrams && inputs.udp.read(engine, output, plan.thorough);
         if let Some(thorough) = policy.reads_streams(plan, engine.events() != events) {
             found |= inputs.tcp.read(engine, output, thorough);
+            if self.caller_answers && engine.events() != events && policy.ends_for_answer(plan) {
+                return None;
+            }
         }
         if found {
             policy.on_input();

@@ -216,6 +216,10 @@ impl Io for Output {
         self.host_name.clone()
     }
 
+    fn shares_memory(&self, peer: EndpointId) -> bool {
+        self.shm.as_ref().is_some_and(|outbox| outbox.may_reach(peer.0))
+    }
+
     fn check_on(&mut self, peer: EndpointId) {
         if let Some(outbox) = &mut self.shm {
             outbox.check(peer.0);

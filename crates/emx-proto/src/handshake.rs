@@ -120,19 +120,21 @@ impl Handshake {
         }
         // One that has been refused is made again.
         self.routes.retain(|route| !route.caps().stream || io.connect(route, to.id(), true));
-        for route in &self.routes {
+        let routes: Vec<_> =
+            self.routes.iter().filter(|it| !Wire::spares(io, to.id(), it, self.tries)).copied().collect();
+        for route in &routes {
             wire.stats.journal.debug(format_args!("peer {}: hello to {route}", to.id()));
         }
         if greeter.key.is_none() {
             let packet = plain_packet(io, &to, &hello);
-            for (route, packet) in self.routes.iter().zip(packet.iter().cycle()) {
+            for (route, packet) in routes.iter().zip(packet.iter().cycle()) {
                 wire.send_plain(io, route, |out| out.put(packet));
             }
         } else if matches!(self.keying, Keying::Idle) {
             self.keying = begin_noise(greeter, io, &to, token, &hello).unwrap_or_default();
         }
         if let Keying::Greeting { ways_back, .. } = &self.keying {
-            ways_back.iter().chain(&self.routes).for_each(|route| self.repeat(wire, io, route));
+            ways_back.iter().chain(&routes).for_each(|route| self.repeat(wire, io, route));
         }
         self.tries = self.tries.saturating_add(1);
         now + tuning().hello_start * (1 << (self.tries - 1).min(10))

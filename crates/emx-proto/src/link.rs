@@ -329,6 +329,11 @@ pub trait Io: Host {
     /// follows, once all that it sent has been read.
     fn check_on(&mut self, _peer: EndpointId) {}
 
+    /// Whether a peer on this host has been asked for its queue, and has not refused.
+    fn shares_memory(&self, _peer: EndpointId) -> bool {
+        false
+    }
+
     /// How many bytes of packets `link` can hold for this endpoint before it drops some.
     fn capacity(&self, link: Link) -> usize;
 

@@ -44,6 +44,8 @@ pub struct PollPolicy {
     active_at: Time,
     polled_at: Time,
     dwells: bool,
+    /// Whether the last thorough round was cut short.
+    is_put_off: bool,
     /// A read of the connections that has been put off, and whether it was to be thorough.
     streams_due: Option<bool>,
     datagrams_at: Time,
@@ -90,6 +92,7 @@ impl PollPolicy {
         self.streams_read_at = if streams { now } else { self.streams_read_at };
         let datagrams = thorough || waits || now - self.datagrams_at < tuning().sockets_busy;
         self.dwells = spinning && !datagrams && !activity.has_remote;
+        self.is_put_off &= self.thorough_at == Time(0);
         self.thorough_at = if thorough { now } else { self.thorough_at };
         self.chores_at = if chores { now + tuning().chores_every } else { self.chores_at };
         Plan { datagrams, streams: streams || chores, thorough, chores }
@@ -107,6 +110,17 @@ impl PollPolicy {
             }
             due => due.max(planned),
         }
+    }
+
+    /// A stream has brought what the caller is about to answer. Returns whether the round ends there. The rest of a thorough
+    /// one is put off only once.
+    pub fn ends_for_answer(&mut self, plan: Plan) -> bool {
+        self.on_input();
+        self.is_put_off = plan.thorough && !self.is_put_off;
+        if self.is_put_off {
+            self.hasten(plan.chores);
+        }
+        self.is_put_off || !plan.thorough
     }
 
     /// How long nothing has come for.

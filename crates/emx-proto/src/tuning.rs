@@ -63,6 +63,9 @@ tuning! {
 
     /// How much of a rendezvous body goes with its envelope. Two trains fill the round trip of the pull on a LAN.
     eager_part: usize = 120 * KIB,
+    /// A send that is too long to be eager, but goes unasked, is copied too while the copies take no more than this. Such a
+    /// copy stays in the cache, and costs less than waiting for the ack.
+    cached_copies: usize = 512 * KIB,
     /// With so many bundles unsent, new messages wait in their callers' buffers. About one UDP batch.
     bundles_queued_max: usize = 64,
     /// A send that a limit has held back for this long names the setting. Longer than a usual imbalance of ranks.
@@ -184,11 +187,6 @@ tuning! {
     suspect_grace: Duration = ms(20),
     /// And then for this long, since the peer may have been away for all of that.
     suspect_last_grace: Duration = ms(1),
-    /// Probes wait in this host's own queue. Where that was full within this long, the grace may be as long. A queue of 1,000
-    /// packets takes 120 ms at 100 Mbit.
-    suspect_grace_queued: Duration = ms(400),
-    /// It is then the time that the rail takes for so many bytes. Three times such a queue.
-    host_queue: usize = 5 * MIB,
     /// Round trips that differ by less may differ only by when they were measured. A NIC's interrupt moderation.
     clearly_nearer: Duration = us(50),
     /// A spare path is raced against the one in use so many times, since routes to a peer can differ by whole hops.
@@ -221,8 +219,8 @@ tuning! {
     swamped_window: usize = 4 * KIB,
     /// An endpoint challenges a flow at most this often, after each path's first. All fifteen then take 3 ms.
     detour_every: Duration = us(200),
-    /// Until a path's speed is measured, what it has in flight gets the time of so many bytes a nanosecond. 200 Mbit.
-    speed_unknown: f32 = 0.025,
+    /// Until a path's speed is measured, what it has in flight gets this long for each byte. 200 Mbit.
+    byte_time_unknown: Duration = ns(40),
     /// A peer is heavy while this much is queued or in flight. With less, the round trip limits it, not the flow.
     spread_backlog: usize = 128 * KIB,
     /// Its rate is measured over this much of such time. Several of `queue_max`.
@@ -244,8 +242,12 @@ tuning! {
     stream_chunk_time: Duration = ms(1),
     /// The most in flight on a stream. Linux's largest send buffer by default (`tcp_wmem`).
     stream_window: usize = 4 * MIB,
-    /// Pages are lent from this size on. A smaller send may be complete at once, and lending would make it wait for an ack.
-    lend_min: usize = 32 * KIB + 1,
+    /// Pages are lent from this size on. Below it, that was slower than a copy on every processor tried.
+    lend_min: usize = 192 * KIB,
+    /// Lending and copying are each measured over this much. Twice `stream_window`.
+    lend_epoch: usize = 8 * MIB,
+    /// The way in use changes for one that is faster by this factor, which is about the noise of an epoch.
+    lend_margin: f32 = 1.05,
     /// Envelopes and control may take a stream that delivers what it has in flight within this long. Two large eager bodies.
     stream_queue_short: Duration = us(250),
     /// An ack that nothing waits for stays this long for a ride on its stream. Well short of `stream_pto_min`.
@@ -275,6 +277,8 @@ tuning! {
 
     /// A hello is repeated after this long, doubled ten times. Two round trips on a LAN.
     hello_start: Duration = us(200),
+    /// Beside shared memory, one hello or probe in so many takes loopback too. The second then goes after 0.4 s.
+    loopback_tries: u32 = 11,
     /// A refusal for another version has no check, and may be damage. It is believed once it has gone on this long.
     refused_for: Duration = ms(50),
     /// Anybody can say that a peer has another key, or is gone. The peer gets this long to refute it.

@@ -60,7 +60,9 @@ impl Input for ShmInput {
     }
 
     fn prepare_sleep(&mut self, output: &Output) -> Option<Duration> {
-        let nap = output.shm.as_ref().filter(|outbox| outbox.attaching() || outbox.has_departed()).map(|_| NAP);
+        let nap =
+            output.shm.as_ref().and_then(|outbox| if outbox.has_departed() { Some(NAP) } else { outbox.retry_in() });
+        let nap = nap.map(|nap| nap.max(NAP));
         match self.inbox.prepare_sleep() {
             shm::Sleep::No => Some(Duration::ZERO),
             shm::Sleep::AtMost(longest) => Some(nap.map_or(longest, |nap| nap.min(longest))),

@@ -300,6 +300,15 @@ impl<S> Guard<'_, S> {
         self.round();
     }
 
+    /// As [`Guard::progress`], for a caller that answers what has come at once, and then calls [`Guard::flush`]. Acks then
+    /// share the answer's packet.
+    #[inline]
+    pub fn progress_and_answer(&mut self) {
+        self.locked().backend.expect_answers(true);
+        self.round();
+        self.locked().backend.expect_answers(false);
+    }
+
     /// As [`Guard::progress`]. Returns how long nothing has come for, or `None` if something just has.
     #[inline(always)]
     pub(super) fn round(&mut self) -> Option<Duration> {

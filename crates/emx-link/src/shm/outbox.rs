@@ -19,10 +19,11 @@ use crate::sys::context;
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(64);
 /// Each request and each answer carries a descriptor, and a user may have only as many in flight as `ulimit -n`. So an
-/// endpoint sends this many requests in the time of a first retry, and one more for each answer.
+/// endpoint sends this many requests in the time of a first retry, and one more for each answer. While it has more
+/// to send, that time doubles, since the host's cores are then likely to be busy with the others' requests.
 const REQUESTS_AT_ONCE: u32 = 4;
-/// A request lapses this long after the last send that needed it.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// A request lapses this long after the last send that needed it. That is longer than the pause between probes.
+const PATIENCE: Duration = Duration::from_secs(4);
 /// How often to ask whether the reader of a full queue lives.
 const FULL_CHECK: Duration = Duration::from_millis(10);
 
@@ -73,12 +74,14 @@ struct Request {
 struct Allowance {
     left: u32,
     until: Instant,
+    period: Duration,
 }
 
 impl Allowance {
     fn take(&mut self, now: Instant) -> bool {
         if now >= self.until {
-            *self = Self { left: REQUESTS_AT_ONCE, until: now + FIRST_RETRY };
+            let period = if self.left == 0 { (2 * self.period).min(LONGEST_RETRY) } else { FIRST_RETRY };
+            *self = Self { left: REQUESTS_AT_ONCE, until: now + period, period };
         }
         self.left.checked_sub(1).map(|left| self.left = left).is_some()
     }
@@ -112,7 +115,7 @@ pub struct Outbox {
 impl Outbox {
     pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
         let (peers, requests) = Default::default();
-        let (allowance, pass) = (Allowance { left: 0, until: Instant::now() }, Pass::new()?);
+        let (allowance, pass) = (Allowance { left: 1, until: Instant::now(), period: FIRST_RETRY }, Pass::new()?);
         let (attached, departed) = (Slab::new(), Vec::new());
         Ok(Self { attached, last: 0, resident: 0, hand: 0, peers, requests, allowance, departed, pass, socket })
     }
@@ -151,6 +154,18 @@ impl Outbox {
     #[inline]
     pub fn attaching(&self) -> bool {
         !self.requests.is_empty()
+    }
+
+    /// Whether `peer`'s queue is attached, or has been asked for.
+    pub fn may_reach(&self, peer: u64) -> bool {
+        self.requests.contains_key(&peer) || matches!(self.peers.get(&peer), Some(Peer::Attached(_)))
+    }
+
+    /// When requests are next to be repeated.
+    pub fn retry_in(&self) -> Option<Duration> {
+        let due = self.requests.values().map(|request| request.retry_at).min()?;
+        let allowed = if self.allowance.left > 0 { due } else { due.max(self.allowance.until) };
+        Some(allowed.saturating_duration_since(Instant::now()))
     }
 
     /// Whether [`Inbox::take_departed`](super::Inbox::take_departed) has something to give, or soon will.

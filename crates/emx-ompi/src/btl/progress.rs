@@ -20,8 +20,13 @@ const UPCALLS_MAX: usize = 16;
 pub extern "C" fn progress() -> c_int {
     let Some(btl) = Btl::get().filter(|btl| btl.pace.is_due(coarse_clock)) else { return 0 };
     let mut guard = btl.endpoint.lock();
-    poll(btl, &mut guard);
+    let events = guard.events();
+    guard.progress_and_answer();
+    collect(btl, &mut guard);
     if guard.state().upcalls.is_empty() {
+        if guard.events() != events {
+            guard.flush();
+        }
         if guard.state().waits.is_due(coarse_clock()) {
             drop(guard);
             // SAFETY: the lock is free.
@@ -34,6 +39,7 @@ pub extern "C" fn progress() -> c_int {
     let this = Some(unsafe { libc::pthread_self() });
     let outer = guard.state().caller;
     if outer.is_some() && outer != this {
+        guard.flush();
         return 0;
     }
     guard.state().caller = this;

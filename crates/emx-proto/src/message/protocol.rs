@@ -51,6 +51,14 @@ pub(super) fn choose(len: usize, is_eager: bool, credit: usize, copies: &Copies)
     }
 }
 
+/// Whether a standard send that is too long to be eager is copied all the same.
+pub(super) fn is_worth_a_copy(len: usize, credit: usize, copies: &Copies) -> bool {
+    len <= UNASKED_MAX
+        && charge(len) <= credit
+        && copies.held + charge(len) <= tuning().cached_copies
+        && copies.has_room(charge(len), false)
+}
+
 /// How much of a body goes with its announcement (RTS). The rest waits for the receiver's pull (CTS). Other bodies that
 /// are under way, as `backlog`, fill that round trip as well.
 pub(super) fn unasked(len: usize, credit: usize, backlog: usize) -> usize {
@@ -74,6 +82,15 @@ mod tests {
         assert_eq!(choose(100, true, 0, &roomy), Protocol::Copy);
         assert_eq!(choose(INLINE_MAX + 1, true, 1 << 20, &roomy), Protocol::Copy);
         assert_eq!(choose(100, true, 0, &full), Protocol::Lend);
+    }
+
+    #[test]
+    fn a_longer_send_does_where_it_goes_unasked_and_few_copies_are_kept() {
+        let mut copies = Copies::new(1 << 30);
+        assert!(is_worth_a_copy(UNASKED_MAX, 1 << 20, &copies));
+        assert!(!is_worth_a_copy(UNASKED_MAX + 1, 1 << 20, &copies) && !is_worth_a_copy(100_000, 1 << 16, &copies));
+        copies.held = tuning().cached_copies;
+        assert!(!is_worth_a_copy(100_000, 1 << 20, &copies));
     }
 
     #[test]

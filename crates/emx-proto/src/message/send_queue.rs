@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::aggregate::Aggregate;
 use super::credit::Allowance;
 use super::frames::FrameQueue;
-use super::protocol::{Protocol, Send, UNASKED_MAX, choose, unasked};
+use super::protocol::{Protocol, Send, UNASKED_MAX, choose, is_worth_a_copy, unasked};
 use super::store::Store;
 use super::transfer::{Payload, Transfer};
 use crate::memory::{charge, gather};
@@ -118,7 +118,7 @@ impl<B: Buffer> SendQueue<B> {
             self.waiting.push_back(send);
             return Ok(Posted::Pending);
         }
-        match self.choose(store, &send) {
+        match self.choose(store, caps, &send) {
             Protocol::Inline => {
                 self.inline(store, &send);
                 return Ok(Posted::Done);
@@ -155,7 +155,7 @@ impl<B: Buffer> SendQueue<B> {
         while self.waiting.front().is_some_and(|send| self.has_room(send.buffer.size()))
             && let Some(send) = self.waiting.pop_front()
         {
-            match self.choose(store, &send) {
+            match self.choose(store, caps, &send) {
                 Protocol::Inline => self.inline(store, &send),
                 Protocol::Copy => {
                     let payload = Payload::copy(store, send.buffer.size(), |out| gather(&send.buffer, 0, out));
@@ -172,8 +172,13 @@ impl<B: Buffer> SendQueue<B> {
     }
 
     #[inline]
-    fn choose(&self, store: &Store<B>, send: &Send<B>) -> Protocol {
-        choose(send.buffer.size(), send.is_eager(), self.allowance.bytes_left(), &store.copies)
+    fn choose(&self, store: &Store<B>, caps: TransportCaps, send: &Send<B>) -> Protocol {
+        let (len, credit) = (send.buffer.size(), self.allowance.bytes_left());
+        let may_copy = || send.mode == SendMode::Standard && !caps.single_copy;
+        match choose(len, send.is_eager(), credit, &store.copies) {
+            Protocol::Lend if may_copy() && is_worth_a_copy(len, credit, &store.copies) => Protocol::Copy,
+            protocol => protocol,
+        }
     }
 
     #[inline]

@@ -55,8 +55,8 @@ impl Transport {
         }
         let patience = if is_swamped { tuning().detour_after_max } else { *patience };
         // Where each flow has a queue of its own, another overtakes one that is only busy.
-        let speed = path.recovery.speed.get().unwrap_or(tuning().speed_unknown.into());
-        let sending = Duration::from_nanos((path.recovery.in_flight() as f64 / speed) as u64);
+        let (speed, bytes) = (&path.recovery.speed, path.recovery.in_flight());
+        let sending = speed.time_for(bytes).unwrap_or(tuning().byte_time_unknown * bytes as u32);
         let wait = patience.max(path.recovery.rtt.pto()).max(sending.min(tuning().suspect_grace));
         let next = if path.has_flows() { now + wait } else { Time::NEVER };
         path.detour = Detour { next, ..Detour::NONE };

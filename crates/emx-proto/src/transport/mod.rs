@@ -11,6 +11,7 @@ mod describe;
 mod detour;
 mod fan_in;
 mod framer;
+mod lending;
 mod loss;
 mod mtu;
 mod packet;
@@ -33,6 +34,7 @@ use emx_wire::{Ack, Brief, Challenge, EndpointId, Frame, Gaps, Label, MessageNum
 use self::ack_tracker::Owed;
 use self::acks::Acks;
 use self::framer::Framer;
+use self::lending::Lending;
 use self::mtu::Shape;
 use self::packet::Load;
 use self::path::{PATH_BITS, Path, PathState, REPLY_BITS};
@@ -45,7 +47,7 @@ pub(crate) use self::train::{Fed, Proof, Train, Trains};
 pub(crate) use self::wire::Wire;
 use crate::seam::{BASE_PACKET, Body, Bundle, Cargo, Chunk, Importance, Needs, Outgoing, TransportCaps, Violation};
 use crate::tuning::tuning;
-use crate::{Candidate, Io, Link, Refusal, Route, Time, Transmit, report};
+use crate::{Candidate, EAGER_MAX, Io, Link, Refusal, Route, Time, Transmit, report};
 
 /// A bundle up to this size shares a packet with a chunk, and leaves a train's header within what the receiver peeks at.
 const RIDER_MAX: usize = 128;
@@ -58,6 +60,7 @@ pub(crate) struct Transport {
     paths: PathSet,
     pub acks: Acks,
     streams: StreamPolicy,
+    lending: Lending,
     /// There once the peer has been heavy.
     spread: Option<Box<Spread>>,
     /// An ack that nothing waits for, and when it came. It is read after the reply to its packet has left.
@@ -80,6 +83,7 @@ impl Transport {
             paths: PathSet::default(),
             acks: Acks::default(),
             streams: StreamPolicy::default(),
+            lending: Lending::default(),
             spread: None,
             unread_ack: None,
             resume_at: Time::NEVER,
@@ -238,7 +242,9 @@ impl Transport {
                 // On a stream, an envelope would wait for all that is in flight, and hold later messages up. Beside a large
                 // body, a call of its own costs little.
                 Ok(Slot { path, .. })
-                    if chunk.len >= tuning().lend_min
+                    if (2 * chunk.len > tuning().stream_chunk
+                        || self.paths.all[path].recovery.congestion.is_mixed())
+                        && chunk.len > EAGER_MAX
                         && alone.is_some_and(|alone| alone.path != path)
                         && schedule::is_queued_stream(&self.paths.all[path]) => {}
                 Ok(slot) => return Some((slot, rides, Some(chunk))),
@@ -317,8 +323,11 @@ impl Transport {
             && layout.train
             && layout.body >= tuning().lend_min
             && load.chunk.is_some_and(|it| it.1.may_be_lent());
-        layout.loan = if may_lend { io.loan_word(&path.route) } else { None };
-        let began = (layout.body > 0 && self.streams.times(layout.body)).then(|| io.later());
+        layout.loan = if may_lend && self.lending.lends() { io.loan_word(&path.route) } else { None };
+        // Acks tell how long later calls take, but not the first.
+        let is_first_large = may_lend && path.recovery.in_flight() == 0;
+        let is_timed = layout.body > 0 && self.streams.times(layout.body);
+        let began = (is_timed || is_first_large).then(|| io.later());
         let len = load.write(&layout, wire, io, (path, &self.acks, self.framer.peer_token));
         let tail =
             load.chunk.filter(|_| layout.train).map_or(&[][..], |(chunk, it)| &it.span(chunk.offset)[..layout.body]);
@@ -360,7 +369,9 @@ impl Transport {
         }
         if layout.body > 0 {
             recovery.congestion.sent_body(total, recovery.rtt.smoothed(), at);
-            self.streams.on_sent(layout.body, is_stream, began.map(|began| at - began));
+            let took = began.map(|began| at - began);
+            self.streams.on_sent(layout.body, is_stream, took.filter(|_| is_timed));
+            took.filter(|_| is_first_large).into_iter().for_each(|took| self.lending.record(0, took));
         }
         Ok(())
     }
@@ -537,6 +548,9 @@ impl Transport {
         if shows_loss {
             path.tell_of_losses(&mut wire.stats.journal, peer);
         }
+        if let Some((bytes, took)) = told.bodies.filter(|it| path.caps().stream && it.0 >= tuning().lend_min) {
+            self.lending.record(bytes, took);
+        }
         if let Some(bodies) = told.bodies.filter(|_| !ack.crowded) {
             self.on_bodies_delivered(wire, io, out, index, bodies, now);
         }
@@ -545,7 +559,7 @@ impl Transport {
         if is_news && self.paths.on_answer(index, usize::from(ack.window) << 10) {
             let is_down = |paths: &PathSet| !paths.all[index].is_up() && !paths.all[index].caps().stream;
             let was_down = is_down(&self.paths) && self.paths.all[index].extra == 0;
-            if self.paths.review(wire, io, out, (peer, index), now) {
+            if self.paths.review(wire, io, out, (peer, index, told.sent_at.unwrap_or(now)), now) {
                 self.streams.on_failure(now);
             } else if was_down && !is_down(&self.paths) {
                 self.streams.forgive();
@@ -590,7 +604,8 @@ impl Transport {
     pub fn tick(&mut self, wire: &mut Wire, io: &mut impl Io, now: Time) {
         self.seek_way_home(wire, io);
         self.paths.choose_primary();
-        if self.paths.up().all(|(_, path)| path.recovery.silent_for(now) >= tuning().stream_fallback) {
+        let is_silent = self.paths.up().all(|(_, path)| path.recovery.silent_for(now) >= tuning().stream_fallback);
+        if is_silent && !io.shares_memory(self.framer.id) {
             self.fall_back(wire);
         }
     }
@@ -717,6 +732,9 @@ impl Transport {
             self.plan_detour(wire, index, now);
         }
         let path = &self.paths.all[index];
+        if Wire::spares(io, self.framer.id, &path.route, path.recovery.pto_count()) {
+            return self.paths.all[index].recovery.on_probe(now);
+        }
         if path.caps().stream
             && !path.is_up()
             && !path.learned

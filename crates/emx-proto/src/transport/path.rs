@@ -174,8 +174,9 @@ impl Path {
         (told, self.resends != before)
     }
 
-    /// Another path has answered while this one is silent. Returns whether its `grace` is over.
-    pub fn suspect(&mut self, now: Time, grace: Duration) -> bool {
+    /// Another path has answered a packet of `sent_at` while this one is silent. Returns whether its `grace` is over. As in
+    /// RACK (RFC 8985), only what was sent later counts, since this one's probes may wait in a queue behind the rest.
+    pub fn suspect(&mut self, now: Time, sent_at: Time, grace: Duration) -> bool {
         let PathState::Suspect { since, last_chance } = self.state else {
             // Its probes start afresh, so that it has a fair chance within the grace.
             self.recovery.restart_probes();
@@ -183,7 +184,7 @@ impl Path {
             return false;
         };
         let grace = if last_chance { tuning().suspect_last_grace } else { grace };
-        let is_over = now - since > grace + 4 * self.recovery.rtt.smoothed();
+        let is_over = sent_at - since > grace + 4 * self.recovery.rtt.smoothed();
         if is_over {
             self.state = PathState::Suspect { since: now, last_chance: true };
         }
@@ -232,7 +233,11 @@ mod tests {
         let route = Route::Udp(([192, 0, 2, 1], 1).into(), Source::ANY);
         let mut path =
             Path { state: PathState::Active, ..Path::new(Candidate { route, max_packet: 1472, rail: 0 }, 0) };
-        let verdicts = [0, 20, 500, 501, 502].map(|ms| path.suspect(Time(ms * 1_000_000), Duration::from_millis(20)));
-        assert_eq!(verdicts, [false, false, false, false, true]);
+        let mut verdict = |now: u64, sent_at: u64| {
+            path.suspect(Time(now * 1_000_000), Time(sent_at * 1_000_000), Duration::from_millis(20))
+        };
+        let behind_a_queue = [10, 40, 80, 90].map(|ms| verdict(ms, 5));
+        assert_eq!(behind_a_queue, [false; 4]);
+        assert_eq!([500, 501, 502].map(|ms| verdict(ms, ms)), [false, false, true]);
     }
 }

@@ -177,15 +177,15 @@ impl PathSet {
         !self.all[index].is_up() || self.all.iter().any(Path::is_silent)
     }
 
-    /// Brings a path that has `answered` up, and gives up those that stay silent meanwhile. A peer that is merely away answers on
-    /// no path, so it costs none. Returns whether a stream was given up.
+    /// Brings a path that has `answered` a packet of `sent_at` up, and gives up those that stay silent meanwhile. A peer that is
+    /// merely away answers on no path, so it costs none. Returns whether a stream was given up.
     #[cold]
     pub fn review(
         &mut self,
         wire: &mut Wire,
         io: &mut impl Io,
         out: &mut impl Outgoing,
-        (peer, answered): (EndpointId, usize),
+        (peer, answered, sent_at): (EndpointId, usize, Time),
         now: Time,
     ) -> bool {
         self.judge_race(out, answered);
@@ -196,13 +196,9 @@ impl PathSet {
             self.all[answered].state = PathState::Active;
             journal.info(format_args!("peer {peer}: {} is up", self.all[answered].route));
         }
-        let queued =
-            wire.full_at.filter(|&at| now - at < tuning().suspect_grace_queued).map(|_| self.all[answered].rail);
-        let drains = self.all[answered].recovery.speed.time_for(tuning().host_queue).unwrap_or(Duration::MAX);
         for path in self.all.iter_mut().filter(|path| path.is_silent() && !path.caps().local) {
-            let longest = if queued == Some(path.rail) { tuning().suspect_grace_queued } else { Duration::ZERO };
-            let grace = drains.min(longest).max(tuning().suspect_grace);
-            if path.suspect(now, if path.caps().stream { tuning().stream_grace } else { grace }) {
+            let grace = if path.caps().stream { tuning().stream_grace } else { tuning().suspect_grace };
+            if path.suspect(now, sent_at, grace) {
                 journal.info(format_args!("peer {peer}: {} is silent, and is given up", path.route));
                 path.abandon(out);
                 if path.caps().stream {

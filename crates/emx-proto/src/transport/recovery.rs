@@ -42,6 +42,8 @@ pub(super) enum Fate {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Told {
     pub is_news: bool,
+    /// When the latest packet that it covers was sent, where that is known.
+    pub sent_at: Option<Time>,
     /// The bytes of bodies that were delivered, and the time that the path took for them.
     pub bodies: Option<(usize, Duration)>,
 }
@@ -239,13 +241,14 @@ impl Recovery {
         if largest >= self.next || largest + 1 < self.acked {
             return Told::default();
         }
-        let is_news = largest >= self.acked;
+        let (is_news, mut latest) = (largest >= self.acked, None);
         if is_news {
             self.acked = largest + 1;
             self.pto_count = 0;
             self.active = now;
             if let Some((_, at)) = self.probes.take().into_iter().flatten().find(|&(number, _)| number == largest) {
                 self.rtt.sample(now - at, true);
+                latest = Some(at);
             }
         }
         if ack.reordered && !std::mem::replace(&mut self.reorders, true) {
@@ -274,6 +277,7 @@ impl Recovery {
             } else {
                 if number == largest {
                     self.rtt.sample(now - sent.at, sent.urgent);
+                    latest = Some(sent.at);
                 }
                 self.mtu.acked(sent.shape);
                 acked += 1;
@@ -307,7 +311,7 @@ impl Recovery {
             self.mtu.retry(now);
             (body, self.speed.delivered(body, now))
         });
-        Told { is_news, bodies }
+        Told { is_news, sent_at: latest, bodies }
     }
 
     /// Returns whether the loss may be congestion. It is not where the packet was too large, and a train is also lost by

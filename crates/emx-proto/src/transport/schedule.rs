@@ -8,7 +8,7 @@ use crate::tuning::tuning;
 use crate::{Io, Time};
 
 /// Fifteen pages, which with their header fit one UDP batch.
-const TRAIN_MAX: usize = 60 << 10;
+pub(super) const TRAIN_MAX: usize = 60 << 10;
 /// Envelopes and control may pass a full window by this much.
 const CONTROL_SLACK: usize = 4 * PACKET_COST;
 

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::schedule::TRAIN_MAX;
 use crate::Time;
 use crate::tuning::tuning;
 
@@ -49,7 +50,7 @@ impl StreamPolicy {
     /// Whether a chunk of `len` bytes would rather take a stream, and whether one will soon be wanted for that size.
     #[inline]
     pub fn choose(&self, len: usize) -> (bool, bool) {
-        let Some(class) = class_of(len).map(|class| &self.classes[class]) else {
+        let Some(class) = class_of(len).filter(|_| len <= TRAIN_MAX).map(|class| &self.classes[class]) else {
             let is_large = len > 1 << CLASS_MIN;
             return (is_large, is_large);
         };
@@ -120,7 +121,7 @@ mod tests {
         assert!(share(&mut policy, 5, 7) < 0.01);
         assert!(share(&mut policy, 15, 7) > 0.9);
         assert!(share(&mut policy, 7, 7) < 0.1);
-        assert_eq!([2048, 65_537].map(|len| policy.choose(len)), [(false, false), (true, true)]);
+        assert_eq!([2048, TRAIN_MAX + 1].map(|len| policy.choose(len)), [(false, false), (true, true)]);
     }
 
     #[test]

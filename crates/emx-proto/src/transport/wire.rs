@@ -5,6 +5,7 @@ use emx_wire::{Check, EndpointId, Writer};
 use super::detour::Detours;
 use super::fan_in::FanIn;
 use crate::stats::Stats;
+use crate::tuning::tuning;
 use crate::{Io, Route, Time, Transmit};
 
 /// The most that UDP takes in one call, over IPv4.
@@ -48,6 +49,13 @@ impl Wire {
     #[inline(always)]
     pub fn check(&self, route: &Route) -> Check {
         if self.keyed && !route.caps().local { Check::Sealed } else { route.caps().check }
+    }
+
+    /// Whether to leave out the hello or probe on `route` that follows so many `tries`. A silent peer that shares memory is
+    /// most likely waiting for a core, and a full host's ranks would keep it waiting if all repeated themselves by loopback too.
+    pub fn spares(io: &impl Io, peer: EndpointId, route: &Route, tries: u32) -> bool {
+        let is_rare = tries.is_multiple_of(tuning().loopback_tries);
+        !is_rare && !route.caps().local && route.stays_on_host() && io.shares_memory(peer)
     }
 
     /// Sends the packet that `write` begins, with the link's own check and never sealed. Returns whether it left.

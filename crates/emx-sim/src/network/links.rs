@@ -190,6 +190,13 @@ impl Io for Links<'_> {
         self.network.disconnect(self.endpoint, route);
     }
 
+    fn shares_memory(&self, peer: EndpointId) -> bool {
+        let Network { setup, stations, .. } = &*self.network;
+        let to = self.network.resolve(&Route::Shm(peer)).filter(|&(to, _)| !stations[to].gone);
+        setup.shm.is_some_and(|shm| shm.attach.is_some())
+            && to.is_some_and(|(to, _)| stations[self.endpoint].attaching.contains_key(&to))
+    }
+
     fn is_writable(&self, route: &Route) -> bool {
         self.network.streams.is_writable(self.endpoint, route)
     }

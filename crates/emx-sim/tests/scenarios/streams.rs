@@ -108,7 +108,8 @@ fn a_job_runs_where_only_tcp_passes_from_its_start_or_from_its_midst() {
 fn a_send_that_is_cancelled_while_its_pages_are_lent_never_delivers_their_next_contents() {
     for seed in 0..40 {
         let mut world = warm(with_tcp(Rail::new(10 * GBIT)));
-        let [receive, send] = start(&mut world, 0, 1, 200 * KIB);
+        let receive = world.receive(1, Filter::exact(0, 7), 200 * KIB);
+        let send = world.send(0, 1, Message { mode: SendMode::Delivered, ..Message::new(7, 200 * KIB) });
         world.pause(1, ms(2));
         world.run_for(us(10 * seed));
         assert!(world.cancel(send));
