@@ -135,7 +135,7 @@ unsafe extern "C" fn start_btl(count: *mut c_int, _progress_threads: bool, _mpi_
         let Ok(module) = btl::start(host, BTL.0.get(), &settings).inspect_err(|why| do_without(why, &settings)) else {
             return ptr::null_mut();
         };
-        idup::redirect(host.library);
+        idup::redirect(host);
         let modules = libc::malloc(size_of::<*mut Module>()).cast::<*mut Module>();
         if let Some(first) = modules.as_mut() {
             *first = module;

@@ -3,6 +3,7 @@
 //! Open MPI runs each as a schedule of steps, which start collectives on that communicator whenever they get to them. With
 //! several under way, the order depends on when messages arrive. It can differ between ranks, which then deadlock. So its
 //! library's calls that start an idup and add a step are redirected here, and no step runs until the last idup has ended.
+//! The calls that make a communicator and block wait for that too.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use emx_link::imports;
 
 use crate::abi::Ptr;
-use crate::host::Library;
+use crate::host::{Host, Series};
 
 /// `ompi_comm_request_callback_fn_t`.
 type Step = unsafe extern "C" fn(request: Ptr) -> c_int;
@@ -22,7 +23,15 @@ type Step = unsafe extern "C" fn(request: Ptr) -> c_int;
 struct Calls {
     idup: unsafe extern "C" fn(comm: Ptr, info: Ptr, new: Ptr, request: Ptr) -> c_int,
     append: unsafe extern "C" fn(request: Ptr, step: Option<Step>, awaited: *mut Ptr, count: c_int) -> c_int,
+    next_id: unsafe extern "C" fn(new: Ptr, comm: Ptr, Ptr, Ptr, Ptr, bool, mode: c_int) -> c_int,
+    /// Each argument is a pointer or an integer, and so is passed as a word.
+    set: unsafe extern "C" fn(Ptr, Ptr, Ptr, Ptr, Ptr, Ptr, Ptr, Ptr, Ptr, Ptr, Ptr) -> c_int,
+    progress: unsafe extern "C" fn(),
+    series: Series,
 }
+
+/// The `OMPI_COMM_CID_*` modes in which all of a communicator's ranks agree on an id by its collectives.
+const COLLECTIVE_MODES: c_int = 0x1e0;
 
 /// One idup. It lives until its schedules have run, of which an intercommunicator has two.
 struct Idup {
@@ -60,17 +69,61 @@ fn calls() -> &'static Calls {
     CALLS.get().expect("they are found before any is redirected")
 }
 
-pub fn redirect(library: Library) {
-    let names = (c"ompi_comm_idup_with_info", c"ompi_comm_request_schedule_append");
-    if let (Ok(idup), Ok(append)) = (library.symbol(names.0), library.symbol(names.1))
-        && CALLS.set(Calls { idup, append }).is_ok()
-    {
+pub fn redirect(&Host { library, series, .. }: &Host) {
+    let ours = [
+        (c"ompi_comm_request_schedule_append", add_step as *const ()),
+        (c"ompi_comm_idup_with_info", start as *const ()),
+        (c"ompi_comm_nextcid", next_id as *const ()),
+        (c"ompi_comm_set", set as *const ()),
+    ];
+    let find = || -> Result<Calls, String> {
+        let (append, idup) = (library.symbol(ours[0].0)?, library.symbol(ours[1].0)?);
+        let (next_id, set) = (library.symbol(ours[2].0)?, library.symbol(ours[3].0)?);
+        Ok(Calls { idup, append, next_id, set, progress: library.symbol(c"opal_progress")?, series })
+    };
+    if find().is_ok_and(|calls| CALLS.set(calls).is_ok()) {
         // SAFETY: both series declare them as `Calls` does, and this library is never unloaded.
-        unsafe {
-            imports::redirect(&["libmpi"], names.1, add_step as *const ());
-            imports::redirect(&["libmpi"], names.0, start as *const ());
-        }
+        ours.into_iter().for_each(|(name, to)| unsafe { imports::redirect(&["libmpi"], name, to) });
     }
+}
+
+/// An attribute's copy function cannot wait for the idup that has called it.
+fn await_idups(comm: Ptr) {
+    let latest = turns().latest.get(&comm.addr()).filter(|_| STARTING.with_borrow(Option::is_none)).cloned();
+    while latest.as_ref().is_some_and(|idup| idup.strong_count() > 0) {
+        // SAFETY: the caller is a blocking call of Open MPI's, which would make progress itself.
+        unsafe { (calls().progress)() };
+    }
+}
+
+unsafe extern "C" fn next_id(new: Ptr, comm: Ptr, bridge: Ptr, a: Ptr, b: Ptr, first: bool, mode: c_int) -> c_int {
+    if mode & COLLECTIVE_MODES != 0 {
+        await_idups(comm);
+    }
+    // SAFETY: the arguments are the caller's.
+    unsafe { (calls().next_id)(new, comm, bridge, a, b, first, mode) }
+}
+
+/// With a remote group, this duplicates the local one.
+unsafe extern "C" fn set(
+    new: Ptr,
+    comm: Ptr,
+    a: Ptr,
+    b: Ptr,
+    c: Ptr,
+    d: Ptr,
+    e: Ptr,
+    f: Ptr,
+    g: Ptr,
+    h: Ptr,
+    i: Ptr,
+) -> c_int {
+    let remote_group = if calls().series == Series::V4_1 { i } else { h };
+    if !remote_group.is_null() {
+        await_idups(comm);
+    }
+    // SAFETY: the arguments are the caller's.
+    unsafe { (calls().set)(new, comm, a, b, c, d, e, f, g, h, i) }
 }
 
 unsafe extern "C" fn start(comm: Ptr, info: Ptr, new: Ptr, request: Ptr) -> c_int {

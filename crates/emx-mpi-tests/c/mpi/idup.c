@@ -1,4 +1,4 @@
-// Many calls of MPI_Comm_idup at once on one communicator, among other nonblocking collectives.
+// Many calls of MPI_Comm_idup at once on one communicator, among other collectives and a blocking MPI_Comm_dup.
 #include "check.h"
 
 enum { ROUNDS = 20, AT_ONCE = 8 };
@@ -14,6 +14,9 @@ static void duplicate(MPI_Comm parent, int others) {
   }
   // Ranks then find different numbers of messages waiting.
   usleep(rand() % 300);
+  MPI_Comm blocking;
+  MPI_Comm_dup(parent, &blocking);
+  MPI_Comm_free(&blocking);
   MPI_Waitall(2 * AT_ONCE, requests, MPI_STATUSES_IGNORE);
   for (int i = 0; i < AT_ONCE; i++) {
     CHECK(sums[i] == i * others);
