@@ -183,8 +183,6 @@ fn a_full_host() {
         seen
     };
     let at_start = resident(&mut ranks);
-    // One emulated core stands for 128, and could not keep up with their timers if all met at once.
-    println!("all have met in {:.1?}", timed(|| ranks.iter_mut().for_each(|rank| drop(rank.ok("greet-all")))));
     for len in [8, 1000] {
         println!("an all-to-all of {len} B: {:.1?}", timed(|| drop(all(&mut ranks, &format!("all-to-all {len}")))));
     }

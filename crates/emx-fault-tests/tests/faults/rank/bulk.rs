@@ -36,12 +36,6 @@ pub fn all_to_all(endpoint: &Endpoint, peers: &[Peer], len: usize) -> Outcome {
     done(sends.into_iter().try_for_each(|send| send.wait().0.map(drop))?)
 }
 
-/// Gives every peer a message that none will receive.
-pub fn greet_all(endpoint: &Endpoint, peers: &[Peer]) -> Outcome {
-    peers.iter().for_each(|&peer| drop(endpoint.post_send(peer, TAG + 1, "")));
-    done(endpoint.flush()?)
-}
-
 fn flood_len(tag: u64) -> usize {
     if tag % 25 == 1 { 32 << 10 } else { 8 }
 }

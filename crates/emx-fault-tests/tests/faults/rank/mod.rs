@@ -131,7 +131,6 @@ impl Rank {
             "send-series" => bulk::send_series(endpoint, peer?, len),
             "receive-series" => bulk::receive_series(endpoint, peer?, len),
             "all-to-all" => bulk::all_to_all(endpoint, &self.peers, len),
-            "greet-all" => bulk::greet_all(endpoint, &self.peers),
             "send-flood" => bulk::send_flood(endpoint, peer?),
             "receive-flood" => bulk::receive_flood(endpoint, peer?),
             "send-huge" => bulk::send_huge(endpoint, peer?),
