@@ -31,8 +31,10 @@ fn run(mpi: &Mpi, hosts: &Hosts, ranks: usize, mut seeds: Range<u64>) {
     let job = |first: u64, count: u64| {
         mpi.job(ranks, &format!("generated {first} {count} {faults}")).with("OMPI_MCA_mpi_yield_when_idle", "1")
     };
+    // Open MPI 5's launcher can hang after an abort. A rank that hangs names its seed when it is ended.
+    let within = |seconds: u32| format!(r#"timeout --kill-after=2 {seconds} "$0" "$@" || exit 1"#);
     while !seeds.is_empty() {
-        let ran = job(seeds.start, seeds.end - seeds.start).run(Some(hosts));
+        let ran = job(seeds.start, seeds.end - seeds.start).through(&["sh", "-c", &within(75)]).run(Some(hosts));
         if ran.succeeded {
             ran.check_passed(ranks);
             return ran.check_used_emx(ranks);
@@ -40,7 +42,7 @@ fn run(mpi: &Mpi, hosts: &Hosts, ranks: usize, mut seeds: Range<u64>) {
         let named = |line: &str| line.split_once(": seed ")?.1.split(':').next()?.parse::<u64>().ok();
         let seed = ran.stderr.lines().filter_map(named).min().filter(|seed| seeds.contains(seed));
         let is_the_mpis = seed.is_some_and(|seed| {
-            let control = job(seed, 1).over_tcp().run(Some(hosts));
+            let control = job(seed, 1).over_tcp().through(&["sh", "-c", &within(15)]).run(Some(hosts));
             !control.succeeded && control.stderr.lines().any(|line| named(line) == Some(seed))
         });
         ran.check(is_the_mpis, "the program fails over TCP too");

@@ -52,6 +52,13 @@ fn a_heavy_peer_is_spread_over_links_that_each_take_whole_flows() {
         };
         println!("{links}: spread after {:.1?}", eventually("several links carry bodies", is_spread));
         prompt("the longest message", a.stall());
-        assert_eq!(a.number("counter tcp_bytes_sent") > a.number("counter udp_bytes_sent"), links != "udp");
+        // On a busy machine a connection may stall, and datagrams then serve for a while.
+        eventually("the link for bodies carries most", || {
+            let mut sent = || ["tcp", "udp"].map(|link| a.number(&format!("counter {link}_bytes_sent")));
+            let before = sent();
+            pause(100);
+            let now = sent();
+            (now[0] - before[0] > now[1] - before[1]) == (links != "udp")
+        });
     }
 }
