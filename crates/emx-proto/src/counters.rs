@@ -77,10 +77,16 @@ counters! {
 }
 
 impl Counters {
+    /// The bytes put on all links.
+    pub fn link_bytes_sent(&self) -> u64 {
+        self.udp_bytes_sent + self.tcp_bytes_sent + self.raw_bytes_sent + self.shm_bytes_sent
+    }
+
     /// The bytes on all links, both ways.
     pub fn link_bytes(&self) -> u64 {
-        let sent = self.udp_bytes_sent + self.tcp_bytes_sent + self.raw_bytes_sent + self.shm_bytes_sent;
-        sent + self.udp_bytes_received + self.tcp_bytes_received + self.raw_bytes_received + self.shm_bytes_received
+        let received =
+            self.udp_bytes_received + self.tcp_bytes_received + self.raw_bytes_received + self.shm_bytes_received;
+        self.link_bytes_sent() + received
     }
 
     #[inline]

@@ -242,7 +242,7 @@ tuning! {
     stream_chunk_time: Duration = ms(1),
     /// The most in flight on a stream. Linux's largest send buffer by default (`tcp_wmem`).
     stream_window: usize = 4 * MIB,
-    /// Pages are lent from this size on. Below it, that was slower than a copy on every processor tried.
+    /// Pages are lent from this size on. With bare sockets, that loses to a copy at 64 KiB, and first gains at 256.
     lend_min: usize = 192 * KIB,
     /// Lending and copying are each measured over this much. Twice `stream_window`.
     lend_epoch: usize = 8 * MIB,

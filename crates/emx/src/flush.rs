@@ -52,8 +52,7 @@ impl Endpoint {
     pub(crate) fn finish_dropped(&self) -> usize {
         let state = |guard: &mut Guard<'_>| {
             let counters = guard.counters();
-            let sent =
-                counters.udp_bytes_sent + counters.tcp_bytes_sent + counters.raw_bytes_sent + counters.shm_bytes_sent;
+            let sent = counters.link_bytes_sent();
             (operation::reap(guard).unfinished.awaited, sent)
         };
         let mut guard = self.core.lock();
