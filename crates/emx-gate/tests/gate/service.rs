@@ -1,8 +1,10 @@
 //! What a user gets from the gate, and when not.
 
+use std::fs::DirBuilder;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::{DirBuilderExt, chown};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use emx_gate::{Gate, MAX_SOCKETS_EACH};
@@ -160,6 +162,26 @@ fn a_user_outside_the_group_cannot_reach_the_gate_or_take_its_place() {
     assert_eq!([EVE, BOB].map(|user| a.run(user, gate::missing_group)), [Some(GROUP), None]);
     // Whoever can open the folder can lock it.
     assert_eq!(a.run(BOB, || std::fs::File::open(&folder)).unwrap_err().kind(), ErrorKind::PermissionDenied);
+}
+
+#[test]
+fn what_a_killed_gate_has_left_is_taken_for_no_gate() {
+    let Some([a, _b]) = two_hosts() else { return };
+    let folder = a.gate_socket().replace("/gate2", "");
+    // A gate that stops removes its folder, also one that it found.
+    drop(a.gate(&[]));
+    DirBuilder::new().mode(0o710).create(&folder).unwrap();
+    drop(a.run(ROOT, || UnixDatagram::bind(a.gate_socket()).unwrap()));
+    for path in [folder, a.gate_socket()] {
+        chown(path, Some(0), Some(GROUP)).unwrap();
+    }
+    for user in [EVE, BOB] {
+        let error = a.run(user, raw::access).unwrap_err().to_string();
+        assert!(error.contains("needs CAP_NET_RAW or a running"), "{error}");
+        assert_eq!(a.run(user, gate::missing_group), None);
+    }
+    let _gate = a.gate(&[]);
+    assert_eq!(a.run(BOB, raw::access).unwrap(), Access::Gate);
 }
 
 #[test]

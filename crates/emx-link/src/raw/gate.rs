@@ -49,9 +49,21 @@ pub(super) fn has_cell(port: u32) -> bool {
     Path::new("/proc/sys/net/ipv4/conf").join(cell_name(port)).exists()
 }
 
-/// Succeeds if a gate runs and this thread may ask it. It fails with `PermissionDenied` outside the gate's group.
+/// Succeeds if a gate runs and this thread may ask it. It fails with `PermissionDenied` outside the group of one that runs.
 pub(super) fn probe() -> io::Result<()> {
-    unix::connect(unix::unbound()?.as_fd(), &address()?)
+    match unix::connect(unix::unbound()?.as_fd(), &address()?) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_bound()? => {
+            Err(io::ErrorKind::ConnectionRefused.into())
+        }
+        connected => connected,
+    }
+}
+
+/// Whether a process holds the gate's socket. The folder does not tell: a gate that is killed leaves it, and a later
+/// namespace may get the same number.
+fn is_bound() -> io::Result<bool> {
+    let (path, sockets) = (folder()?.join(SOCKET), fs::read("/proc/thread-self/net/unix")?);
+    Ok(sockets.split(|&byte| byte == b'\n').any(|line| line.ends_with(path.as_os_str().as_encoded_bytes())))
 }
 
 /// The group of a gate that this thread may not ask, if there is such a gate.

@@ -52,7 +52,7 @@ pub enum Access {
     Gate,
 }
 
-/// Tells, in microseconds, how this thread can get raw frames.
+/// Tells how this thread can get raw frames, in microseconds if it can.
 pub fn access() -> io::Result<Access> {
     // The kernel checks the privilege before the type, so a type that it lacks gets the answer
     // without making a socket that would then be slow to close.
