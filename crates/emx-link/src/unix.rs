@@ -1,8 +1,9 @@
-//! Datagrams between Unix sockets, which tell who sent them and may carry a descriptor.
+//! Unix sockets, whose messages tell who sent them and may carry a descriptor.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::{mem, ptr};
 
@@ -59,12 +60,29 @@ pub fn unbound() -> io::Result<OwnedFd> {
 /// A socket with this name, that learns who sends to it.
 pub fn bind(name: &Name) -> io::Result<OwnedFd> {
     let fd = unbound()?;
-    // SAFETY: the option is an integer, and the name is readable for the length given.
-    unsafe {
-        sys::set_option(fd.as_fd(), libc::SOL_SOCKET, libc::SO_PASSCRED, &1)?;
-        check(libc::bind(fd.as_raw_fd(), name.as_ptr(), name.len))?;
-    }
-    Ok(fd)
+    // SAFETY: the option is an integer.
+    unsafe { sys::set_option(fd.as_fd(), libc::SOL_SOCKET, libc::SO_PASSCRED, &1)? };
+    named(fd, name)
+}
+
+/// A listener with this name, which never blocks.
+pub(crate) fn listen(name: &Name) -> io::Result<UnixListener> {
+    let fd = named(sys::socket(libc::AF_UNIX, libc::SOCK_STREAM, 0)?, name)?;
+    // SAFETY: it takes no pointer.
+    check(unsafe { libc::listen(fd.as_raw_fd(), libc::SOMAXCONN) }).map(|_| fd.into())
+}
+
+fn named(fd: OwnedFd, name: &Name) -> io::Result<OwnedFd> {
+    // SAFETY: the name is readable for the length given.
+    check(unsafe { libc::bind(fd.as_raw_fd(), name.as_ptr(), name.len) }).map(|_| fd)
+}
+
+/// The process that made the other end of `connection`, or its listener.
+pub(crate) fn peer_of(connection: BorrowedFd<'_>) -> io::Result<libc::ucred> {
+    let (mut peer, mut len) = (libc::ucred { pid: 0, uid: !0, gid: !0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let (fd, place) = (connection.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `peer` is writable for `len` bytes.
+    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut len) }).map(|_| peer)
 }
 
 /// This also tells whether a name is bound, and disturbs nobody.

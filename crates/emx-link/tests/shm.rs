@@ -124,6 +124,16 @@ fn one_request_attaches_both_ways() {
 }
 
 #[test]
+fn a_few_packets_wait_for_the_queue_and_come_first() {
+    let (mut a, mut b) = (End::new(), End::new());
+    assert_eq!(a.outbox.send(b.id, b"", b""), Err(SendError::Attaching));
+    assert_eq!((0..9).filter(|&nth| a.outbox.hold(b.id, b"p", &[nth]).is_ok()).count(), 4);
+    join(&mut a, &mut b);
+    a.send(b.id, b"p\x04").unwrap();
+    assert!(std::iter::from_fn(|| b.take()).eq((0..5).map(|nth| (a.id, vec![b'p', nth]))));
+}
+
+#[test]
 fn a_full_queue_refuses_loses_nothing_and_takes_any_packet_once_emptied() {
     let (mut a, mut b) = pair();
     for len in [0, INLINE, INLINE + 1, 1000, 20_000, MAX_PACKET].repeat(3) {

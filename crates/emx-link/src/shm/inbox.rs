@@ -1,14 +1,14 @@
 //! The receiving half: the queue, who may write to it, and sleep.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Outbox;
 use super::copy::copy;
 use super::queue::{BULK, Packet, Reader, SEATS};
-use super::socket::{Note, Socket};
+use super::socket::{Granter, Note, Socket, is_transient};
 
 /// The most notes that one `serve` reads, so that a flood cannot hold it.
 const NOTES_AT_ONCE: usize = 256;
@@ -57,13 +57,14 @@ pub struct Inbox {
     /// Where the head was at the last `serve`.
     served_at: u32,
     failure_told: bool,
+    granters: Vec<Granter>,
     socket: Arc<Socket>,
 }
 
 impl Inbox {
     pub(super) fn new(socket: Arc<Socket>) -> Self {
-        let (writers, vacant) = (Vec::new(), Vec::new());
-        Self { queue: None, writers, vacant, asleep: false, stall: None, served_at: 0, failure_told: false, socket }
+        let (writers, vacant, granters, asleep, failure_told) = Default::default();
+        Self { queue: None, writers, vacant, asleep, stall: None, served_at: 0, failure_told, granters, socket }
     }
 
     /// About how many bytes of large packets can wait. Writers are refused beyond that; none is lost.
@@ -96,20 +97,31 @@ impl Inbox {
     /// while [`Outbox::attaching`]. Look for packets afterwards, since their doorbell is gone.
     /// Returns whether a peer's queue was attached or refused, so that sends are worth retrying.
     pub fn serve(&mut self, outbox: &mut Outbox) -> bool {
-        let (mut heard, mut settled) = (false, false);
+        let (mut heard, mut granted, mut settled) = (false, outbox.attaching(), false);
         for _ in 0..NOTES_AT_ONCE {
             let Some(note) = self.socket.receive() else { break };
-            heard = true;
+            // Among several, the note of a grant may have been dropped.
+            granted |= std::mem::replace(&mut heard, true);
             match note {
                 Note::Ring => {}
-                Note::Request { from, pid, reply } => {
-                    if self.admit(Seated { id: from, pid }, &reply) {
+                Note::Request { from, pid } => {
+                    if self.admit(Seated { id: from, pid }) {
                         outbox.expect(from);
                     }
                 }
                 Note::BadRequest { from } => drop(self.socket.refuse(from)),
-                Note::Grant { from, pid, seat, queue } => settled |= outbox.settle(from, Some((pid, seat, queue))),
+                Note::Granted => granted = true,
                 Note::Refusal { from } => settled |= outbox.settle(from, None),
+            }
+        }
+        for _ in (0..NOTES_AT_ONCE).take_while(|_| granted) {
+            match self.socket.next_grant(&mut self.granters) {
+                Ok(Some(grant)) => settled |= outbox.settle(grant.from, Some(grant)),
+                Ok(None) => break,
+                Err(_) => {
+                    settled |= outbox.give_up_requests();
+                    break;
+                }
             }
         }
         settled |= outbox.retry_requests();
@@ -186,7 +198,7 @@ impl Inbox {
     }
 
     /// Answers a request. If the answer is lost, the peer asks again.
-    fn admit(&mut self, writer: Seated, reply: &OwnedFd) -> bool {
+    fn admit(&mut self, writer: Seated) -> bool {
         if self.queue.is_none() {
             match Reader::create() {
                 Ok(queue) => self.queue = Some(queue),
@@ -195,18 +207,18 @@ impl Inbox {
                 }
             }
         }
-        match self.seat(writer).zip(self.queue.as_mut()) {
-            Some((seat, queue)) => {
-                if self.asleep {
-                    queue.start_nap();
-                }
-                self.socket.grant(reply, seat, queue.file()).is_ok()
+        let granted = self.seat(writer).zip(self.queue.as_mut()).map(|(seat, queue)| {
+            if self.asleep {
+                queue.start_nap();
             }
-            None => {
-                let _ = self.socket.refuse(writer.id);
-                false
-            }
+            self.socket.grant(writer.id, seat, queue.file())
+        });
+        match granted {
+            Some(Ok(_)) => return true,
+            Some(Err(error)) if is_transient(&error) => {}
+            _ => _ = self.socket.refuse(writer.id),
         }
+        false
     }
 
     fn seat(&mut self, writer: Seated) -> Option<u16> {

@@ -2,7 +2,7 @@
 //!
 //! Each endpoint has one inbound queue that all its peers write to. The queue is a sealed memfd,
 //! made when the first peer asks for it: it needs no /dev/shm, cannot raise SIGBUS, and vanishes
-//! with its last user. A Unix socket named after the endpoint hands it over and is its doorbell.
+//! with its last user. Unix sockets named after the endpoint hand it over and are its doorbell.
 //! A peer costs a mapping, and no descriptor.
 //!
 //! The link never loses, alters or reorders a writer's packets. An endpoint belongs to the process

@@ -1,6 +1,6 @@
 //! The sending half: peers' queues, and how they come to be attached.
 
-use std::fs::File;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,19 +11,23 @@ use slab::Slab;
 use super::MAX_PACKET;
 use super::one_copy::{self, Fetched, Pass};
 use super::queue::{BULK, Writer};
-use super::socket::Socket;
+use super::socket::{Grant, Socket, is_transient};
 use crate::sys::context;
 
-/// A request or its answer is dropped when a socket is full, which by default takes ten notes. So
+/// A request is dropped when a socket is full, which by default takes ten notes. So
 /// it is repeated after this long, and then after twice as long each time, up to the longest.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(64);
-/// Each request and each answer carries a descriptor, and a user may have only as many in flight as `ulimit -n`. So an
+/// One that was not dropped is waiting for its peer to run, and only a want of descriptors can lose its answer.
+const UNANSWERED_RETRY: Duration = Duration::from_millis(250);
+/// Each answer carries a descriptor, and a user may have only as many in flight as `ulimit -n`. So an
 /// endpoint sends this many requests in the time of a first retry, and one more for each answer. While it has more
 /// to send, that time doubles, since the host's cores are then likely to be busy with the others' requests.
 const REQUESTS_AT_ONCE: u32 = 4;
 /// A request lapses this long after the last send that needed it. That is longer than the pause between probes.
 const PATIENCE: Duration = Duration::from_secs(4);
+/// So many packets can wait for a queue: a hello, a welcome, a probe and an ack.
+const HELD_MAX: usize = 4;
 /// How often to ask whether the reader of a full queue lives.
 const FULL_CHECK: Duration = Duration::from_millis(10);
 
@@ -62,11 +66,12 @@ struct Attached {
     checked_at: Instant,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Request {
     retry_at: Instant,
     interval: Duration,
     lapses_at: Instant,
+    held: Vec<Vec<u8>>,
 }
 
 /// How many more requests may go, until when.
@@ -104,7 +109,8 @@ pub struct Outbox {
     resident: usize,
     hand: usize,
     peers: FxHashMap<u64, Peer>,
-    requests: FxHashMap<u64, Request>,
+    /// In an order of this endpoint's own, so that a host's ranks do not all ask the same one first.
+    requests: HashMap<u64, Request>,
     allowance: Allowance,
     /// Peers that have been found gone, and that the caller has not been told of.
     departed: Vec<u64>,
@@ -138,6 +144,13 @@ impl Outbox {
             self.note_resident(bytes);
         }
         nap.map_or(Ok(()), |nap| self.ring(nap))
+    }
+
+    /// After [`SendError::Attaching`], keeps a few packets until the queue is there. They are lost if it never is, or is full.
+    #[cold]
+    pub fn hold(&mut self, peer: u64, head: &[u8], tail: &[u8]) -> Result<(), SendError> {
+        let request = self.requests.get_mut(&peer).filter(|request| request.held.len() < HELD_MAX);
+        request.map(|request| request.held.push([head, tail].concat())).ok_or(SendError::Attaching)
     }
 
     /// Pages the queues out in turn, while too much of them is mapped in.
@@ -274,7 +287,7 @@ impl Outbox {
     #[cold]
     fn request(&mut self, peer: u64) -> SendError {
         let now = Instant::now();
-        let first = Request { retry_at: now, interval: FIRST_RETRY, lapses_at: now };
+        let first = Request { retry_at: now, interval: FIRST_RETRY, lapses_at: now, held: Vec::new() };
         let request = self.requests.entry(peer).or_insert(first);
         request.lapses_at = now + PATIENCE;
         if request.send_if_due(&self.socket, &mut self.allowance, peer, now) {
@@ -309,13 +322,17 @@ impl Outbox {
         self.peers.len() != known
     }
 
+    /// Takes all requests for refused, and tells whether there was any.
+    pub(super) fn give_up_requests(&mut self) -> bool {
+        let peers: Vec<u64> = self.requests.keys().copied().collect();
+        peers.into_iter().fold(false, |any, peer| self.settle(peer, None) | any)
+    }
+
     /// Takes the answer to a request, and tells whether there was such a request.
-    pub(super) fn settle(&mut self, peer: u64, grant: Option<(libc::pid_t, u16, File)>) -> bool {
-        if self.requests.remove(&peer).is_none() {
-            return false;
-        }
+    pub(super) fn settle(&mut self, peer: u64, grant: Option<Grant>) -> bool {
+        let Some(request) = self.requests.remove(&peer) else { return false };
         self.allowance.left += 1;
-        let attached = grant.and_then(|(pid, seat, file)| {
+        let attached = grant.and_then(|Grant { pid, seat, queue: file, .. }| {
             let queue = Writer::attach(&file, seat, self.attached.len() < POPULATED_MAX)
                 .map_err(context("cannot map a peer's queue in shared memory"));
             let queue = queue.map_err(|error| self.socket.note_failure(error)).ok()?;
@@ -324,6 +341,7 @@ impl Outbox {
         });
         self.departed.extend(attached.is_none().then_some(peer));
         self.peers.insert(peer, attached.map_or(Peer::Gone, |attached| Peer::Attached(self.attached.insert(attached))));
+        let _ = request.held.iter().try_for_each(|packet| self.send(peer, packet, &[]));
         true
     }
 }
@@ -334,11 +352,9 @@ impl Request {
         if now < self.retry_at || !allowance.take(now) {
             return true;
         }
-        self.retry_at = now + self.interval;
+        let posted = socket.request(peer);
+        self.retry_at = now + if posted.is_ok() { UNANSWERED_RETRY } else { self.interval };
         self.interval = (self.interval * 2).min(LONGEST_RETRY);
-        match socket.request(peer) {
-            Ok(()) => true,
-            Err(error) => matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ETOOMANYREFS | libc::ENOBUFS)),
-        }
+        posted.err().is_none_or(|error| is_transient(&error))
     }
 }
