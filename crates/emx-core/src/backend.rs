@@ -71,12 +71,21 @@ impl Backend {
         if let Self::Own(driver) = self { Some(driver.unpolled_for()) } else { None }
     }
 
-    /// A count of the bytes that links have carried. A resend, an access that was served and, with `events`, any event count
-    /// as `standby_worth`, since somebody waits for them.
-    pub fn moved(&self, events: bool) -> u64 {
-        let counters = if let Self::Own(driver) = self { driver.engine.counters() } else { Default::default() };
+    /// What links have carried. A resend, an access that was served and, with `events`, any event count as `standby_worth`
+    /// bytes, since somebody waits for them.
+    pub fn moved(&self, events: bool) -> Moved {
+        let (counters, unexpected) = match self {
+            Self::Own(Driver { engine, .. }) => (engine.counters(), engine.unexpected_bytes() as u64),
+            Self::Core(_) => Default::default(),
+        };
         let awaited = counters.resends + counters.accesses_served + if events { self.events() } else { 0 };
-        counters.link_bytes().wrapping_add(awaited.wrapping_mul(tuning().standby_worth))
+        let bytes = counters.link_bytes().wrapping_add(awaited.wrapping_mul(tuning().standby_worth));
+        Moved {
+            bytes,
+            from_datagrams: counters.udp_bytes_received,
+            from_streams: counters.tcp_bytes_received,
+            unexpected,
+        }
     }
 
     /// As [`emx_proto::Engine::held_since`]. A packet core holds nothing past its own next round.
@@ -137,5 +146,43 @@ impl Backend {
             Self::Own(driver) => driver.engine.closed(),
             Self::Core(client) => client.call(|worker| worker.closed()).inspect(|_| client.recall()),
         }
+    }
+}
+
+/// Running counts, by which the standby thread judges its work.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Moved {
+    bytes: u64,
+    /// Those of them that were read from the UDP socket, and from streams.
+    from_datagrams: u64,
+    from_streams: u64,
+    /// See [`emx_proto::Engine::unexpected_bytes`].
+    unexpected: u64,
+}
+
+impl Moved {
+    /// The bytes since `before`, but for those that the kernel would have kept until the application is back. A stream also
+    /// keeps what has no receive, which then saves a copy.
+    pub fn useful_since(self, before: Self) -> u64 {
+        let stream_keeps = tuning().kept_by_streams + self.unexpected.saturating_sub(before.unexpected);
+        let kept = (self.from_datagrams - before.from_datagrams).min(tuning().kept_of_datagrams)
+            + (self.from_streams - before.from_streams).min(stream_keeps);
+        self.bytes.wrapping_sub(before.bytes).saturating_sub(kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_what_the_kernel_would_have_kept_is_of_no_use() {
+        let useful_kib = |[sent, from_datagrams, from_streams, unexpected]: [u64; 4]| {
+            let [bytes, from_datagrams, from_streams, unexpected] =
+                [sent + from_datagrams + from_streams, from_datagrams, from_streams, unexpected].map(|kib| kib << 10);
+            Moved { bytes, from_datagrams, from_streams, unexpected }.useful_since(Moved::default()) >> 10
+        };
+        assert_eq!([[0, 64, 0, 0], [0, 0, 400, 0], [0, 0, 3000, 4096]].map(useful_kib), [0; 3]);
+        assert_eq!([[40, 0, 0, 0], [0, 296, 0, 512], [0, 0, 3024, 0]].map(useful_kib), [40, 200, 2000]);
     }
 }

@@ -54,7 +54,7 @@ impl Driver {
         let (port, locators) = (udp_in.as_ref().map_or(0, |udp| udp.port()), topology.locators());
         let address = Address::new(EndpointId(id), secret, host, port, &locators);
         let Settings { peer_timeout, patient, unexpected_max, .. } = *settings;
-        let config = Config { peer_timeout, patient, unexpected_max, seed, first_number: 0, key };
+        let config = Config { peer_timeout, patient, unexpected_max, seed, key, ..Config::default() };
         let mut output = Output::new(topology, udp_out, tcp, outbox);
         output.key_holder = config.key.is_some().then(Process::current).transpose()?;
         // Where a hello can come no other way, the ring cannot wait for one.

@@ -148,6 +148,27 @@ impl<S> Guard<'_, S> {
         }
     }
 
+    /// Stands for the unexpected messages that have come so far in `space`.
+    #[inline]
+    pub fn unexpected_generation(&self, space: Space) -> u64 {
+        match self.backend() {
+            Backend::Own(driver) => driver.engine.unexpected_generations()[space as usize],
+            Backend::Core(_) => 0,
+        }
+    }
+
+    /// As [`Guard::probe`], among the messages that had come by `generation`. A packet core's client needs none, since it
+    /// sees only what had come by its last progress.
+    #[inline]
+    pub fn probe_as_of(&mut self, selector: &Selector, generation: u64) -> Option<Envelope> {
+        match &mut self.locked().backend {
+            Backend::Own(driver) => {
+                driver.engine.has_waited(selector, generation).then(|| driver.engine.probe(selector))?
+            }
+            Backend::Core(client) => client.probe(selector),
+        }
+    }
+
     /// As [`Guard::probe`], and no other receive will match the message.
     #[inline]
     pub fn claim(&mut self, selector: &Selector) -> Option<(Envelope, Claim)> {

@@ -177,7 +177,12 @@ impl Io for Output {
     fn transmit(&mut self, transmit: Transmit<'_>) -> Result<(), Refusal> {
         let Route::Shm(peer) = transmit.route else { return self.transmit_on_network(transmit) };
         let outbox = self.shm.as_mut().ok_or(Refusal::Unreachable)?;
-        outbox.send(peer.0, transmit.head, transmit.tail).map_err(|error| match error {
+        let sent = match outbox.send(peer.0, transmit.head, transmit.tail) {
+            // The engine sends no message there before a probe has been answered, so this is of the handshake.
+            Err(shm::SendError::Attaching) => outbox.hold(peer.0, transmit.head, transmit.tail),
+            sent => sent,
+        };
+        sent.map_err(|error| match error {
             shm::SendError::Full | shm::SendError::Attaching => Refusal::Busy,
             shm::SendError::TooLarge => Refusal::TooLarge,
             shm::SendError::Gone => Refusal::Unreachable,
@@ -268,6 +273,10 @@ impl Io for Output {
 
     fn is_connected(&mut self, route: &Route) -> bool {
         self.stream(route).is_some_and(|(streams, key)| streams.is_connected(&key))
+    }
+
+    fn has_moved(&mut self, route: &Route) -> bool {
+        self.stream(route).is_some_and(|(streams, key)| streams.has_moved(&key))
     }
 
     fn loan_word(&mut self, route: &Route) -> Option<u64> {

@@ -39,6 +39,8 @@ pub(crate) struct Handshake {
     /// Hellos go out by all of these, ever more slowly, until the peer is met.
     routes: Vec<Route>,
     tries: u32,
+    /// Whether a local link has taken one, and so will deliver it.
+    is_patient: bool,
     /// When the peer first refused a hello for its version, and for its key.
     refused_at: Option<Time>,
     mismatch: Option<(Mismatch, Time)>,
@@ -120,24 +122,29 @@ impl Handshake {
         }
         // One that has been refused is made again.
         self.routes.retain(|route| !route.caps().stream || io.connect(route, to.id(), true));
-        let routes: Vec<_> =
-            self.routes.iter().filter(|it| !Wire::spares(io, to.id(), it, self.tries)).copied().collect();
-        for route in &routes {
-            wire.stats.journal.debug(format_args!("peer {}: hello to {route}", to.id()));
-        }
-        if greeter.key.is_none() {
-            let packet = plain_packet(io, &to, &hello);
-            for (route, packet) in routes.iter().zip(packet.iter().cycle()) {
-                wire.send_plain(io, route, |out| out.put(packet));
-            }
-        } else if matches!(self.keying, Keying::Idle) {
+        if greeter.key.is_some() && matches!(self.keying, Keying::Idle) {
             self.keying = begin_noise(greeter, io, &to, token, &hello).unwrap_or_default();
         }
-        if let Keying::Greeting { ways_back, .. } = &self.keying {
-            ways_back.iter().chain(&routes).for_each(|route| self.repeat(wire, io, route));
+        let plain = greeter.key.is_none().then(|| plain_packet(io, &to, &hello)).flatten();
+        let (packet, ways_back) = match &self.keying {
+            Keying::Greeting { hello, ways_back, .. } if !io.is_forked() => (Some(hello), &ways_back[..]),
+            _ => (plain.as_ref(), &[][..]),
+        };
+        for (route, packet) in self.routes.iter().chain(ways_back).zip(packet.iter().cycle()) {
+            wire.stats.journal.debug(format_args!("peer {}: hello to {route}", to.id()));
+            let is_taken = wire.send_plain(io, route, |out| out.put(packet)) && route.caps().local;
+            // The other ways get their chance if the peer refuses its queue, or is slow.
+            if is_taken && !std::mem::replace(&mut self.is_patient, true) {
+                break;
+            }
         }
-        self.tries = self.tries.saturating_add(1);
-        now + tuning().hello_start * (1 << (self.tries - 1).min(10))
+        self.is_patient &= io.shares_memory(to.id());
+        let tries = self.tries;
+        self.tries = tries.saturating_add(1);
+        match self.is_patient {
+            true => now.next_local_repeat(tries),
+            false => now + tuning().hello_start * (1 << tries.min(10)),
+        }
     }
 
     /// Makes hellos take streams too, since datagrams may be blocked.

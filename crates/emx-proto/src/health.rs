@@ -136,7 +136,7 @@ impl FailureDetector {
     }
 
     pub fn start(&mut self, timeouts: Timeouts, now: Time) {
-        self.tick_at = now + self.interval(timeouts);
+        self.tick_at = now.roughly_plus(self.interval(timeouts));
     }
 
     pub fn pause(&mut self) {
@@ -194,7 +194,7 @@ impl FailureDetector {
         self.asked &= !heard;
         self.silent = if alive || !awaited { Duration::ZERO } else { self.silent + elapsed };
         let goes_on = std::mem::take(&mut self.used) || awaited || situation.has_chores;
-        self.tick_at = if goes_on { now + interval } else { Time::NEVER };
+        self.tick_at = if goes_on { now.roughly_plus(interval) } else { Time::NEVER };
 
         // The silence began up to a tick before it was first counted.
         let is_past = |timeout: &Duration| !self.silent.is_zero() && self.silent + 2 * interval >= *timeout;
@@ -294,6 +294,16 @@ mod tests {
             [(30, Verdict::Overdue(timeout)), (900, Verdict::GiveUp(PATIENT_TIMEOUT))]
         );
         assert_eq!(verdicts(default, true), [(30, Verdict::Overdue(timeout))]);
+    }
+
+    #[test]
+    fn the_ticks_of_many_peers_share_a_few_wake_ups() {
+        let first_tick = |millisecond: u64| {
+            let mut detector = FailureDetector::default();
+            detector.start(Timeouts { silence: None, patient: true }, Time(millisecond * 1_000_000));
+            detector.tick_at()
+        };
+        assert_eq!((0..250).map(first_tick).collect::<std::collections::BTreeSet<_>>().len(), 8);
     }
 
     #[test]

@@ -380,6 +380,11 @@ pub trait Io: Host {
         false
     }
 
+    /// Whether the peer's host has taken more than probes from a connection since the last call.
+    fn has_moved(&mut self, _route: &Route) -> bool {
+        false
+    }
+
     /// What follows lent bytes on a connection, or `None` where it takes no loan now. It is never zero.
     fn loan_word(&mut self, _route: &Route) -> Option<u64> {
         None

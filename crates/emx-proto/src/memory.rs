@@ -84,12 +84,12 @@ pub(crate) type Block = Box<[u8]>;
 /// Blocks that are kept for reuse, by size.
 #[derive(Debug, Default)]
 pub(crate) struct Blocks {
-    spare: [Vec<Block>; 20],
+    spare: [Vec<Block>; 21],
     spare_bytes: usize,
 }
 
 impl Blocks {
-    /// A block of at least `len` bytes, which is at most 512 KiB.
+    /// A block of at least `len` bytes, which is at most 1 MiB.
     pub fn take(&mut self, len: usize) -> Block {
         if len == 0 {
             return Block::default();

@@ -44,8 +44,9 @@ pub struct PollPolicy {
     active_at: Time,
     polled_at: Time,
     dwells: bool,
-    /// Whether the last thorough round was cut short.
-    is_put_off: bool,
+    /// How many thorough rounds have been cut short since the last whole one, and whether the last round was.
+    put_off: u8,
+    was_put_off: bool,
     /// A read of the connections that has been put off, and whether it was to be thorough.
     streams_due: Option<bool>,
     datagrams_at: Time,
@@ -92,7 +93,7 @@ impl PollPolicy {
         self.streams_read_at = if streams { now } else { self.streams_read_at };
         let datagrams = thorough || waits || now - self.datagrams_at < tuning().sockets_busy;
         self.dwells = spinning && !datagrams && !activity.has_remote;
-        self.is_put_off &= self.thorough_at == Time(0);
+        self.put_off *= u8::from(std::mem::take(&mut self.was_put_off));
         self.thorough_at = if thorough { now } else { self.thorough_at };
         self.chores_at = if chores { now + tuning().chores_every } else { self.chores_at };
         Plan { datagrams, streams: streams || chores, thorough, chores }
@@ -113,14 +114,15 @@ impl PollPolicy {
     }
 
     /// A stream has brought what the caller is about to answer. Returns whether the round ends there. The rest of a thorough
-    /// one is put off only once.
+    /// one is put off only so often.
     pub fn ends_for_answer(&mut self, plan: Plan) -> bool {
         self.on_input();
-        self.is_put_off = plan.thorough && !self.is_put_off;
-        if self.is_put_off {
+        self.was_put_off = plan.thorough && self.put_off < tuning().put_off_max;
+        if self.was_put_off {
+            self.put_off += 1;
             self.hasten(plan.chores);
         }
-        self.is_put_off || !plan.thorough
+        self.was_put_off || !plan.thorough
     }
 
     /// How long nothing has come for.
@@ -279,6 +281,16 @@ mod tests {
         let takes_turns = |policy: YieldPolicy, _| policy.after_yield(tuning().yield_every + policy.patience(), true);
         assert_eq!((0..5).fold(computes, takes_turns), polls);
         assert_eq!([polls, computes].map(|policy| after(policy, 64, short, false)), [YieldPolicy::default(); 2]);
+    }
+
+    #[test]
+    fn answers_put_the_timers_off_but_never_starve_them() {
+        let mut policy = PollPolicy::default();
+        let ends = [1, 2, 3, 4, 5].map(|round| {
+            let plan = policy.plan(Time(round * 1_000_000), Activity::default());
+            policy.ends_for_answer(plan)
+        });
+        assert_eq!(ends, [true, true, true, false, true]);
     }
 
     /// How many of 1,000 rounds, a microsecond apart, read datagrams and streams, where each has this `activity` and input.

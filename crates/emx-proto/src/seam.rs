@@ -146,6 +146,8 @@ pub(crate) struct TransportCaps {
     pub single_copy: bool,
     /// A call to the link costs so much that small messages are worth a copy into one train.
     pub aggregates: bool,
+    /// Large bodies have lately taken a stream, whose calls are long.
+    pub streams: bool,
 }
 
 /// What a part asks of its session, as bits.

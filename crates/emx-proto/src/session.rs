@@ -61,7 +61,7 @@ impl<B: Buffer> Session<B> {
             peer,
             phase: Phase::Connecting { next: Time::NEVER },
             channel: Channel::new(&mut shared.store, peer),
-            transport: Transport::new(id, token),
+            transport: Transport::new(&shared.wire, id, token),
             health: FailureDetector::default(),
             handshake: Handshake::new(&shared.greeter),
             lease: Lease::KEPT,
@@ -214,7 +214,7 @@ impl<B: Buffer> Session<B> {
     fn arm(&self, shared: &mut Shared<B>) {
         let next = match self.phase {
             Phase::Connecting { next } | Phase::Closing { next, .. } => next,
-            Phase::Open => self.transport.deadline(None, self.health.is_ticking()),
+            Phase::Open => self.transport.deadline(None, self.health.is_ticking()).min(self.channel.tx.deadline()),
             Phase::Ended { .. } => return,
         };
         let others =
@@ -246,6 +246,9 @@ impl<B: Buffer> Session<B> {
         if self.channel.rx.deadline() <= now {
             let len = self.channel.receiving(&mut shared.store, io).read_stalled(self.transport.framer.id);
             self.transport.count_received(&mut shared.wire, Link::Shm, len);
+        }
+        if self.is_open() && self.channel.tx.deadline() <= now {
+            self.channel.tx.copy_late(&mut shared.store, now, self.transport.answer_at(), self.transport.has_loans());
         }
         self.transport.check_turn(&mut shared.wire, now);
         self.follow_up(shared, io);
@@ -875,6 +878,8 @@ impl<B: Buffer> Session<B> {
 
     /// The connection on `route` has ended, or was `refused`.
     pub fn on_disconnect(&mut self, shared: &mut Shared<B>, io: &mut impl Io, route: &Route, refused: bool) {
+        // Read any later, an ack of that connection would bring its path up again.
+        self.read_deferred_ack(shared, io);
         self.transport.on_disconnect(io, &mut self.channel.sending(&mut shared.store), route);
         self.follow_up(shared, io);
         if matches!(self.phase, Phase::Closing { .. }) && self.transport.link().is_none() {

@@ -26,6 +26,8 @@ pub struct Config {
     pub seed: [u64; 2],
     /// The first message and packet number, the same at both ends. Tests start near the wrap.
     pub first_number: u32,
+    /// Whether pages are lent before that is known to be faster. Tests would otherwise seldom get so far.
+    pub lends_first: bool,
     /// With a key, all that goes on the network is sealed, and peers must have the same.
     pub key: Option<Key>,
 }
@@ -38,6 +40,7 @@ impl Default for Config {
             unexpected_max: 64 << 20,
             seed: [0; 2],
             first_number: 0,
+            lends_first: false,
             key: None,
         }
     }
@@ -67,7 +70,7 @@ impl<B: Buffer> Shared<B> {
     pub fn new(address: Address, config: Config) -> Self {
         Self {
             store: Store::new(config.unexpected_max, config.first_number),
-            wire: Wire::new(address.id(), config.key.is_some(), config.first_number),
+            wire: Wire::new(address.id(), &config),
             scheduler: Scheduler::default(),
             timeouts: Timeouts { silence: config.peer_timeout, patient: config.patient },
             greeter: Greeter::new(address, config.key),

@@ -66,6 +66,10 @@ tuning! {
     /// A send that is too long to be eager, but goes unasked, is copied too while the copies take no more than this. Such a
     /// copy stays in the cache, and costs less than waiting for the ack.
     cached_copies: usize = 512 * KIB,
+    /// Any other such send is copied once its peer has been quiet for this long beyond a round trip. One long call and its read.
+    late_copy_after: Duration = us(120),
+    /// That stops once all copies take this much. Linux's largest send buffer by default (`tcp_wmem`).
+    late_copies_max: usize = 4 * MIB,
     /// With so many bundles unsent, new messages wait in their callers' buffers. About one UDP batch.
     bundles_queued_max: usize = 64,
     /// A send that a limit has held back for this long names the setting. Longer than a usual imbalance of ranks.
@@ -76,6 +80,9 @@ tuning! {
     overdraft_rate: usize = 64 * MIB,
     /// The credit of a new peer, which doubles each time that it is used up. Four of the largest eager messages.
     credit_start: usize = 128 * KIB,
+    /// With more unexpected bytes than this, a receiver has long bodies wait for its pull. Their copies would miss the cache,
+    /// and take fresh pages.
+    lagging: usize = 2 * MIB,
     /// A peer that uses its credit up may have one part in this many of what is free. Ten times a halo's neighbours.
     busy_peers: usize = 256,
     /// A receiver reads an offered body by itself once its sender has not fed the queue for this long. A sender that
@@ -202,6 +209,9 @@ tuning! {
     queue_max_mixed: Duration = ms(1),
     /// That lasts for so many bytes of bodies after the last such message.
     mixed_for: usize = 32 * MIB,
+    /// Bodies that take this many times as long as the path's peak allows have waited for their receiver. Both ways at once
+    /// make it two.
+    held_up: f32 = 2.5,
     /// A smaller chunk costs more in system calls than finer striping gains.
     stripe_min: usize = 8 * KIB,
     /// The most of a body in one slot of shared memory. Measured: the two copies overlap best at this size,
@@ -221,8 +231,9 @@ tuning! {
     detour_every: Duration = us(200),
     /// Until a path's speed is measured, what it has in flight gets this long for each byte. 200 Mbit.
     byte_time_unknown: Duration = ns(40),
-    /// A peer is heavy while this much is queued or in flight. With less, the round trip limits it, not the flow.
-    spread_backlog: usize = 128 * KIB,
+    /// A peer is heavy while this much is queued or in flight. With less, the round trip limits it, not the flow, so less is not
+    /// cut up among flows either.
+    spread_backlog: usize = 256 * KIB,
     /// Its rate is measured over this much of such time. Several of `queue_max`.
     spread_epoch: Duration = ms(8),
     /// More flows are tried below this share of the interface's rate. Three links of four, less their headers, are under it.
@@ -240,13 +251,15 @@ tuning! {
     stream_chunk: usize = 500 * KIB,
     /// A slow stream gets what it sends in this time, so that acks show that it moves.
     stream_chunk_time: Duration = ms(1),
+    /// Fewer bytes may pass within a shaper's burst, and say nothing of a path's peak rate.
+    peak_bytes_min: usize = 192 * KIB,
     /// The most in flight on a stream. Linux's largest send buffer by default (`tcp_wmem`).
     stream_window: usize = 4 * MIB,
     /// Pages are lent from this size on. With bare sockets, that loses to a copy at 64 KiB, and first gains at 256.
     lend_min: usize = 192 * KIB,
     /// Lending and copying are each measured over this much. Twice `stream_window`.
     lend_epoch: usize = 8 * MIB,
-    /// The way in use changes for one that is faster by this factor, which is about the noise of an epoch.
+    /// Lending must be faster by this factor, which is about the noise of an epoch.
     lend_margin: f32 = 1.05,
     /// Envelopes and control may take a stream that delivers what it has in flight within this long. Two large eager bodies.
     stream_queue_short: Duration = us(250),
@@ -277,8 +290,9 @@ tuning! {
 
     /// A hello is repeated after this long, doubled ten times. Two round trips on a LAN.
     hello_start: Duration = us(200),
-    /// Beside shared memory, one hello or probe in so many takes loopback too. The second then goes after 0.4 s.
-    loopback_tries: u32 = 11,
+    /// A silent peer that shares memory is waiting for a core, and a full host's ranks would keep it waiting if all repeated
+    /// themselves. So its hellos and probes are this far apart, like TCP's resends, and until it is reached up to eight times that.
+    local_repeat: Duration = ms(200),
     /// A refusal for another version has no check, and may be damage. It is believed once it has gone on this long.
     refused_for: Duration = ms(50),
     /// Anybody can say that a peer has another key, or is gone. The peer gets this long to refute it.
@@ -303,6 +317,10 @@ tuning! {
     standby_worth: u64 = 32 * KIB as u64,
     /// the ticks grow apart, up to this. It bounds how late a computing peer answers, far below TCP's least RTO.
     standby_tick_max: Duration = ms(16),
+    /// So much of what it reads from the UDP socket does not count: a third of the usual window, so that no sender was held up.
+    kept_of_datagrams: u64 = 96 * KIB as u64,
+    /// Nor so much from streams, which is the longest body that needs no pull.
+    kept_by_streams: u64 = MIB as u64,
     /// After this long away, the ticks stop even where tasks or handlers are served. The application then wakes the thread
     /// on its return, for a system call.
     standby_park_after: Duration = ms(20),
@@ -336,6 +354,8 @@ tuning! {
     sockets_every: Duration = us(60),
     /// Connections are read at every round for this long after they were last used. Small messages follow a large one closely.
     streams_busy: Duration = us(50),
+    /// So many rounds in a row may leave the timers for the caller's answer: one each for a header, a body and its end.
+    put_off_max: u8 = 3,
     /// From this size on, a second call to read a datagram in place costs less than a copy.
     in_place_min: usize = 40 * KIB,
     /// A way of reading is kept for so many reads that don't suit it, such as the acks in a transfer.

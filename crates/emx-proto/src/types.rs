@@ -13,6 +13,17 @@ pub struct Time(pub u64);
 impl Time {
     /// Later than every deadline.
     pub const NEVER: Self = Self(u64::MAX);
+
+    /// A `span` later, less up to an eighth of it. Such deadlines fall on a grid, so that one wake-up serves many peers.
+    pub(crate) fn roughly_plus(self, span: Duration) -> Self {
+        let (at, step) = ((self + span).0, (span.as_nanos() as u64 / 8).max(1));
+        Self(at - at % step)
+    }
+
+    /// When to say again what a peer that shares memory has left unanswered, after so many `repeats`.
+    pub(crate) fn next_local_repeat(self, repeats: u32) -> Self {
+        self.roughly_plus(crate::tuning::tuning().local_repeat * (1 << repeats.min(3)))
+    }
 }
 
 impl Add<Duration> for Time {

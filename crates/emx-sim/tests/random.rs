@@ -19,6 +19,12 @@ fn the_second_half_of_the_quick_set_passes() {
     passes(500..1000);
 }
 
+/// Only TCP passes there, and its connection is reset while each end has an ack yet to read.
+#[test]
+fn a_late_ack_does_not_bring_back_the_path_of_a_connection_that_has_ended() {
+    passes(2199..2200);
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..20 {

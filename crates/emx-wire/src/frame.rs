@@ -80,6 +80,8 @@ pub struct Credit {
     pub messages: MessageNumber,
     /// Whether more bytes may be long in coming, so that bodies that don't fit should stay behind.
     pub tight: bool,
+    /// Whether many bytes wait for receives, so that long bodies should wait for their pull.
+    pub lags: bool,
 }
 
 /// Packets that are missing.
@@ -260,7 +262,7 @@ impl Frame<'_> {
 
     /// Appends [`Frame::Credit`].
     pub fn put_credit(out: &mut Writer<'_>, credit: &Credit) {
-        out.put(&[CREDIT, u8::from(credit.tight)]);
+        out.put(&[CREDIT, u8::from(credit.tight), u8::from(credit.lags)]);
         put_words(out, [credit.serial, credit.bytes, credit.messages.0]);
     }
 
@@ -365,6 +367,7 @@ impl<'a> Frames<'a> {
             TAKEN => Frame::Taken(MessageNumber(cursor.u64()?)),
             CREDIT => Frame::Credit(Credit {
                 tight: cursor.u8()? != 0,
+                lags: cursor.u8()? != 0,
                 serial: cursor.u64()?,
                 bytes: cursor.u64()?,
                 messages: MessageNumber(cursor.u64()?),

@@ -107,7 +107,7 @@ fn frames_have_their_fields_in_place() {
     let label = Label { space: Space::Untagged, tag: 2, data: Some(3) };
     let announce = Announce { number, label, len: 4, first: 4, pull: false, packed: true, receipt: true, offer: None };
     let ack = Ack { path: 1, largest: 9, window: 2, marks: 3, reordered: true, crowded: false };
-    let credit = Credit { serial: 1, bytes: 2, messages: MessageNumber(3), tight: true };
+    let credit = Credit { serial: 1, bytes: 2, messages: MessageNumber(3), tight: true, lags: false };
     let request = |action, len| Request { number: 1, action, key: 2, offset: 3, len };
     let read = Action::Atomic { op: AtomicOp::Read, datatype: Datatype::F32, fetches: true };
     // A dot stands for the seven high bytes of a word.
@@ -121,7 +121,7 @@ fn frames_have_their_fields_in_place() {
         (written(|out| Frame::put_train(out, place, 3, 4)), "05 01. 02. 03000000 04."),
         (written(|out| Frame::put_pull(out, number, 2)), "06 01. 02."),
         (written(|out| Frame::put_withdraw(out, number)), "07 01."),
-        (written(|out| Frame::put_credit(out, &credit)), "08 01 01. 02. 03."),
+        (written(|out| Frame::put_credit(out, &credit)), "08 01 00 01. 02. 03."),
         (written(Frame::put_close), "09"),
         (written(Frame::put_closed), "0a"),
         (written(|out| Frame::put_taken(out, number)), "0b 01."),

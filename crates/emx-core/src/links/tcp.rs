@@ -81,7 +81,9 @@ impl Input for TcpInput {
     fn read(&mut self, engine: &mut Engine, output: &mut Output, thorough: bool) -> bool {
         let Some(streams) = &mut output.tcp else { return false };
         let mut events = std::mem::take(&mut self.events);
-        match self.last.filter(|&(_, streak)| streak >= STEADY && !thorough && !streams.any_full()) {
+        // A read that finds nothing still takes the socket's lock, and so slows down the bytes of a long train as they come.
+        let asks_kernel = thorough || self.long > 0 || streams.any_full();
+        match self.last.filter(|&(_, streak)| streak >= STEADY && !asks_kernel) {
             Some((key, _)) => events.push(Event::Readable(key)),
             None => streams.look(&mut events),
         }

@@ -249,6 +249,7 @@ impl Client {
     fn inject(&mut self, peer: PeerId, label: Label, memory: Memory, context: Context) -> Result<Posted, Error> {
         let send = |worker: &mut Worker| {
             let Driver { engine, output, .. } = &mut worker.driver;
+            worker.has_looped_back |= engine.is_self(peer);
             engine.send(output, peer, label, memory, SendMode::Inject, context).map(|_| worker.is_ready(peer))
         };
         self.call_and_cache(peer, send, |known, ready| known.ready = *ready == Ok(true)).map(|_| Posted::Done)
@@ -288,8 +289,8 @@ impl Client {
         selector: &Selector,
         look: impl FnOnce(&mut Engine<Memory>) -> Option<T> + Send,
     ) -> Option<T> {
-        if std::mem::take(&mut self.may_loop_back) {
-            self.ask(|_| ());
+        if std::mem::take(&mut self.may_loop_back) && self.call(|worker| std::mem::take(&mut worker.has_looped_back)) {
+            self.generations = self.latest_generations();
         }
         let (space, miss) = (selector.space as usize, (*selector, self.generations[selector.space as usize]));
         self.missed = selector.source;

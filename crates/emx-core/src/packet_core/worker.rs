@@ -33,6 +33,8 @@ enum Phase {
 
 pub(crate) struct Worker {
     pub driver: Driver,
+    /// Whether the endpoint has sent to itself since its client last asked.
+    pub(super) has_looped_back: bool,
     ends: WorkerEnds,
     /// Notices that their queue had no room for.
     overflow: VecDeque<Notice>,
@@ -55,6 +57,7 @@ impl Worker {
     pub(super) fn new(driver: Driver, ends: WorkerEnds) -> Self {
         Self {
             driver,
+            has_looped_back: false,
             ends,
             overflow: VecDeque::new(),
             own_events: 0,
@@ -115,6 +118,7 @@ impl Worker {
             Command::Lent { peer, label, memory, mode, context, asks } => {
                 let buffer = memory.alias();
                 let posted = engine.send(output, peer, label, memory, mode, context);
+                self.has_looped_back |= engine.is_self(peer);
                 if asks && posted == Ok(Posted::Done) && self.is_ready(peer) {
                     self.notify(Notice::Ready(peer, self.ends.status.epoch.0.load(Relaxed)));
                 }

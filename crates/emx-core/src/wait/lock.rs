@@ -334,8 +334,9 @@ impl<S> Guard<'_, S> {
         self.yielding.0.is_some()
     }
 
+    /// For a caller that is about to sleep, or to yield by itself.
     #[inline]
-    pub(super) fn cancel_yield(&mut self) {
+    pub fn cancel_yield(&mut self) {
         self.yielding.0 = None;
     }
 }

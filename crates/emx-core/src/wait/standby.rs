@@ -102,13 +102,13 @@ impl<S> Shared<S> {
         }
     }
 
-    /// Makes progress until the application's count of rounds moves on from `rounds`, or it holds the lock. Adds
-    /// to `moved` as [`Backend::moved`](crate::backend::Backend::moved) counts.
+    /// Makes progress until the application's count of rounds moves on from `rounds`, or it holds the lock. Sets
+    /// `moved` to the bytes for which that was [useful](crate::backend::Moved::useful_since).
     fn take_over(&self, rounds: u64, moved: &mut u64) {
         let has_hook = self.hook.function.get().is_some();
         // When the application last made a call, and the count of events that the hook has seen.
         let (mut away_since, mut hook_events) = (None, None);
-        let (mut has_slept, mut ready, mut parked) = (true, None, false);
+        let (mut has_slept, mut ready, mut parked, mut at_first) = (true, None, false, None);
         while self.rounds() == rounds && !self.standby_stops.load(Relaxed) {
             let locked = self.try_lock_bare().or_else(|| self.handed_over().map(|_| self.lock_bare()));
             let Some(mut locked) = locked else { return };
@@ -125,9 +125,9 @@ impl<S> Shared<S> {
             if has_slept {
                 locked.backend.after_sleep(ready);
             }
-            let before = locked.backend.moved(has_hook);
+            let before = *at_first.get_or_insert_with(|| locked.backend.moved(has_hook));
             let idle = locked.backend.progress(has_slept);
-            *moved = moved.saturating_add(locked.backend.moved(has_hook).wrapping_sub(before));
+            *moved = locked.backend.moved(has_hook).useful_since(before);
             has_slept = false;
             self.notify(&mut locked);
             let events = locked.backend.events();

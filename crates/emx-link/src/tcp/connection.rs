@@ -22,6 +22,8 @@ const PIPE_PAGES: usize = 128;
 const PIPES_MAX: usize = 4;
 /// A full host's ranks could take all those pages, and the user's later pipes would be tiny. So room for this many more is left.
 const PIPES_SPARE: usize = 4;
+/// More than probes add up to. A proxy may go on acknowledging those for a connection that leads nowhere.
+const MOVED_MIN: u64 = 1024;
 /// A connection whose resends have had to be waited for takes no loan for this long.
 const LOAN_PAUSE: Duration = Duration::from_secs(1);
 
@@ -80,16 +82,30 @@ pub(super) struct Connection {
     /// There from the first loan on.
     word: Option<Box<AtomicU64>>,
     resends: u32,
+    acked: u64,
     paused_at: Option<Instant>,
 }
 
 impl Connection {
     pub fn new(socket: Socket) -> Self {
-        Self { socket: Arc::new(socket), unsent: (Vec::new(), 0), piped: None, word: None, resends: 0, paused_at: None }
+        Self {
+            socket: Arc::new(socket),
+            unsent: (Vec::new(), 0),
+            piped: None,
+            word: None,
+            resends: 0,
+            acked: 0,
+            paused_at: None,
+        }
     }
 
     pub fn is_full(&self) -> bool {
         !self.unsent.0.is_empty() || self.piped.is_some()
+    }
+
+    pub fn has_moved(&mut self) -> bool {
+        let before = std::mem::replace(&mut self.acked, self.socket.acked());
+        self.acked >= before + MOVED_MIN
     }
 
     pub fn loan_word(&mut self) -> Option<u64> {

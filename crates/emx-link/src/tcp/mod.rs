@@ -229,6 +229,11 @@ impl Streams {
         self.live(key).is_some_and(|index| self.entries[index].connection.socket.is_connected())
     }
 
+    /// Whether the peer's host has acknowledged more than a few probes since the last call.
+    pub fn has_moved(&mut self, key: &Key) -> bool {
+        self.live(key).is_some_and(|index| self.entries[index].connection.has_moved())
+    }
+
     /// What follows a lent tail, if one can be lent now.
     pub fn loan_word(&mut self, key: &Key) -> Option<u64> {
         let index = self.live(key).filter(|_| self.pipes.has_one())?;

@@ -17,6 +17,7 @@ const DRAIN_MAX: Duration = Duration::from_secs(4);
 const KEEPALIVE: [(c_int, c_int); 3] = [(libc::TCP_KEEPIDLE, 60), (libc::TCP_KEEPINTVL, 60), (libc::TCP_KEEPCNT, 14)];
 /// Of `struct tcp_info`, as 32-bit words.
 const TOTAL_RETRANS: usize = 25;
+const BYTES_ACKED: usize = 30;
 const ESTABLISHED: u8 = 1;
 const CLOSE_WAIT: u8 = 8;
 /// `SO_MEMINFO`, and the place in it of the bytes that queues and drivers hold.
@@ -156,6 +157,14 @@ impl Socket {
 
     pub(super) fn resends(&self) -> u32 {
         self.get::<{ TOTAL_RETRANS + 1 }>(libc::SOL_TCP, libc::TCP_INFO).map_or(0, |info| info[TOTAL_RETRANS])
+    }
+
+    /// How many bytes the peer's host has acknowledged. Linux tells from 4.1 on.
+    pub(super) fn acked(&self) -> u64 {
+        let info = self.get::<{ BYTES_ACKED + 2 }>(libc::SOL_TCP, libc::TCP_INFO);
+        info.map_or(0, |[.., first, second]| {
+            u64::from_ne_bytes(std::array::from_fn(|at| [first, second][at / 4].to_ne_bytes()[at % 4]))
+        })
     }
 
     /// The bytes of its packets that have yet to leave the host. Linux tells from 4.12 on.

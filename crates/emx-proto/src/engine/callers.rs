@@ -23,7 +23,7 @@ impl<B: Buffer> Engine<B> {
 
     /// The name of the host of a peer that has been met, and its record if it listens.
     pub fn peer_name(&self, io: &impl Io, peer: PeerId) -> Option<(String, Option<NameRecord>)> {
-        if self.loopback.peer == Some(peer) {
+        if self.is_self(peer) {
             return Some((io.host_name(), self.shared.greeter.record));
         }
         self.peers.session(peer)?.introduction()
@@ -31,7 +31,7 @@ impl<B: Buffer> Engine<B> {
 
     /// Begins the handshake with `peer` if need be, and tells whether it is done.
     pub fn meet(&mut self, io: &mut impl Io, peer: PeerId) -> Result<bool, Error> {
-        if self.loopback.peer == Some(peer) {
+        if self.is_self(peer) {
             return Ok(true);
         }
         if self.closing {

@@ -14,6 +14,11 @@ impl<B: Buffer> Engine<B> {
         self.shared.store.unexpected.generations()
     }
 
+    /// The room that unexpected messages take, with what is still to come of them unasked.
+    pub fn unexpected_bytes(&self) -> usize {
+        self.shared.store.pool.held
+    }
+
     /// Whether a message that `selector` selects had come by this generation of its space.
     pub fn has_waited(&mut self, selector: &Selector, generation: u64) -> bool {
         self.shared.store.unexpected.generation_of(selector).is_some_and(|own| own <= generation)
@@ -74,6 +79,11 @@ impl<B: Buffer> Engine<B> {
     /// Whether a peer would miss anything if this process ended now. It visits every session.
     pub fn has_undelivered(&mut self) -> bool {
         self.peers.sessions().any(|session| session.undelivered() != Importance::Optional)
+    }
+
+    /// Whether a close would cancel a send to another endpoint. It visits every session.
+    pub fn has_pending_sends(&mut self) -> bool {
+        self.peers.sessions().any(|session| session.channel().tx.has_pending())
     }
 
     /// Why something that was reported sent has been lost. A close then no longer reports it.

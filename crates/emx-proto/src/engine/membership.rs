@@ -78,7 +78,7 @@ impl<B: Buffer> Engine<B> {
 
     /// Makes the peer at `address` an ephemeral one until it is added again. It may go on talking, and is not told.
     pub fn release_peer(&mut self, io: &mut impl Io, address: &Address) {
-        let Some(peer) = self.peers.find(address.id()).filter(|&peer| self.loopback.peer != Some(peer)) else { return };
+        let Some(peer) = self.peers.find(address.id()).filter(|&peer| !self.is_self(peer)) else { return };
         match self.peers.session_mut(peer) {
             Some(session) => session.make_ephemeral(&mut self.shared, io.now()),
             None => {
@@ -94,7 +94,7 @@ impl<B: Buffer> Engine<B> {
         if self.closing {
             return Err(Error::Closed);
         }
-        if self.loopback.peer == Some(peer) {
+        if self.is_self(peer) {
             return Err(Error::Invalid("an endpoint cannot remove itself"));
         }
         self.shared.roster.generation += 1;

@@ -64,6 +64,12 @@ impl<B: Buffer> Engine<B> {
         self.peers.address(peer)
     }
 
+    /// Whether `peer` is this endpoint itself.
+    #[inline]
+    pub fn is_self(&self, peer: PeerId) -> bool {
+        self.loopback.peer == Some(peer)
+    }
+
     /// The link that a small message to `peer` would take now.
     pub fn link_to(&self, peer: PeerId) -> Option<Link> {
         self.peers.session(peer)?.transport().link()

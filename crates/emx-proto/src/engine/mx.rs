@@ -32,7 +32,7 @@ impl<B: Buffer> Engine<B> {
         if let Some(session) = self.peers.session_mut(peer) {
             session.cancel_sends(&mut self.shared, io, |_| true);
             session.abandon_matched(&mut self.shared, io);
-        } else if self.loopback.peer == Some(peer) {
+        } else if self.is_self(peer) {
             self.loopback.cancel(&mut self.shared.store, &Error::Cancelled, |_| true);
         }
     }

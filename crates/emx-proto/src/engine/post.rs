@@ -38,7 +38,7 @@ impl<B: Buffer> Engine<B> {
             Err(Error::Closed)
         } else if send.buffer.size() > EAGER_MAX && send.mode == SendMode::Inject {
             Err(Error::Invalid("an injected message has at most 32 KiB"))
-        } else if self.loopback.peer == Some(peer) {
+        } else if self.is_self(peer) {
             let posted = self.loopback.send(&mut self.shared.store, io, peer, send);
             self.shared.scheduler.timers.arm(peer, self.loopback.deadline());
             Ok(posted)
@@ -55,7 +55,7 @@ impl<B: Buffer> Engine<B> {
             self.shared.store.fail(receive, Error::Closed);
         } else if let Some((envelope, held)) = self.shared.store.unexpected.take(&selector) {
             self.take_message(io, receive, envelope, held);
-        } else if let Some(peer) = selector.source.filter(|&peer| self.loopback.peer != Some(peer))
+        } else if let Some(peer) = selector.source.filter(|&peer| !self.is_self(peer))
             && let Err(error) =
                 self.peers.connected(&mut self.shared, io, peer).and_then(|it| it.on_named(&mut self.shared, io))
         {
@@ -119,10 +119,7 @@ impl<B: Buffer> Engine<B> {
         let chosen = |other| other == context;
         match self.peers.session_mut(peer) {
             Some(session) => session.cancel_sends(&mut self.shared, io, chosen),
-            None => {
-                self.loopback.peer == Some(peer)
-                    && self.loopback.cancel(&mut self.shared.store, &Error::Cancelled, chosen)
-            }
+            None => self.is_self(peer) && self.loopback.cancel(&mut self.shared.store, &Error::Cancelled, chosen),
         }
     }
 
@@ -131,7 +128,7 @@ impl<B: Buffer> Engine<B> {
         if self.closing {
             return Err(Error::Closed);
         }
-        if self.loopback.peer == Some(peer) {
+        if self.is_self(peer) {
             return Ok(());
         }
         let session = self.peers.connected(&mut self.shared, io, peer)?;

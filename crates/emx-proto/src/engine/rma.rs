@@ -40,7 +40,7 @@ impl<B: Buffer> Engine<B> {
         }
         let request = access.request(buffer.size())?;
         let operands = if let Verb::Atomic { operands, .. } = &access.verb { operands.bytes() } else { &[] };
-        if self.loopback.peer == Some(peer) {
+        if self.is_self(peer) {
             Loopback::access(&mut self.shared.store, peer, &request, operands, buffer, context);
         } else {
             let session = self.peers.connected(&mut self.shared, io, peer)?;

@@ -11,6 +11,8 @@ pub(crate) struct Coalescer {
     /// How many sends of a run leave at once, beyond the first.
     unheld: u32,
     prompt: u32,
+    /// Whether any of the sends that are held shares its packet with another.
+    saves_a_packet: bool,
     /// Counts polls, each of which ends every run.
     round: u64,
     /// Whether the caller has said that the next send is not its last.
@@ -32,6 +34,7 @@ impl Coalescer {
         if self.promised {
             let now = now();
             self.promised = false;
+            self.saves_a_packet = true;
             self.last_send = now;
             *run = Run { round: self.round, len: tuning().unheld_max + 1 };
             return now - *self.held_since.get_or_insert(now) <= tuning().hold_max;
@@ -45,6 +48,7 @@ impl Coalescer {
         if run.len <= 1 + self.unheld || now - *self.held_since.get_or_insert(now) > tuning().hold_max {
             return false;
         }
+        self.saves_a_packet |= run.len > 2;
         self.last_send = now;
         true
     }
@@ -74,9 +78,13 @@ impl Coalescer {
         if self.held_since.take().is_none() {
             return;
         }
+        let saved_a_packet = std::mem::take(&mut self.saves_a_packet);
         if now() - self.last_send > tuning().stranded_after {
             self.unheld = (2 * self.unheld + 1).min(tuning().unheld_max);
             self.prompt = 0;
+        } else if !saved_a_packet {
+            // The second of a pair waits in vain, and its timer costs a virtual machine as much as two packets.
+            self.unheld = self.unheld.max(1);
         } else if self.prompt < tuning().forgive_after {
             self.prompt += 1;
         } else {
@@ -123,6 +131,14 @@ mod tests {
         let (mut coalescer, mut now) = (Coalescer::default(), 0);
         assert_eq!(burst(&mut coalescer, &mut now, 1, 100), 0);
         assert_eq!(burst(&mut coalescer, &mut now, 64, 100), 63);
+    }
+
+    #[test]
+    fn pairs_leave_at_once_until_runs_grow_longer() {
+        let (mut coalescer, mut now) = (Coalescer::default(), 0);
+        let mut held = |sends| (0..30).map(|_| burst(&mut coalescer, &mut now, sends, 100)).collect::<Vec<_>>();
+        assert_eq!(held(2).iter().sum::<usize>(), 1);
+        assert_eq!(held(3).last(), Some(&2));
     }
 
     #[test]

@@ -114,6 +114,11 @@ impl Allowance {
         self.next < self.credit.messages && (len > EAGER_MAX || charge(len) <= self.bytes_left() || self.credit.tight)
     }
 
+    /// Whether the peer has said that many bytes wait for its receives.
+    pub fn peer_lags(&self) -> bool {
+        self.credit.lags
+    }
+
     /// Whether the peer takes no more envelopes.
     pub fn is_exhausted(&self) -> bool {
         self.credit.serial > 0 && self.numbers_left() == 0
@@ -204,6 +209,7 @@ impl Grant {
             bytes: self.given.bytes + more as u64,
             messages: if roomy { MessageNumber(next.0 + MESSAGE_WINDOW) } else { self.given.messages },
             tight,
+            lags: pool.held > tuning().lagging,
         };
         Some(self.given)
     }

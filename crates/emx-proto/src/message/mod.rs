@@ -10,6 +10,7 @@ mod coalesce;
 mod completions;
 mod credit;
 mod frames;
+mod late_copies;
 mod loopback;
 mod protocol;
 mod ranges;

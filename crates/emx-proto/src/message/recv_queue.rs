@@ -49,6 +49,8 @@ pub(crate) struct RecvQueue<B> {
     /// Posted receives that name this peer.
     pub named: usize,
     brought: Brought,
+    /// A pull that asks for nothing more, and only tells of the match. It waits for its body's end, to go with the ack.
+    late_pull: Option<(MessageNumber, u64)>,
     /// Bodies that have an offer and a receive, oldest first. Some may be over.
     offered: VecDeque<MessageNumber>,
     /// When to look whether those have stalled, and whether part of a body has come since the last look.
@@ -67,6 +69,7 @@ impl<B: Buffer> RecvQueue<B> {
             bodies: Reassembly::new(),
             named: 0,
             brought: Brought::default(),
+            late_pull: None,
             offered: VecDeque::new(),
             stall_check: Time::NEVER,
             fed: false,
@@ -114,6 +117,12 @@ impl<B: Buffer> RecvQueue<B> {
         }
         if self.grant.allows(number) { Ok(true) } else { Err(Violation) }
     }
+}
+
+/// Queues the word that a receive has matched, and wants so much of the body.
+fn pull<B>(frames: &mut FrameQueue, store: &mut Store<B>, (number, wanted): (MessageNumber, u64)) {
+    let write = |out: &mut Writer<'_>| Frame::put_pull(out, number, wanted);
+    frames.append(&mut store.bundles, Frame::CONTROL_MAX, Importance::Control, write);
 }
 
 /// A queue with all that it works on.
@@ -263,11 +272,11 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
         if queue.is_open() {
             frames.needs.add(Needs::WATCH);
             if let Some(announce) = announce.filter(|announce| announce.pull) {
-                let write = |out: &mut Writer<'_>| Frame::put_pull(out, number, wanted);
-                frames.append(&mut store.bundles, Frame::CONTROL_MAX, Importance::Control, write);
-                // One that asks for nothing more only tells of the match, and can wait for the body's ack.
                 let is_coming = queue.bodies.get(number).is_some_and(|body| body.to_come() > 0);
-                if u64::from(announce.first) < announce.len || !is_coming {
+                if u64::from(announce.first) == announce.len && is_coming {
+                    queue.late_pull.replace((number, wanted)).into_iter().for_each(|it| pull(frames, store, it));
+                } else {
+                    pull(frames, store, (number, wanted));
                     frames.needs.add(Needs::POLL);
                 }
                 if announce.offer.is_some() {
@@ -295,6 +304,9 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
             Flow::Stopped | Flow::Open => return,
         };
         let Some(body) = queue.bodies.remove(number) else { return };
+        if let Some(late) = queue.late_pull.take_if(|it| it.0 == number).filter(|_| queue.is_open()) {
+            pull(frames, store, late);
+        }
         if failure.is_none() && queue.is_open() && body.is_owed_taken() {
             frames.control(&mut store.bundles, Importance::Control, |out| Frame::put_taken(out, number));
         }
@@ -371,7 +383,9 @@ impl<B: Buffer, H: Host> Receiving<'_, B, H> {
     pub fn fail_matched(&mut self, error: &Error, goes_on: bool) {
         let mut matched = self.queue.bodies.remove_matched();
         matched.sort_by_key(|&(number, _)| number);
+        let late = self.queue.late_pull.take();
         if goes_on {
+            late.into_iter().for_each(|late| pull(self.frames, self.store, late));
             self.frames.needs.add(Needs::POLL);
         }
         for (number, body) in matched {

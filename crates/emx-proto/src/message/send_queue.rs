@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::aggregate::Aggregate;
 use super::credit::Allowance;
 use super::frames::FrameQueue;
-use super::protocol::{Protocol, Send, UNASKED_MAX, choose, is_worth_a_copy, unasked};
+use super::late_copies::LateCopies;
+use super::protocol::{Protocol, Send, WHOLE_MAX, choose, unasked};
 use super::store::Store;
 use super::transfer::{Payload, Transfer};
 use crate::memory::{charge, gather};
@@ -40,9 +41,10 @@ pub(crate) struct SendQueue<B> {
     pulled: VecDeque<Chunk>,
     /// The bytes in those two queues.
     backlog: usize,
-    /// The latest message that was too long to go unasked.
+    /// The latest message that was longer than [`WHOLE_MAX`].
     last_large: MessageNumber,
     aggregate: Option<Aggregate>,
+    late_copies: LateCopies,
     blocked: Blocked,
     /// Whether anything has been delivered since that was last asked.
     progressed: bool,
@@ -60,6 +62,7 @@ impl<B: Buffer> SendQueue<B> {
             backlog: 0,
             last_large: MessageNumber(u64::MAX),
             aggregate: None,
+            late_copies: LateCopies::new(),
             blocked: Blocked::default(),
             progressed: false,
         }
@@ -136,7 +139,7 @@ impl<B: Buffer> SendQueue<B> {
                 return Ok(Posted::Pending);
             }
         }
-        let announce = self.announce(send.label, send.mode, len);
+        let announce = self.announce(caps, send.label, send.mode, len);
         self.start(store, &announce, Payload::Borrowed(send.buffer));
         Ok(Posted::Done)
     }
@@ -159,7 +162,7 @@ impl<B: Buffer> SendQueue<B> {
                 Protocol::Inline => self.inline(store, &send),
                 Protocol::Copy => {
                     let payload = Payload::copy(store, send.buffer.size(), |out| gather(&send.buffer, 0, out));
-                    let announce = self.announce(send.label, send.mode, send.buffer.size());
+                    let announce = self.announce(caps, send.label, send.mode, send.buffer.size());
                     self.start(store, &announce, payload);
                 }
                 Protocol::Lend => {
@@ -173,12 +176,8 @@ impl<B: Buffer> SendQueue<B> {
 
     #[inline]
     fn choose(&self, store: &Store<B>, caps: TransportCaps, send: &Send<B>) -> Protocol {
-        let (len, credit) = (send.buffer.size(), self.allowance.bytes_left());
-        let may_copy = || send.mode == SendMode::Standard && !caps.single_copy;
-        match choose(len, send.is_eager(), credit, &store.copies) {
-            Protocol::Lend if may_copy() && is_worth_a_copy(len, credit, &store.copies) => Protocol::Copy,
-            protocol => protocol,
-        }
+        let may_copy = send.mode == SendMode::Standard && !caps.single_copy;
+        choose(send.buffer.size(), send.is_eager(), may_copy, self.allowance.bytes_left(), &store.copies)
     }
 
     #[inline]
@@ -196,17 +195,45 @@ impl<B: Buffer> SendQueue<B> {
         if send.is_eager() {
             self.blocked.uncopied = Some(self.next());
         }
-        let offers = caps.single_copy && len > UNASKED_MAX && send.buffer.span(0).len() == len;
+        let offers = caps.single_copy && len > WHOLE_MAX && send.buffer.span(0).len() == len;
         let offer = if offers { host.offer(send.buffer.span(0)) } else { None };
-        let announce = Announce { offer, ..self.announce(send.label, send.mode, len) };
+        let announce = Announce { offer, ..self.announce(caps, send.label, send.mode, len) };
+        let ends_once_copied = send.mode == SendMode::Standard && send.context.1 != Context::OWN && !store.reports_cuts;
+        if ends_once_copied && !announce.pull && !caps.single_copy {
+            self.late_copies.add(announce.number, |number| !self.transfers.contains_key(number));
+        }
         self.start(store, &announce, Payload::Lent(send.buffer, send.context));
     }
 
+    /// When [`SendQueue::copy_late`] has work.
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.late_copies.deadline()
+    }
+
+    /// Completes the [`LateCopies`] that are due and have room. None is while a link `has_loans`.
+    pub fn copy_late(&mut self, store: &mut Store<B>, now: Time, answer_at: Time, has_loans: bool) {
+        let due = self.late_copies.take_due(now, answer_at);
+        if has_loans {
+            return;
+        }
+        for number in due {
+            let Some(transfer) = self.transfers.get_mut(&number) else { continue };
+            let charge = charge(transfer.size());
+            if store.copies.held + charge > tuning().late_copies_max || !store.copies.has_room(charge, false) {
+                return;
+            }
+            transfer.complete_from_copy(store);
+            self.late_copies.on_copied();
+        }
+    }
+
     /// Numbers a message whose body travels apart.
-    fn announce(&mut self, label: Label, mode: SendMode, len: usize) -> Announce {
+    fn announce(&mut self, caps: TransportCaps, label: Label, mode: SendMode, len: usize) -> Announce {
         let ahead = self.transfers.get(&self.last_large).map_or(0, Transfer::size);
-        let first = unasked(len, self.allowance.bytes_left(), self.backlog + ahead);
-        self.last_large = if len > UNASKED_MAX { self.next() } else { self.last_large };
+        let keeps_up_on_stream = caps.streams && !self.allowance.peer_lags();
+        let first = unasked(len, self.allowance.bytes_left(), self.backlog + ahead, keeps_up_on_stream);
+        self.last_large = if len > WHOLE_MAX { self.next() } else { self.last_large };
         let (number, pull) = (self.allowance.take_number(charge(first)), first < len || mode == SendMode::Sync);
         let receipt = mode == SendMode::Placed;
         Announce { number, label, len: len as u64, first: first as u32, pull, packed: false, receipt, offer: None }
@@ -357,6 +384,11 @@ impl<B: Buffer> SendQueue<B> {
             && self.aggregate.is_none())
     }
 
+    /// Whether any send has yet to be reported.
+    pub fn has_pending(&self) -> bool {
+        !self.waiting.is_empty() || self.transfers.values().any(|transfer| transfer.context().is_some())
+    }
+
     /// Whether anything that has a number waits for a link.
     #[inline]
     pub fn has_unsent(&self) -> bool {
@@ -485,6 +517,7 @@ impl<B: Buffer> Outgoing for Sending<'_, B> {
     fn on_delivered(&mut self, cargo: Cargo) {
         let Self(queue, store) = self;
         queue.progressed = true;
+        queue.late_copies.on_delivered();
         store.completions.sends_moved();
         if let Some(bundle) = cargo.bundle {
             bundle.announces.iter().for_each(|&number| queue.on_acked(store, number, 1));

@@ -9,7 +9,7 @@ use crate::memory::reader;
 use crate::seam::{Body, Cargo, Chunk, Incoming, Outgoing, TransportCaps};
 use crate::{Buffer, Context, Host, Outcome, PeerId, Selector, SendMode, Time};
 
-const CAPS: TransportCaps = TransportCaps { single_copy: false, aggregates: true };
+const CAPS: TransportCaps = TransportCaps { single_copy: false, aggregates: true, streams: false };
 
 impl Buffer for Vec<u8> {
     fn size(&self) -> usize {

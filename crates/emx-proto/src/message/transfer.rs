@@ -86,6 +86,16 @@ impl<B: Buffer> Transfer<B> {
         }
     }
 
+    /// Completes a pending send, and goes on from a copy. No link may have its pages.
+    pub fn complete_from_copy(&mut self, store: &mut Store<B>) {
+        if let Payload::Lent(buffer, _) = &self.payload {
+            let copy = Payload::copy(store, self.len, |out| gather(buffer, 0, out));
+            if let Payload::Lent(buffer, context) = std::mem::replace(&mut self.payload, copy) {
+                store.complete(context, buffer, Outcome::Sent);
+            }
+        }
+    }
+
     /// The receive wants the body up to `end`. Returns the offset and length of what is now to be sent too.
     pub fn on_pull(&mut self, end: u64) -> (usize, usize) {
         self.taken = end.min(self.len as u64) as usize;

@@ -270,7 +270,7 @@ mod tests {
 
     #[test]
     fn a_few_have_turns_and_the_shortest_body_is_next() {
-        let (mut wire, count, now) = (Wire::new(EndpointId(0), false, 0), tuning().turns, Time(1));
+        let (mut wire, count, now) = (Wire::new(EndpointId(0), &crate::Config::default()), tuning().turns, Time(1));
         let mut turns = vec![Turn::None; count + 3];
         for (peer, turn) in turns.iter_mut().enumerate() {
             wire.fan_in.note(&mut Time(0), now);

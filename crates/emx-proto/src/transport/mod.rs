@@ -61,6 +61,8 @@ pub(crate) struct Transport {
     pub acks: Acks,
     streams: StreamPolicy,
     lending: Lending,
+    /// Whether a stream took the last chunk from past the start of a large body.
+    bulk_by_stream: bool,
     /// There once the peer has been heavy.
     spread: Option<Box<Spread>>,
     /// An ack that nothing waits for, and when it came. It is read after the reply to its packet has left.
@@ -77,13 +79,14 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    pub fn new(id: EndpointId, token: Token) -> Self {
+    pub fn new(wire: &Wire, id: EndpointId, token: Token) -> Self {
         Self {
             framer: Framer { id, token, peer_token: Token(0), ciphers: None },
             paths: PathSet::default(),
             acks: Acks::default(),
             streams: StreamPolicy::default(),
-            lending: Lending::default(),
+            lending: Lending::new(wire.lends_first),
+            bulk_by_stream: false,
             spread: None,
             unread_ack: None,
             resume_at: Time::NEVER,
@@ -103,7 +106,8 @@ impl Transport {
 
     #[inline(always)]
     pub fn caps(&self) -> TransportCaps {
-        TransportCaps { single_copy: self.is_local(), aggregates: !self.is_local() }
+        let is_local = self.is_local();
+        TransportCaps { single_copy: is_local, aggregates: !is_local, streams: self.bulk_by_stream && !is_local }
     }
 
     /// The link that small messages take.
@@ -121,6 +125,17 @@ impl Transport {
 
     pub fn slowest_round_trip(&self) -> Duration {
         self.paths.slowest()
+    }
+
+    /// A round trip after anything was last sent or delivered on the paths with packets in flight.
+    pub fn answer_at(&self) -> Time {
+        let busy = self.paths.up().filter(|(_, path)| path.recovery.in_flight() > 0);
+        busy.map(|(_, path)| path.recovery.active_at()).max().unwrap_or_default() + self.paths.slowest()
+    }
+
+    /// Whether a connection may still read a caller's pages.
+    pub fn has_loans(&self) -> bool {
+        self.paths.all.iter().any(|path| path.has_loans)
     }
 
     pub fn in_flight(&self) -> impl Iterator<Item = &Bundle> + Clone {
@@ -195,7 +210,7 @@ impl Transport {
         self.resume_at = Time::NEVER;
     }
 
-    /// Makes one call to a link. Returns whether there was anything that windows and links allowed.
+    /// Makes one call to a link. Returns whether another may follow at once.
     #[inline]
     pub fn send_next(&mut self, wire: &mut Wire, io: &mut impl Io, out: &mut impl Outgoing) -> Result<bool, Full> {
         let Some((slot, bundled, chunk)) = self.plan(wire, io, out) else { return Ok(false) };
@@ -205,7 +220,14 @@ impl Transport {
         };
         if sent.is_ok() {
             self.refusals = 0;
-            return Ok(true);
+            if chunk.is_some_and(|chunk| chunk.offset > schedule::TRAIN_MAX) {
+                self.bulk_by_stream = self.paths.all[slot.path].caps().stream;
+            }
+            // Input comes between long calls. A peer's announcement would otherwise wait for all of a body, and an
+            // exchange would go one way after the other.
+            let is_long = chunk.is_some() && schedule::is_long_call(slot.len) && out.backlog() > 0;
+            self.needs.add(if is_long { Needs::POLL } else { Needs::NOTHING });
+            return Ok(!is_long);
         }
         self.resume_at = io.now() + tuning().retry_start * (1 << self.refusals.min(8));
         self.refusals = self.refusals.saturating_add(1);
@@ -242,8 +264,7 @@ impl Transport {
                 // On a stream, an envelope would wait for all that is in flight, and hold later messages up. Beside a large
                 // body, a call of its own costs little.
                 Ok(Slot { path, .. })
-                    if (2 * chunk.len > tuning().stream_chunk
-                        || self.paths.all[path].recovery.congestion.is_mixed())
+                    if (schedule::is_long_call(chunk.len) || self.paths.all[path].recovery.congestion.is_mixed())
                         && chunk.len > EAGER_MAX
                         && alone.is_some_and(|alone| alone.path != path)
                         && schedule::is_queued_stream(&self.paths.all[path]) => {}
@@ -324,8 +345,7 @@ impl Transport {
             && layout.body >= tuning().lend_min
             && load.chunk.is_some_and(|it| it.1.may_be_lent());
         layout.loan = if may_lend && self.lending.lends() { io.loan_word(&path.route) } else { None };
-        // Acks tell how long later calls take, but not the first.
-        let is_first_large = may_lend && path.recovery.in_flight() == 0;
+        let is_first_large = may_lend && !path.recovery.has_chunks();
         let is_timed = layout.body > 0 && self.streams.times(layout.body);
         let began = (is_timed || is_first_large).then(|| io.later());
         let len = load.write(&layout, wire, io, (path, &self.acks, self.framer.peer_token));
@@ -335,6 +355,7 @@ impl Transport {
         let segment = if is_local || is_stream { total } else { path.recovery.mtu.shape().packet.min(total) };
         let shape = if is_stream { Shape::default() } else { Shape { packet: segment, batched: total > segment } };
         path.has_loans |= layout.loan.is_some();
+        path.has_lendable |= may_lend;
         match self.framer.transmit(wire, io, &path.route, (len, tail, layout.loan.is_some()), segment) {
             Err(refusal) if refusal == Refusal::Busy || is_local => return Err(Full),
             Err(Refusal::TooLarge | Refusal::NoBatches) if path.recovery.mtu.avoid(shape, io.now()) => return Ok(()),
@@ -371,7 +392,7 @@ impl Transport {
             recovery.congestion.sent_body(total, recovery.rtt.smoothed(), at);
             let took = began.map(|began| at - began);
             self.streams.on_sent(layout.body, is_stream, took.filter(|_| is_timed));
-            took.filter(|_| is_first_large).into_iter().for_each(|took| self.lending.record(0, took));
+            took.filter(|_| is_first_large).into_iter().for_each(|took| self.lending.on_first_call(took));
         }
         Ok(())
     }
@@ -548,8 +569,9 @@ impl Transport {
         if shows_loss {
             path.tell_of_losses(&mut wire.stats.journal, peer);
         }
-        if let Some((bytes, took)) = told.bodies.filter(|it| path.caps().stream && it.0 >= tuning().lend_min) {
-            self.lending.record(bytes, took);
+        if let Some((bytes, took)) = told.bodies.filter(|_| path.has_lendable) {
+            path.has_lendable = path.recovery.has_chunks();
+            self.lending.on_delivered(bytes, took, !path.has_lendable);
         }
         if let Some(bodies) = told.bodies.filter(|_| !ack.crowded) {
             self.on_bodies_delivered(wire, io, out, index, bodies, now);
@@ -693,12 +715,12 @@ impl Transport {
                 continue;
             }
             let path = &self.paths.all[index];
+            if path.has_loans {
+                self.lending.on_receiver_away();
+            }
             if path.is_up() && path.recovery.pto_count() + 1 >= tuning().silent_after {
                 any_silent = true;
                 let (caps, rail) = (path.caps(), path.rail);
-                if caps.local {
-                    io.check_on(self.framer.id);
-                }
                 // If NAT has moved the peer, its packets show where to.
                 for id in (0..paths::PATHS_MAX as u8).filter(|_| caps.ip && !caps.stream) {
                     if let Some(&route) = self.acks.route_of(id).filter(|it| it.stream().is_some() && it.flow() == 0) {
@@ -732,9 +754,10 @@ impl Transport {
             self.plan_detour(wire, index, now);
         }
         let path = &self.paths.all[index];
-        if Wire::spares(io, self.framer.id, &path.route, path.recovery.pto_count()) {
-            return self.paths.all[index].recovery.on_probe(now);
+        if path.is_up() && path.caps().local {
+            io.check_on(self.framer.id);
         }
+        let mut is_refused = false;
         if path.caps().stream
             && !path.is_up()
             && !path.learned
@@ -750,12 +773,16 @@ impl Transport {
                 if !path.is_up() || path.recovery.has_backed_off() {
                     io.expect_silence(&path.route);
                 }
-                self.framer.send_once(wire, io, &path.route, Some(path.recovery.sequence(index, 0, true)), |_, _| {});
+                let sequence = path.recovery.sequence(index, 0, true);
+                is_refused = !self.framer.send_once(wire, io, &path.route, Some(sequence), |_, _| {});
                 wire.stats.counters.probes += 1;
             } else {
                 self.challenge(wire, io, &path.route);
             }
         }
-        self.paths.all[index].recovery.on_probe(now);
+        let path = &mut self.paths.all[index];
+        let is_under_way = !is_refused || (path.is_patient && path.recovery.pto_count() > 0);
+        path.is_patient = is_under_way && path.route.stays_on_host() && io.shares_memory(self.framer.id);
+        path.recovery.on_probe(now);
     }
 }

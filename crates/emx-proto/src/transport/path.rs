@@ -53,6 +53,11 @@ pub(super) struct Path {
     pub wanted: bool,
     /// Of a stream: whether it has been lent bytes since it last had none in flight.
     pub has_loans: bool,
+    /// Whether any that could have been lent may be. All acks then count in [`Lending`](super::lending::Lending), since a
+    /// short chunk's may have waited for a long one's call.
+    pub has_lendable: bool,
+    /// Whether a probe is on its way to a peer that shares memory, and so is not soon repeated.
+    pub is_patient: bool,
     pub recovery: Recovery,
     /// Of the packets that are sent again if they are lost, and how many were.
     pub bytes_sent: u64,
@@ -78,6 +83,8 @@ impl Path {
             detour: Detour::NONE,
             wanted: false,
             has_loans: false,
+            has_lendable: false,
+            is_patient: false,
             recovery: Recovery::new(best_shape(&candidate), first),
             bytes_sent: 0,
             resends: 0,
@@ -148,6 +155,10 @@ impl Path {
         if self.is_up() && self.recovery.is_idle() {
             return Time::NEVER;
         }
+        if self.is_patient && self.recovery.pto_count() > 0 {
+            let repeats = if self.is_up() { 0 } else { self.recovery.pto_count() - 1 };
+            return self.recovery.active_at().next_local_repeat(repeats);
+        }
         self.recovery.probe_at(self.least_pto(), || match self.state {
             PathState::Down => tuning().pto_max_down,
             PathState::Suspect { since, .. } if self.recovery.active_at() - since < tuning().pto_max => {
@@ -196,6 +207,7 @@ impl Path {
         self.state = PathState::Down;
         self.wanted = false;
         self.has_loans = false;
+        self.has_lendable = false;
         self.detour = Detour::NONE;
         if self.extra == 0 {
             self.move_to(0);

@@ -198,6 +198,10 @@ impl PathSet {
         }
         for path in self.all.iter_mut().filter(|path| path.is_silent() && !path.caps().local) {
             let grace = if path.caps().stream { tuning().stream_grace } else { tuning().suspect_grace };
+            // Acks come only for whole chunks, which a connection that starts or recovers takes long over.
+            if path.caps().stream && io.has_moved(&path.route) {
+                path.state = PathState::Active;
+            }
             if path.suspect(now, sent_at, grace) {
                 journal.info(format_args!("peer {peer}: {} is silent, and is given up", path.route));
                 path.abandon(out);

@@ -60,6 +60,9 @@ pub(super) struct Recovery {
     acked: u64,
     sent: VecDeque<(u64, Sent)>,
     in_flight: usize,
+    /// How many of those packets have part of a body. Only they are timed, since the ack of a small message may wait for as
+    /// long as its receiver computes.
+    chunks_in_flight: usize,
     /// The most in flight since there was last nothing.
     peak: usize,
     /// Sent since an ack was last asked for.
@@ -94,6 +97,7 @@ impl Recovery {
             acked: first,
             sent: VecDeque::new(),
             in_flight: 0,
+            chunks_in_flight: 0,
             peak: 0,
             unasked: 0,
             loss_debt: 0,
@@ -190,11 +194,22 @@ impl Recovery {
         }
     }
 
+    /// Whether any part of a body is in flight.
+    #[inline]
+    pub fn has_chunks(&self) -> bool {
+        self.chunks_in_flight > 0
+    }
+
     /// Books the next packet.
     #[inline]
     pub fn on_sent(&mut self, sent: Sent) {
+        if sent.cargo.chunk.is_some() {
+            if !self.has_chunks() {
+                self.speed.resume(sent.at);
+            }
+            self.chunks_in_flight += 1;
+        }
         if self.sent.is_empty() {
-            self.speed.resume(sent.at);
             self.peak = 0;
             self.unasked = 0;
         }
@@ -258,7 +273,7 @@ impl Recovery {
         let mut gaps = ranges.map(|(start, len)| start..start.saturating_add(len)).peekable();
         // Where packets overtake each other, a missing one gets time to turn up (RACK's reordering window, RFC 8985).
         let reordering = if ack.reordered { self.rtt.smoothed() * 3 / 2 } else { Duration::ZERO };
-        let (mut at, mut bytes, mut body) = (0, 0, 0);
+        let (mut at, mut bytes, mut body, mut earliest) = (0, 0, 0, now);
         let (mut acked, mut lost, mut last_lost) = (0, 0, None);
         while let Some(&(number, Sent { at: sent_at, .. })) =
             self.sent.get(at).filter(|&&(number, _)| number <= largest)
@@ -271,6 +286,7 @@ impl Recovery {
             }
             let Some((_, sent)) = self.sent.remove(at) else { break };
             self.in_flight -= sent.cost;
+            self.chunks_in_flight -= usize::from(sent.cargo.chunk.is_some());
             if missing {
                 lost += 1;
                 last_lost = self.on_lost(number, &sent, now).then_some(number).or(last_lost);
@@ -282,7 +298,10 @@ impl Recovery {
                 self.mtu.acked(sent.shape);
                 acked += 1;
                 bytes += sent.cost;
-                body += sent.cargo.chunk.map_or(0, |chunk| chunk.len);
+                if let Some(chunk) = sent.cargo.chunk {
+                    earliest = earliest.min(sent.at);
+                    body += chunk.len;
+                }
             }
             tell(sent.cargo, if missing { Fate::Lost } else { Fate::Acked });
         }
@@ -309,7 +328,7 @@ impl Recovery {
         let bodies = (body > 0).then(|| {
             self.loss_debt = self.loss_debt.saturating_sub(body);
             self.mtu.retry(now);
-            (body, self.speed.delivered(body, now))
+            (body, self.speed.delivered(body, earliest, now))
         });
         Told { is_news, sent_at: latest, bodies }
     }
@@ -332,6 +351,7 @@ impl Recovery {
     /// Takes all that is in flight for lost.
     pub fn abandon(&mut self) -> impl Iterator<Item = Cargo> {
         self.in_flight = 0;
+        self.chunks_in_flight = 0;
         self.unasked = 0;
         self.congestion = Congestion::default();
         self.speed = Speed::default();
@@ -375,6 +395,19 @@ mod tests {
         let expected = [(0, Fate::Acked), (1, Fate::Lost), (2, Fate::Acked), (3, Fate::Acked)];
         assert_eq!(fates(&mut recovery, false, Time(100_000)), expected);
         assert_eq!((recovery.in_flight(), fates(&mut recovery, false, Time(100_000))), (PACKET_COST, vec![]));
+    }
+
+    #[test]
+    fn a_small_message_that_waits_for_its_ack_makes_no_later_body_look_slow() {
+        let mut recovery = Recovery::new(SHAPE, 0);
+        let body = Chunk { number: MessageNumber(1), offset: 0, len: 50_000 };
+        for (at, chunk) in [(Time(0), None), (Time(1_000_000), Some(body))] {
+            let cargo = Cargo { bundle: None, chunk };
+            recovery.on_sent(Sent { at, cost: PACKET_COST, shape: SHAPE, urgent: false, cargo });
+        }
+        let ack = Ack { path: 0, largest: 1, window: 64, marks: 0, reordered: false, crowded: false };
+        let told = recovery.on_ack(ack, Gaps::NONE, Time(1_020_000), |_, _| {});
+        assert_eq!(told.bodies, Some((50_000, Duration::from_micros(20))));
     }
 
     #[test]

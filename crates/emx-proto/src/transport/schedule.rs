@@ -29,6 +29,12 @@ fn queue_cap(Path { recovery, .. }: &Path) -> usize {
     recovery.speed.bytes_in(span).unwrap_or(4 * stripe).max(2 * stripe)
 }
 
+/// Whether a call with so much of a body is among the longest that a stream gets.
+#[inline]
+pub(super) fn is_long_call(len: usize) -> bool {
+    2 * len > tuning().stream_chunk
+}
+
 /// Whether a bundle would wait long on `path` behind the bodies in flight.
 pub(super) fn is_queued_stream(path: &Path) -> bool {
     let in_time = path.recovery.speed.bytes_in(tuning().stream_queue_short).unwrap_or(0);
@@ -91,7 +97,8 @@ pub(super) fn for_chunk(paths: &PathSet, io: &mut impl Io, demand: Demand) -> Re
 
     // The path that would deliver the chunk first takes it. Another may only where that cannot delay the end of all that
     // is queued, so a slow path never does harm.
-    let len = most.min((backlog / count).max(stripe));
+    let least = if paths.is_spread() { tuning().spread_backlog } else { stripe };
+    let len = most.min((backlog / count).max(least));
     let fastest = bulk.clone().filter_map(|(_, path)| path.recovery.speed.get()).reduce(f64::max).unwrap_or(1.0);
     let speed = |path: &Path| path.recovery.speed.get().unwrap_or(fastest);
     let queued = backlog + bulk.clone().map(|(_, path)| path.recovery.in_flight()).sum::<usize>();

@@ -2,7 +2,8 @@
 //!
 //! Bonds and ECMP put a flow on one link, and clouds limit each. Nothing tells of those but the rate, so a peer whose bodies
 //! have been moving steadily, and well below the interface's own rate, is tried with four times the flows. They are kept if
-//! they gain. Trials in both directions follow ever more rarely.
+//! they gain over the best that one has done, since a receiver that computes makes any number look slow. Trials in both
+//! directions follow ever more rarely.
 
 use std::time::Duration;
 
@@ -52,6 +53,14 @@ impl Width {
     /// Whether the next epoch may decide anything.
     fn is_due(&self) -> bool {
         !matches!(self.phase, Phase::Settled(1..))
+    }
+
+    /// One flow has been seen to carry `peak`, which more have to beat. An epoch that was `held_up` starts no trial.
+    fn note_peak(&mut self, peak: f64, held_up: bool) {
+        if self.settled == 1 {
+            self.best = self.best.max(peak);
+            self.last = if held_up { 0.0 } else { self.last };
+        }
     }
 
     /// `others` is the rate of all else that left by the interface. No more flows are tried once it carries `enough`.
@@ -173,6 +182,10 @@ impl Transport {
                 let others = start.zip(end).map_or(0.0, |((began, start), end)| {
                     end.saturating_sub(start + own as u64) as f64 / (now - began).as_nanos() as f64
                 });
+                let speed = &self.paths.all[index].recovery.speed;
+                if before == 1 {
+                    spread.width.note_peak(speed.peak(), speed.was_held_up(own, busy));
+                }
                 spread.width.on_epoch(rate, others, || io.line_rate(route).map(|line| f64::from(below) * line));
                 if spread.width.is_due() {
                     spread.epoch.start = end.or_else(|| io.line_bytes(route)).map(|bytes| (now, bytes));
@@ -225,6 +238,20 @@ mod tests {
         assert_eq!(share(&widths(Some(0.94), |_| 1.17), 1), 1.0);
         let mut rates = [1.0, 2.0].into_iter().cycle();
         assert_eq!(share(&widths(None, |_| rates.next().unwrap()), 1), 1.0);
+    }
+
+    #[test]
+    fn more_flows_must_beat_the_best_that_one_has_done() {
+        for (held_up, widest) in [(true, 1), (false, 4)] {
+            let mut width = Width::default();
+            let epoch = |_| {
+                width.note_peak(2.0, held_up);
+                width.on_epoch(if width.in_use() == 1 { 1.0 } else { 2.0 }, 0.0, || None);
+                assert_eq!(width.settled, 1);
+                width.in_use()
+            };
+            assert_eq!((0..1000).map(epoch).max(), Some(widest));
+        }
     }
 
     #[test]

@@ -5,8 +5,7 @@ use emx_wire::{Check, EndpointId, Writer};
 use super::detour::Detours;
 use super::fan_in::FanIn;
 use crate::stats::Stats;
-use crate::tuning::tuning;
-use crate::{Io, Route, Time, Transmit};
+use crate::{Config, Io, Route, Time, Transmit};
 
 /// The most that UDP takes in one call, over IPv4.
 pub(super) const BATCH_MAX: usize = 65_507;
@@ -16,6 +15,7 @@ pub(crate) struct Wire {
     pub(super) keyed: bool,
     /// The number of each path's first packet.
     pub first_number: u32,
+    pub(super) lends_first: bool,
     pub(super) staging: Box<[u8]>,
     pub(super) fan_in: FanIn,
     pub(super) detours: Detours,
@@ -29,12 +29,13 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub fn new(id: EndpointId, keyed: bool, first_number: u32) -> Self {
+    pub fn new(id: EndpointId, config: &Config) -> Self {
         let staging = vec![0; BATCH_MAX].into();
         Self {
             id,
-            keyed,
-            first_number,
+            keyed: config.key.is_some(),
+            first_number: config.first_number,
+            lends_first: config.lends_first,
             staging,
             fan_in: FanIn::default(),
             detours: Detours::default(),
@@ -49,13 +50,6 @@ impl Wire {
     #[inline(always)]
     pub fn check(&self, route: &Route) -> Check {
         if self.keyed && !route.caps().local { Check::Sealed } else { route.caps().check }
-    }
-
-    /// Whether to leave out the hello or probe on `route` that follows so many `tries`. A silent peer that shares memory is
-    /// most likely waiting for a core, and a full host's ranks would keep it waiting if all repeated themselves by loopback too.
-    pub fn spares(io: &impl Io, peer: EndpointId, route: &Route, tries: u32) -> bool {
-        let is_rare = tries.is_multiple_of(tuning().loopback_tries);
-        !is_rare && !route.caps().local && route.stays_on_host() && io.shares_memory(peer)
     }
 
     /// Sends the packet that `write` begins, with the link's own check and never sealed. Returns whether it left.

@@ -55,7 +55,7 @@ pub(crate) struct Streams {
     all: slab::Slab<Connection>,
     /// For each endpoint, the connections whose end it has not been told of, and its side of each.
     open: Vec<Vec<(usize, usize)>>,
-    made: u16,
+    pub made: u16,
 }
 
 pub(crate) enum Event {

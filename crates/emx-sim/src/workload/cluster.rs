@@ -54,6 +54,7 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
             unexpected_max: pick(rng, &[0, 1000, 40_000, 300_000, 64 << 20, 64 << 20, 64 << 20]),
             first_number: if rng.bool() { pick(rng, &[0, 1 << 31, 1 << 16]) } else { 0u32 }
                 .wrapping_sub(rng.u32(..200)),
+            lends_first: true,
             key: chance(rng, 0.25).then(|| Key::new([7; Key::LEN])),
             ..Config::default()
         },

@@ -179,6 +179,11 @@ impl World {
         self.network.start_rival(to);
     }
 
+    /// How many connections the endpoints have made.
+    pub fn connections(&self) -> u16 {
+        self.network.streams.made
+    }
+
     /// The payload that the TCP flow has delivered.
     pub fn tcp_bytes(&self) -> u64 {
         self.network.rival.as_ref().map_or(0, |rival| rival.delivered)

@@ -63,6 +63,20 @@ fn trials_cost_little_where_one_flow_is_as_good_or_no_other_passes() {
 }
 
 #[test]
+fn a_receiver_that_is_often_late_is_not_taken_for_a_limit_on_the_flow() {
+    let mut world = connected(0, Setup { tcp: true, rails: vec![Rail::new(10 * GBIT)], ..Setup::default() });
+    stream(&mut world, MIB, 8);
+    for round in 0..300 {
+        let ops = start(&mut world, 0, 1, 256 * KIB);
+        world.pause(1, if round % 2 == 0 { ms(2) } else { Duration::ZERO });
+        world.wait(LONG, &ops);
+        world.run_for(us(200));
+    }
+    assert_eq!(world.connections(), 1);
+    finish(world);
+}
+
+#[test]
 fn a_trial_does_not_slow_the_stream_to_a_slow_reader() {
     let spec = Spec { per_kib_read: Duration::from_nanos(300), ..cases::pair(100, us(100)) };
     let (mut cluster, program) = (Cluster::new(spec), cases::stream(&spec, 64));

@@ -17,6 +17,14 @@ fn warm(setup: Setup) -> World {
     world
 }
 
+/// Sends enough for the credit to grow to its most, and to say that the receiver keeps up.
+fn earn_credit(world: &mut World) {
+    for _ in 0..64 {
+        let ops = start(world, 0, 1, MIB);
+        world.wait(LONG, &ops);
+    }
+}
+
 #[test]
 fn large_bodies_fill_the_wire_by_tcp_and_small_ones_make_no_connection() {
     for (rate, key) in
@@ -56,6 +64,52 @@ fn a_synchronous_body_and_its_answer_take_one_call_each() {
     // The word of the match and the ack wait only briefly for an answer that does not come.
     assert!(round(&mut world, false) < us(40));
     finish(world);
+}
+
+#[test]
+fn long_bodies_go_unasked_only_while_their_receiver_keeps_up() {
+    let mut world = warm(with_tcp(Rail::new(100 * GBIT)));
+    // How many of up to 32 blocking sends end before any has a receive.
+    let run_ahead = |world: &mut World| {
+        earn_credit(world);
+        let mut ends_unreceived = |_: &_| {
+            let send = world.send(0, 1, Message::new(9, MIB));
+            world.run_for(ms(5));
+            world.outcome(send).is_some()
+        };
+        let ahead = (0..32).take_while(&mut ends_unreceived).count();
+        let receives: Vec<_> = (0..=ahead).map(|_| world.receive(1, Filter::exact(0, 9), MIB)).collect();
+        world.wait(LONG, &receives);
+        ahead
+    };
+    let ahead = [run_ahead(&mut world), run_ahead(&mut world)];
+    assert!(ahead.iter().all(|ahead| (2..=6).contains(ahead)), "{ahead:?}");
+    finish(world);
+}
+
+#[test]
+fn a_receiver_that_computes_holds_no_burst_of_sends_up() {
+    for (len, count) in [(100 * KIB, 12), (MIB, 1)] {
+        let mut world = warm(with_tcp(Rail::new(100 * GBIT)));
+        earn_credit(&mut world);
+        let mut burst = |()| {
+            world.pause(1, ms(10));
+            let mut send = |_| {
+                let send = world.send(0, 1, Message::new(9, len));
+                world.wait(LONG, &[send])
+            };
+            let took: Duration = (0..count).map(&mut send).sum();
+            world.run_for(ms(10));
+            let receives: Vec<_> = (0..count).map(|_| world.receive(1, Filter::exact(0, 9), len)).collect();
+            world.wait(LONG, &receives);
+            assert!(receives.iter().all(|&receive| matches!(world.outcome(receive), Some(Outcome::Received(_)))));
+            took
+        };
+        // The first may find pages being lent, and ends that.
+        let [_, later @ ..] = [(); 4].map(&mut burst);
+        assert!(later.iter().all(|&took| took < us(500)), "{len}: {later:?}");
+        finish(world);
+    }
 }
 
 #[test]
@@ -107,7 +161,8 @@ fn a_job_runs_where_only_tcp_passes_from_its_start_or_from_its_midst() {
 #[test]
 fn a_send_that_is_cancelled_while_its_pages_are_lent_never_delivers_their_next_contents() {
     for seed in 0..40 {
-        let mut world = warm(with_tcp(Rail::new(10 * GBIT)));
+        let config = Config { lends_first: true, ..Config::default() };
+        let mut world = warm(Setup { config, ..with_tcp(Rail::new(10 * GBIT)) });
         let receive = world.receive(1, Filter::exact(0, 7), 200 * KIB);
         let send = world.send(0, 1, Message { mode: SendMode::Delivered, ..Message::new(7, 200 * KIB) });
         world.pause(1, ms(2));
