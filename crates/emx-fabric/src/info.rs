@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use emx_core::{ATOMIC_MAX, Address, EAGER_MAX};
+use emx_core::{ATOMIC_MAX, Address};
 
 use crate::abi::*;
 use crate::endpoint::STRENGTHS;
@@ -29,7 +29,7 @@ impl Hints {
         tx.caps = self.caps() & TX_CAPS;
         tx.op_flags = self.tx.op_flags | strength;
         tx.msg_order = ORDERS;
-        tx.inject_size = EAGER_MAX;
+        tx.inject_size = crate::parameters::inject_size().max(self.tx.inject_size);
         tx.size = self.tx.size.max(QUEUE_SIZE);
         tx.iov_limit = IOV_LIMIT;
         tx.rma_iov_limit = 1;

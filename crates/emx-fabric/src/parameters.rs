@@ -2,9 +2,9 @@
 //!
 //! libfabric names a parameter `FI_EMX_X`, so that is a second name for the setting `EMX_X`.
 
-use std::env::{var_os, vars_os};
+use std::env::{var, var_os, vars_os};
 
-use emx_core::{Settings, settings};
+use emx_core::{EAGER_MAX, Settings, settings};
 
 use crate::abi::*;
 use crate::error::Result;
@@ -31,6 +31,12 @@ pub unsafe fn define(host: &Host, provider: *const Provider) {
 pub fn settings() -> Result<Settings> {
     let alias = settings::Alias { prefix: "FI_EMX_", others: &[EARLY_SENDS] };
     Settings::from_pairs(vars_os(), Some(alias)).inspect_err(|error| tell(format_args!("{error}"))).or(Err(FI_EINVAL))
+}
+
+/// The longest inject that is advertised. MPICH injects whatever fits, and yet cuts each receive to its eager threshold.
+pub fn inject_size() -> usize {
+    let threshold = |prefix| var(format!("{prefix}_CH4_OFI_EAGER_THRESHOLD")).ok()?.trim().parse().ok();
+    ["MPIR_CVAR", "MPIR_PARAM", "MPICH"].into_iter().filter_map(threshold).fold(EAGER_MAX, usize::min)
 }
 
 /// `is_mpi`: whether an MPI library opens the endpoint.

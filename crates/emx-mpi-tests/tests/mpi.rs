@@ -14,6 +14,7 @@ on_all_mpis! {
     one_host_collectives
     two_hosts_point_to_point_and_collectives
     two_hosts_floods_and_an_early_finish
+    two_hosts_ranks_finish_with_loose_ends
     two_hosts_mixed_sizes_with_loss
     two_hosts_one_sided_calls_never_use_tcp
     two_hosts_threads_datatypes_and_buffering
@@ -126,6 +127,14 @@ fn two_hosts_floods_and_an_early_finish(mpi: &Mpi) -> Option<()> {
     let hosts = Hosts::new(&[])?;
     floods(mpi, Some(&hosts));
     mpi.job(2, "early_finish").passes(Some(&hosts));
+    Some(())
+}
+
+fn two_hosts_ranks_finish_with_loose_ends(mpi: &Mpi) -> Option<()> {
+    let hosts = Hosts::new(&[])?;
+    for case in ["receives", "send", "unreceived", "last", "overtaken"] {
+        mpi.job(2, &format!("loose_ends {case}")).passes(Some(&hosts));
+    }
     Some(())
 }
 

@@ -12,6 +12,18 @@ fn mpich_never_reports_a_matched_receive_from_any_source_cancelled() {
 }
 
 #[test]
+fn mpich_finds_no_message_after_its_last_call_behind_a_packet_core() {
+    let Some((mpi, hosts)) = Mpi::find(Kind::Mpich).and_then(|mpi| Some((mpi, Hosts::new(&[])?))) else { return };
+    mpi.job(4, "loose_ends last").with("EMX_PROGRESS", &format!("core:{}", outer_cores()[1])).passes(Some(&hosts));
+}
+
+#[test]
+fn no_inject_is_longer_than_mpichs_eager_threshold() {
+    let Some((mpi, hosts)) = Mpi::find(Kind::Mpich).and_then(|mpi| Some((mpi, Hosts::new(&[])?))) else { return };
+    mpi.job(2, "exchange 4 20000").with("MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD", "16384").passes(Some(&hosts));
+}
+
+#[test]
 fn mpich_leaves_its_yields_after_a_poll_to_the_endpoint() {
     let Some(mpi) = Mpi::find(Kind::Mpich) else { return };
     let job = |wait| mpi.job(2, "yields").with("EMX_WAIT", wait).with("MPIR_CVAR_CH4_NETMOD", "ofi");

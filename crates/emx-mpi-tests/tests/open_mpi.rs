@@ -15,6 +15,7 @@ on_both_series! {
     within_a_host_only_a_stream_of_large_messages_takes_emx
     large_messages_keep_their_connection
     overlapping_idups_take_turns
+    a_round_of_progress_yields_and_polls_no_more_than_it_must
     a_host_without_emx_is_reached_by_tcp_unless_there_is_a_key
 }
 
@@ -30,6 +31,12 @@ fn large_messages_keep_their_connection(mpi: &Mpi) -> Option<()> {
 
 fn overlapping_idups_take_turns(mpi: &Mpi) -> Option<()> {
     mpi.job(4, "idup").passes(Some(&Hosts::new(&[])?));
+    Some(())
+}
+
+fn a_round_of_progress_yields_and_polls_no_more_than_it_must(mpi: &Mpi) -> Option<()> {
+    let job = mpi.job(4, "rounds").with("EMX_WAIT", "sleep").with("OMPI_MCA_mpi_yield_when_idle", "1");
+    job.passes(Some(&Hosts::new(&[])?));
     Some(())
 }
 
@@ -64,14 +71,19 @@ fn the_parameters_of_a_job_over_tcp_hold(mpi: &Mpi) -> Option<()> {
 }
 
 fn within_a_host_only_a_stream_of_large_messages_takes_emx(mpi: &Mpi) -> Option<()> {
-    let job = |command| mpi.job(2, command).with("OMPI_MCA_btl", "self,vader").with("EMX_WAIT", "spin");
+    // A rank that yields its core takes it for shared, and leaves even a stream to Open MPI.
+    let job = |command| {
+        let alone = mpi.job(2, command).with("EMX_WAIT", "spin").with("OMPI_MCA_mpi_yield_when_idle", "0");
+        alone.with("OMPI_MCA_btl", "self,vader")
+    };
     let ran = job("flood 1000 8").run(None);
     ran.check_passed(2);
     ran.check(ran.total("messages_received") < 10, "Open MPI's shared memory carries small messages");
     job("point_to_point").run(None).check_passed(2);
-    let ran = job("mixed_sizes 200").run(None);
+    job("mixed_sizes 200").run(None).check_passed(2);
+    let ran = job("exchange 40 1000000").run(None);
     ran.check_passed(2);
-    ran.check(ran.total("shm_bytes_received") < 4 << 20, "it carries an exchange of large ones");
+    ran.check(ran.total("shm_bytes_received") < 1_000_000, "it carries an exchange of large ones");
     let ran = job("flood 40 1000000").passes(None);
     ran.check(ran.total("shm_bytes_received") > 30_000_000, "emx's carries a stream of them");
     Some(())

@@ -2,11 +2,13 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::{iter, ptr};
 
-use emx_core::ExitList;
+use emx_core::{Endpoint, ExitList};
 
 use super::completion::{collect_counts, take_completions};
-use super::{Ep, multi::Multi};
+use super::receive::discard_unexpected;
+use super::{Ep, Guard, multi::Multi};
 use crate::abi::*;
 use crate::error::status;
 use crate::log::{self, tell};
@@ -23,10 +25,11 @@ impl Ep {
         if guard.state().disable() {
             let earlier = guard.state().injects.loss.take();
             drop(guard);
-            if let Some(error) = earlier.or(self.core.close().err()) {
+            let closed = self.core.close();
+            let mut guard = self.core.lock();
+            if let Some(error) = earlier.or(closed.err().filter(|error| !guard.state().is_unwanted(error))) {
                 tell(format_args!("closed an endpoint before all its messages were delivered: {error}"));
             }
-            let mut guard = self.core.lock();
             take_completions(&mut guard);
             let counters = guard.counters();
             drop(guard);
@@ -34,6 +37,26 @@ impl Ep {
             let counted: String = counted.map(|(name, value)| format!(" {name}={value}")).collect();
             log::info(FI_LOG_EP_CTRL, format_args!("closed endpoint {}{counted}", self.core.address().id()));
         }
+    }
+
+    /// MPI lets a program free the request of a send and finalize, and MPICH then closes without waiting for that send. So it
+    /// is finished here. Two ranks may both be here with sends that nobody receives, so each discards what comes
+    /// meanwhile, on all the endpoints that it is about to close.
+    fn finish_freed_sends(&self) {
+        let is_open_for_mpi = |ep: &Self| {
+            let mut guard = ep.core.lock();
+            guard.state().is_mpi && guard.state().is_open()
+        };
+        let has_pending = |guard: &mut Guard<'_>| guard.engine(|engine| engine.has_pending_sends());
+        if !is_open_for_mpi(self) || !has_pending(&mut self.core.lock()) {
+            return;
+        }
+        let others: Vec<_> = OPEN.own().into_iter().filter(|ep| !ptr::eq(&**ep, self) && is_open_for_mpi(ep)).collect();
+        let all = iter::once(&self.core).chain(others.iter().map(|ep| &ep.core));
+        Endpoint::wait_any(all, None, |index, guard| {
+            discard_unexpected(guard);
+            (index == 0 && !has_pending(guard)).then_some(())
+        });
     }
 
     /// Lets go of the objects that it is bound to, so that they can be closed.
@@ -59,6 +82,7 @@ pub unsafe extern "C" fn close(fid: Ptr) -> c_int {
             // A child must not speak for its parent.
             std::mem::forget(ep);
         } else {
+            ep.finish_freed_sends();
             ep.shut();
             ep.unbind();
         }

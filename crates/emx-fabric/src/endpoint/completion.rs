@@ -6,7 +6,7 @@
 
 use std::ffi::c_int;
 
-use emx_core::{Completion, Context, Envelope, Error, Outcome, PeerId};
+use emx_core::{Completion, Context, Envelope, Error, Outcome, PeerId, Space};
 
 use super::state::{COUNTED, NO_PEER, RX, SERVED, State, TX};
 use super::{Guard, injects, multi, send};
@@ -131,6 +131,7 @@ fn on_completion(state: &mut State, completion: Completion) {
         Outcome::Failed(Error::PeerClosed(reason)) if context.1 & (FI_RECV | SLICE | CLAIMED) == FI_RECV => {
             return state.orphans.keep(context, reason);
         }
+        Outcome::Failed(error) if context.1 & FI_SEND != 0 && state.is_unwanted(&error) => Entry::new(context),
         Outcome::Failed(error) => Entry::new(context).failed(translate(&error)),
         Outcome::Received(envelope) => {
             let whole = Entry { buf: buffer.start() as usize, ..Entry::of_message(context, &envelope) };
@@ -153,6 +154,7 @@ pub fn take_completions(guard: &mut Guard<'_>) {
 /// `FI_EAVAIL` for an error entry, `FI_EAGAIN` for nothing.
 #[inline(always)]
 fn fill(guard: &mut Guard<'_>, queue: usize, reader: &mut impl Reader, found: &mut bool) -> Result {
+    guard.state().read_generation = guard.unexpected_generation(Space::Tagged);
     loop {
         while let Some(&entry) = guard.state().queues[queue & 1].front() {
             *found = true;

@@ -40,7 +40,8 @@ pub fn check(guard: &mut Guard<'_>) -> bool {
     if !has_news || !state.injects.were_made || !state.is_open() {
         return false;
     }
-    let Some(error) = guard.engine(|engine| engine.take_loss()) else { return false };
+    let loss = guard.engine(|engine| engine.take_loss());
+    let Some(error) = loss.filter(|error| !guard.state().is_unwanted(error)) else { return false };
     // A peer that has closed wanted no more.
     let has_failed = matches!(error, Error::Unreachable(_) | Error::Incompatible(_));
     if has_failed {

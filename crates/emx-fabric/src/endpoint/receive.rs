@@ -4,7 +4,7 @@ use emx_core::{Claim, Context, Envelope, Error, Memory, Selector, Space};
 
 use super::calls::{Pieces, kind};
 use super::completion::{CLAIMED, DISCARDED, Entry, progress};
-use super::state::{RX, peer_at};
+use super::state::{RX, State, peer_at};
 use super::{Ep, Guard, multi};
 use crate::abi::*;
 use crate::error::{Result, ensure, translate};
@@ -71,7 +71,13 @@ fn peek(guard: &mut Guard<'_>, wanted: Wanted, context: Context, flags: u64) -> 
     let selector = wanted.selector(guard)?;
     let key = context.0 as usize;
     ensure(flags & FI_CLAIM == 0 || (key != 0 && !guard.state().claims.contains_key(&key)), FI_EINVAL)?;
-    let found = guard.probe(&selector);
+    // MPICH probes once from any source as it frees a communicator, and aborts if a message is left. Over TCP it does not
+    // find one that came while the program computed, so neither may it find what the standby thread has taken in.
+    let State { is_mpi, read_generation, .. } = *guard.state();
+    let found = match is_mpi && selector.source.is_none() {
+        true => guard.probe_as_of(&selector, read_generation),
+        false => guard.probe(&selector),
+    };
     // The read that fetches a miss finds an entry, and so makes no progress of its own. What this round brings is
     // left for the next probe: MPI_Dist_graph_create in MPICH counts on its own shared memory being asked first.
     if found.is_none() {
@@ -120,6 +126,15 @@ fn receive_claimed(guard: &mut Guard<'_>, pieces: impl Pieces, context: Context,
         guard.wake();
     }
     Ok(())
+}
+
+/// Lets the senders of all messages that wait go on.
+pub fn discard_unexpected(guard: &mut Guard<'_>) {
+    for space in [Space::Tagged, Space::Untagged] {
+        while let Some((_, claim)) = guard.claim(&Selector { source: None, space, tag: 0, ignore: u64::MAX }) {
+            discard(guard, claim);
+        }
+    }
 }
 
 fn discard(guard: &mut Guard<'_>, claim: Claim) {

@@ -50,12 +50,12 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
     }
     match guard.send(peer, label, memory, mode, context) {
         Ok(Posted::Pending) => std::mem::forget(copy),
-        Ok(Posted::Done) => {
+        Err(error) if !guard.state().is_unwanted(&error) => return Err(translate(&error).0),
+        Ok(Posted::Done) | Err(_) => {
             guard.state().finish(context, Entry::new(context));
             // The core knows nothing of this entry, and another thread may be asleep waiting for it.
             guard.wake();
         }
-        Err(error) => return Err(translate(&error).0),
     }
     Ok(())
 }
@@ -73,7 +73,9 @@ pub fn inject(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label) -> Result {
     let mut guard = ep.core.lock();
     ensure(guard.state().sides[TX].enabled, FI_EOPBADSTATE)?;
     let peer = peer_at(&mut guard, addr)?;
-    if let Err(error) = guard.send(peer, label, memory, SendMode::Inject, Context::default()) {
+    if let Err(error) = guard.send(peer, label, memory, SendMode::Inject, Context::default())
+        && !guard.state().is_unwanted(&error)
+    {
         return Err(translate(&error).0);
     }
     let state = guard.state();

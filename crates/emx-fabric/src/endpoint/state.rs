@@ -69,6 +69,8 @@ pub struct State {
     closed: bool,
     /// Reads of a completion queue since the last progress.
     pub reads: u32,
+    /// The generation of tagged messages at the last such read.
+    pub read_generation: u64,
     /// Probes of one peer that found nothing.
     pub misses: u32,
     pub multi: Multi,
@@ -87,6 +89,13 @@ impl State {
     pub fn new(hints: &Hints, is_mpi: bool, early_sends: bool) -> Self {
         let sides = [hints.tx.op_flags, hints.rx.op_flags].map(|defaults| Side { defaults, ..Side::default() });
         Self { sides, caps: hints.caps(), is_mpi, waived: if early_sends { STRENGTHS } else { 0 }, ..Self::default() }
+    }
+
+    /// Whether a message that ends with `error` counts as sent. A rank that has closed has left MPI, perhaps with receives
+    /// that it freed, and over TCP its sender would never know.
+    #[cold]
+    pub fn is_unwanted(&self, error: &Error) -> bool {
+        self.is_mpi && matches!(error, Error::PeerClosed(_))
     }
 
     #[inline(always)]

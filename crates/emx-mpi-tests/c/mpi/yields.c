@@ -1,17 +1,8 @@
 // Prints whether a rank yields in waits that end at their first poll, and in a long one.
-#include <sys/syscall.h>
-
 #include "check.h"
+#include "count_yields.h"
 
 enum { MESSAGES = 100 };
-
-static __thread int yields;
-
-// This stands in for libc's in every library of the process.
-int sched_yield(void) {
-  yields++;
-  return syscall(SYS_sched_yield);
-}
 
 static unsigned long writable_bytes_of_mpich(void) {
   FILE *maps = fopen("/proc/self/maps", "r");

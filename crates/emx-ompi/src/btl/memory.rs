@@ -52,7 +52,7 @@ pub unsafe extern "C" fn register(module: *mut Module, endpoint: Endpoint, base:
     let memory = unsafe { Memory::new(base.cast(), len) };
     let has_own_get = !is_own && btl.neighbours.own_get(module).is_some();
     let (key, kind) = match (peer, flags) {
-        (Some(peer), FOR_SEND) if has_own_get && !rendezvous::streams_to(&mut guard, peer, len) => {
+        (Some(peer), FOR_SEND) if has_own_get && !rendezvous::streams_to(btl, &mut guard, peer, len) => {
             (NO_BODY, Kind::Unused)
         }
         (Some(peer), FOR_SEND) => match rendezvous::register(&mut guard, peer, memory, is_own) {

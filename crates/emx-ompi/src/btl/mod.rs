@@ -28,7 +28,7 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use emx_core::{OpenError, Settings, say};
+use emx_core::{Error, OpenError, Settings, say};
 
 use self::neighbours::Neighbours;
 use self::pace::Pace;
@@ -178,8 +178,10 @@ unsafe extern "C" fn finalize(_: *mut Module) -> c_int {
         }
         progress::poll(&btl, &mut guard);
     }
-    if let Err(error) = btl.endpoint.close() {
-        say(&format!("MPI ended before all its messages were delivered: {error}"));
+    match btl.endpoint.close() {
+        // As in `State::fail`, a peer that has left MPI wanted no more.
+        Ok(()) | Err(Error::PeerClosed(_)) => {}
+        Err(error) => say(&format!("MPI ended before all its messages were delivered: {error}")),
     }
     progress::poll(&btl, &mut btl.endpoint.lock());
     OPAL_SUCCESS

@@ -4,9 +4,9 @@ use std::ffi::c_int;
 
 use emx_core::{Access, AtomicOp, Datatype, Memory, Operands, Outcome, PeerId, Verb};
 
-use super::Btl;
 use super::memory::RemoteHandle;
 use super::state::{Callback, Guard, Operation, Upcall};
+use super::{Btl, progress};
 use crate::abi::*;
 
 /// The endpoint uses the processor's own atomics, so a rank may mix those with ours (`GLOB`).
@@ -26,11 +26,13 @@ pub unsafe fn access(window: Ptr, address: u64, verb: Verb, memory: Memory, done
     // SAFETY: the caller's promise.
     let RemoteHandle { key, base } = unsafe { window.cast::<RemoteHandle>().read_unaligned() };
     let access = Access { key, offset: address.wrapping_sub(base), verb, inject: false };
-    let (peer, mut guard) = (done.endpoint.peer(), Btl::running().endpoint.lock());
+    let btl = Btl::running();
+    let (peer, mut guard) = (done.endpoint.peer(), btl.endpoint.lock());
     let pending = guard.state().accesses.insert(done);
     if let Err(error) = guard.access(peer, access, memory, Operation::Access(peer, pending).into()) {
         on_accessed(&mut guard, peer, pending, Outcome::Failed(error));
     }
+    progress::collect(btl, &mut guard);
     OPAL_SUCCESS
 }
 

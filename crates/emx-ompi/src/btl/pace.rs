@@ -1,12 +1,32 @@
 //! How often the endpoint is polled.
 //!
 //! While all of a rank's traffic is small messages within its host, which Open MPI's shared memory carries, each poll of
-//! the endpoint only delays them.
+//! the endpoint only delays them. So it does accesses to a rank's own windows, which are complete once posted, and of
+//! which `osc/rdma` makes two dozen for one accumulate.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-/// An idle endpoint gets one round in so many, and one in each tick of the clock.
-const IDLE_ROUNDS: u32 = 256;
+/// One round in `ROUNDS`, and one in each tick of the clock.
+#[derive(Default)]
+struct Ration<const ROUNDS: u32> {
+    skipped: AtomicU32,
+    polled_at: AtomicU64,
+}
+
+impl<const ROUNDS: u32> Ration<ROUNDS> {
+    /// Threads may race here, and then poll a little more or less often.
+    #[inline]
+    fn is_due(&self, now: u64) -> bool {
+        let skipped = self.skipped.load(Relaxed) + 1;
+        if skipped < ROUNDS && now == self.polled_at.load(Relaxed) {
+            self.skipped.store(skipped, Relaxed);
+            return false;
+        }
+        self.skipped.store(0, Relaxed);
+        self.polled_at.store(now, Relaxed);
+        true
+    }
+}
 
 #[derive(Default)]
 pub struct Pace {
@@ -14,8 +34,9 @@ pub struct Pace {
     carries_fragments: AtomicBool,
     /// The large messages and windows that are registered.
     registrations: AtomicU32,
-    skipped: AtomicU32,
-    polled_at: AtomicU64,
+    while_idle: Ration<256>,
+    /// A rank may be trying a lock in its own window, which only a poll lets a peer release.
+    while_calls_are_due: Ration<32>,
 }
 
 impl Pace {
@@ -34,20 +55,15 @@ impl Pace {
         self.registrations.fetch_sub(1, Relaxed);
     }
 
-    /// Threads may race here, and then poll a little more or less often.
     #[inline]
     pub fn is_due(&self, now: impl FnOnce() -> u64) -> bool {
-        if self.carries_fragments.load(Relaxed) || self.registrations.load(Relaxed) > 0 {
-            return true;
-        }
-        let (skipped, now) = (self.skipped.load(Relaxed), now());
-        if skipped < IDLE_ROUNDS && now == self.polled_at.load(Relaxed) {
-            self.skipped.store(skipped + 1, Relaxed);
-            return false;
-        }
-        self.skipped.store(0, Relaxed);
-        self.polled_at.store(now, Relaxed);
-        true
+        self.carries_fragments.load(Relaxed) || self.registrations.load(Relaxed) > 0 || self.while_idle.is_due(now())
+    }
+
+    /// For a round that has something to tell Open MPI already.
+    #[inline]
+    pub fn is_due_beside_calls(&self, now: u64) -> bool {
+        self.while_calls_are_due.is_due(now)
     }
 }
 
@@ -73,6 +89,13 @@ mod tests {
         let pace = Pace::default();
         assert_eq!(polls(&pace, |_| 0), 3);
         assert_eq!(polls(&pace, |round| 1 + round), 1000);
+    }
+
+    #[test]
+    fn calls_that_are_due_put_off_a_poll_for_few_rounds_and_for_no_tick() {
+        let pace = Pace::default();
+        assert_eq!((0..320).filter(|_| pace.is_due_beside_calls(0)).count(), 10);
+        assert!((1..100).all(|tick| pace.is_due_beside_calls(tick)));
     }
 
     #[test]

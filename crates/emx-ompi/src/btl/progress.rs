@@ -21,9 +21,14 @@ pub extern "C" fn progress() -> c_int {
     let Some(btl) = Btl::get().filter(|btl| btl.pace.is_due(coarse_clock)) else { return 0 };
     let mut guard = btl.endpoint.lock();
     let events = guard.events();
-    guard.progress_and_answer();
+    if guard.state().upcalls.is_empty() || btl.pace.is_due_beside_calls(coarse_clock()) {
+        guard.progress_and_answer();
+    }
     collect(btl, &mut guard);
     if guard.state().upcalls.is_empty() {
+        if btl.host.yields_when_idle() {
+            guard.cancel_yield();
+        }
         if guard.events() != events {
             guard.flush();
         }
@@ -67,8 +72,9 @@ pub fn poll(btl: &Btl, guard: &mut Guard<'_>) {
     collect(btl, guard);
 }
 
+/// Turns what the endpoint has completed into calls that are due. It reads no link.
 #[inline]
-fn collect(btl: &Btl, guard: &mut Guard<'_>) {
+pub fn collect(btl: &Btl, guard: &mut Guard<'_>) {
     loop {
         while let Some(completion) = guard.next_completion() {
             complete(btl, guard, completion);

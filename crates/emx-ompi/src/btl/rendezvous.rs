@@ -61,11 +61,11 @@ fn body_selector(peer: PeerId, key: u64) -> Selector {
 
 /// Notes a large send within the host, and returns whether this rank does nothing else. Only then is there a core to spare,
 /// with which two copies through emx's queue beat the single one of Open MPI's shared memory.
-pub fn streams_to(guard: &mut Guard<'_>, peer: PeerId, len: usize) -> bool {
+pub fn streams_to(btl: &Btl, guard: &mut Guard<'_>, peer: PeerId, len: usize) -> bool {
     let one_way = &mut guard.state().one_way;
     let run = one_way.filter(|&(last, _)| last == peer).map_or(1, |(_, run)| run.saturating_add(1));
     *one_way = Some((peer, run));
-    run > STREAM_MIN.0 && len > STREAM_MIN.1 && !guard.shares_core()
+    run > STREAM_MIN.0 && len > STREAM_MIN.1 && !guard.shares_core() && !btl.host.yields_when_idle()
 }
 
 /// Returns the body's key, or `None` to have ob1 send fragments. `header_follows`: whether this BTL will carry the header,
@@ -87,8 +87,8 @@ pub fn register(guard: &mut Guard<'_>, peer: PeerId, memory: Memory, header_foll
     Some(key)
 }
 
-/// To be called after each send of a descriptor, whose packet the body may share. Another thread's send may let a body overtake its header, which
-/// costs a copy and no more.
+/// To be called after each send of a descriptor, whose packet the body may share. Another thread's send may let a body
+/// overtake its header, which costs a copy and no more.
 #[inline]
 pub fn send_announced_bodies(guard: &mut Guard<'_>) {
     while let Some(key) = guard.state().unannounced.pop() {

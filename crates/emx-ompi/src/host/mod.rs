@@ -102,6 +102,7 @@ pub struct Host {
     pub proc_for_name: *const unsafe extern "C" fn(Name) -> *const Proc,
     pub set_bit: unsafe extern "C" fn(Ptr, c_int) -> c_int,
     pack: unsafe extern "C" fn(*mut Convertor, *mut libc::iovec, *mut u32, *mut usize) -> i32,
+    yield_when_idle: *const bool,
     pub modex: modex::Modex,
     pub requests: requests::Layout,
 }
@@ -147,9 +148,17 @@ impl Host {
             proc_for_name: library.symbol(c"opal_proc_for_name")?,
             set_bit: library.symbol(c"opal_bitmap_set_bit")?,
             pack: library.symbol(c"opal_convertor_pack")?,
+            yield_when_idle: library.symbol(c"opal_progress_yield_when_idle")?,
             modex: modex::Modex::new(library, series)?,
             requests: requests::Layout::new(library)?,
         })
+    }
+
+    /// Whether Open MPI yields the core after each empty round, as it does by default with more ranks than cores.
+    #[inline]
+    pub fn yields_when_idle(&self) -> bool {
+        // SAFETY: Open MPI sets it only as it starts.
+        unsafe { *self.yield_when_idle }
     }
 
     /// Packs up to `len` bytes to `to`, and returns where they are and how many. Where `to` is null, nothing is copied
