@@ -140,6 +140,7 @@ fn a_link_that_comes_up_after_the_open_is_found() {
         b.start("receive 8");
         pause(300);
         network.run(hosts, up);
+        network.await_carrier("eth0");
         prompt(&format!("first contact after `{up}`"), timed(|| drop((a.outcome().unwrap(), b.outcome().unwrap()))));
         talk(&mut b, &mut a);
     }
@@ -152,6 +153,7 @@ fn a_link_that_comes_up_after_the_handshake_is_used() {
     let (mut a, _b) = network.stream(UDP, 200_000);
     a.stall();
     network.run("ab", "ip address add 198.18.1.$N/24 dev eth1; ip link set eth1 up");
+    network.await_carrier("eth1");
     prompt("until a new link is used", eventually("the new link is used", || network.sent("eth1") > 200_000));
     // A NIC cannot be deleted.
     network.run("a", "ip link delete eth0 || ip link set eth0 down");

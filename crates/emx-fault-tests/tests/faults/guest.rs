@@ -118,14 +118,16 @@ fn a_container_behind_a_bridge_gets_merged_datagrams_once_its_host_forwards_them
 fn eight_hosts_on_a_switch_that_delays_reorders_and_loses() {
     let netem = "delay 200us 50us loss 1%";
     let Some(network) = Network::with(&["--switch", "8", "--no-offloads", "--netem", netem]) else { return };
-    let mut ranks = crowd(&network, 'a'..='h', "");
-    for len in [8, 1000, 20_000, 65_536, 300_000] {
-        all(&mut ranks, &format!("all-to-all {len}"));
+    for links in ["udp", "udp,tcp"] {
+        let mut ranks = crowd(&network, 'a'..='h', &format!("EMX_LINKS={links}"));
+        for len in [8, 1000, 20_000, 65_536, 300_000] {
+            all(&mut ranks, &format!("all-to-all {len}"));
+        }
+        let [bytes, resent, ..] =
+            counters(&mut ranks, ["bytes_received", "bytes_resent", "resends", "probes", "tcp_bytes_received"]);
+        println!("{} datagrams met a full socket", network.count("abcdefgh", "UdpRcvbufErrors"));
+        assert!(resent > 0 && resent < bytes / 5, "with {links}");
     }
-    let [bytes, resent, ..] =
-        counters(&mut ranks, ["bytes_received", "bytes_resent", "resends", "probes", "tcp_bytes_received"]);
-    println!("{} datagrams met a full socket", network.count("abcdefgh", "UdpRcvbufErrors"));
-    assert!(resent > 0 && resent < bytes / 5);
 }
 
 /// Time here is round trips of netem's, and the processor has little part in it.
@@ -168,7 +170,8 @@ fn pairs_of_ranks_are_kept_out_of_the_table_of_connections() {
     network.run("ab", &rules.replace("sudo ", ""));
     let spared = tracked();
     network.run("ab", "nft delete table inet emx");
-    assert!(spared == 0 && tracked() >= 3 * 3);
+    let usual = tracked();
+    assert!(spared == 0 && usual >= 3 * 3, "{spared} with the rules, and {usual} without");
 }
 
 #[test]

@@ -36,6 +36,12 @@ impl Network {
         hosts.chars().map(run).collect()
     }
 
+    /// A real NIC takes seconds to get its carrier, which are not emx's.
+    pub fn await_carrier(&self, device: &str) {
+        let has_carrier = || self.run("ab", &format!("cat /sys/class/net/{device}/operstate")) == "up\nup\n";
+        eventually("the link has a carrier", has_carrier);
+    }
+
     /// Replaces the rules for the frames that arrive on `device`.
     pub fn filter(&self, hosts: &str, device: &str, rules: &str) {
         let chain = format!("chain arrivals {{ type filter hook ingress device {device} priority 0; {rules}\n }}");

@@ -58,9 +58,10 @@ fn large_bodies_take_tcp_where_their_pages_cannot_be_lent() {
     a.add(&b);
     b.add(&a);
     eventually("TCP carries bodies both ways", || {
-        pass(&mut a, &mut b, LARGE);
-        pass(&mut b, &mut a, LARGE);
-        [&mut a, &mut b].into_iter().all(|rank| rank.number("counter tcp_bytes_received") > 3 * LARGE as u64)
+        pass(&mut a, &mut b, 4 * LARGE);
+        pass(&mut b, &mut a, 4 * LARGE);
+        // Lending is first tried after 16 MiB.
+        [&mut a, &mut b].into_iter().all(|rank| rank.number("counter tcp_bytes_received") > 24 * LARGE as u64)
     });
     assert_eq!([a, b].map(|mut rank| rank.number("counter dropped_corrupt")), [0, 0]);
 }
