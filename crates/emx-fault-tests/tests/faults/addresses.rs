@@ -49,15 +49,16 @@ fn ipv6_alone_is_enough_and_so_are_its_link_local_addresses() {
     first_contact("first contact by IPv6", &network, UDP);
 }
 
-/// Puts host `a` behind NAT that forgets after 2 s, at `port` of an address beyond `b`'s subnet.
-/// Each port has a table of state of its own.
-fn translate(network: &Network, port: u16) {
+/// Puts host `a` behind NAT that forgets after 2 s, at an address beyond `b`'s subnet. Each `zone` has a table of state and
+/// ports of its own. One port would not do: a silent path tries other flows, and the first to send would keep it.
+fn translate(network: &Network, zone: u16) {
+    let ports = format!("{0}00-{0}99", 100 + zone);
     network.run("b", "ip route replace 198.19.0.1 via 198.18.0.1");
     let chain = |name, kind, priority, rule| format!("chain {name} {{ type {kind} priority {priority}; {rule}; }};");
     let chains = [
-        chain("zone_in", "filter hook prerouting", "raw", format!("ct zone set {port}")),
-        chain("zone_out", "filter hook output", "raw", format!("ct zone set {port}")),
-        chain("hide", "nat hook postrouting", "srcnat", format!("meta l4proto udp snat to 198.19.0.1:{port}")),
+        chain("zone_in", "filter hook prerouting", "raw", format!("ct zone set {zone}")),
+        chain("zone_out", "filter hook output", "raw", format!("ct zone set {zone}")),
+        chain("hide", "nat hook postrouting", "srcnat", format!("meta l4proto udp snat to 198.19.0.1:{ports}")),
         chain("guard", "filter hook input", "filter", "ct state new drop".into()),
     ];
     network.run(
@@ -73,18 +74,18 @@ fn translate(network: &Network, port: u16) {
 #[test]
 fn a_peer_behind_nat_is_followed_and_keeps_its_way_open() {
     let Some(network) = Network::new("") else { return };
-    translate(&network, 1001);
+    translate(&network, 1);
     let (mut a, mut b) = network.pair("EMX_LINKS=udp EMX_PEER_TIMEOUT=3");
     talk(&mut a, &mut b);
     pause(2500);
     prompt("a send to a peer behind NAT, after quiet", timed(|| pass(&mut b, &mut a, 8)));
-    translate(&network, 1002);
+    translate(&network, 2);
     prompt("a send to an idle peer that NAT has moved", timed(|| pass(&mut b, &mut a, 8)));
     a.ok("answer");
     b.ok("stream 100000");
     // More moves than a session has paths.
-    let stalls = (1003..1037).map(|port| {
-        translate(&network, port);
+    let stalls = (3..37).map(|zone| {
+        translate(&network, zone);
         b.stall()
     });
     prompt("longest stall when NAT moves a peer", stalls.max().unwrap());
@@ -95,18 +96,18 @@ fn a_session_with_a_key_follows_nat_too() {
     let Some(network) = Network::new("") else { return };
     let key = format!("{}/faults-{}.key", env!("CARGO_TARGET_TMPDIR"), std::process::id());
     network.run("a", &format!("umask 077; echo emx-key:{} >'{key}'", "5a".repeat(32)));
-    translate(&network, 1001);
+    translate(&network, 1);
     let (mut a, _b) = network.stream(&format!("{UDP} EMX_KEY_FILE={key}"), 100_000);
     std::fs::remove_file(key).unwrap();
     a.stall();
-    translate(&network, 1002);
+    translate(&network, 2);
     prompt("stall when NAT moves a peer with a key", a.stall());
 }
 
 #[test]
 fn only_the_side_behind_nat_can_begin() {
     let Some(network) = Network::new("") else { return };
-    translate(&network, 1001);
+    translate(&network, 1);
     let (mut a, mut b) = network.pair(UDP);
     b.ok("post-send 8");
     pause(100);
@@ -120,7 +121,7 @@ fn only_the_side_behind_nat_can_begin() {
 #[test]
 fn replies_come_from_the_address_that_was_asked() {
     let Some(network) = Network::new("") else { return };
-    translate(&network, 1001);
+    translate(&network, 1);
     network.run("b", "ip link add inner0 up type veth peer name inner1; ip link set inner1 up; ip address add 198.19.1.1/24 dev inner0");
     network.run("a", "ip route add 198.19.1.1 via 198.18.0.2");
     network.filter("b", "eth0", "ip daddr 198.18.0.2 drop");
