@@ -120,6 +120,9 @@ impl Handshake {
         if self.tries >= tuning().stream_hello_tries || wire.met_by_stream {
             self.add_streams(io);
         }
+        if self.tries > 0 {
+            io.check_on(to.id());
+        }
         // One that has been refused is made again.
         self.routes.retain(|route| !route.caps().stream || io.connect(route, to.id(), true));
         if greeter.key.is_some() && matches!(self.keying, Keying::Idle) {

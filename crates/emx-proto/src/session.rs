@@ -857,7 +857,9 @@ impl<B: Buffer> Session<B> {
         // A firewall may drop a connection in silence, so streams only get the chance to refute.
         let hellos = || self.handshake.routes().iter().filter(|it| !it.caps().stream).map(Route::loose).collect();
         let witnesses = if self.has_met() { self.transport.witnesses() } else { Some(hellos()) };
-        let Some(witnesses) = witnesses.filter(|witnesses| witnesses.contains(&route.loose())) else { return };
+        let Some(mut witnesses) = witnesses.filter(|witnesses| witnesses.contains(&route.loose())) else { return };
+        // A local link reports only once, and a datagram that was still on its way may have refuted that.
+        witnesses.retain(|witness| !witness.caps().local || io.shares_memory(self.transport.framer.id));
         // A process on this host is gone beyond doubt, and all that it sent has been read.
         if self.transport.is_local() || (matches!(self.phase, Phase::Closing { .. }) && witnesses.len() == 1) {
             return self.declare_gone(shared, io);

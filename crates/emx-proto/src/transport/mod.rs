@@ -754,7 +754,7 @@ impl Transport {
             self.plan_detour(wire, index, now);
         }
         let path = &self.paths.all[index];
-        if path.is_up() && path.caps().local {
+        if path.caps().local && (path.is_up() || path.recovery.pto_count() > 0) {
             io.check_on(self.framer.id);
         }
         let mut is_refused = false;

@@ -405,7 +405,8 @@ impl PathSet {
         if self.local {
             return self.primary.map(|index| vec![self.all[index].route]);
         }
-        let by_datagrams = self.up().any(|(_, path)| path.caps().ip && !path.caps().stream);
+        // Beside datagrams, a stream only gets the chance to refute. It may be dropped in silence, or never be made.
+        let by_datagrams = self.all.iter().any(|path| self.uses(path) && path.caps().ip && !path.caps().stream);
         let reports = |caps: &LinkCaps| (caps.ip || caps.local) && !(caps.stream && by_datagrams);
         let in_use = self.all.iter().filter(|path| path.extra == 0 && self.uses(path) && reports(path.caps()));
         in_use.map(|path| (!(path.is_up() && path.learned && path.caps().ip)).then(|| path.route.loose())).collect()

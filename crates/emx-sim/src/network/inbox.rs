@@ -27,7 +27,7 @@ impl Inbox {
         self.queues.iter().all(VecDeque::is_empty)
     }
 
-    pub(super) fn held(&self, link: Link) -> usize {
+    pub fn held(&self, link: Link) -> usize {
         self.held[link as usize]
     }
 

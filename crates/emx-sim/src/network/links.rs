@@ -4,9 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 use emx_proto::{Candidate, Host, Io, Link, Refusal, Route, Time, Transmit};
-use emx_wire::{Address, EndpointId, Frame, Offer, Packet, Port};
+use emx_wire::{Address, EndpointId, Frame, Offer, Packet, Port, Quote};
 
-use super::{Flight, Network, addresses, forge};
+use super::{Flight, Network, Report, addresses, forge};
 use crate::{Batches, chance};
 
 /// The most that Linux takes in one UDP send.
@@ -21,10 +21,27 @@ pub(crate) struct Links<'a> {
 }
 
 impl Links<'_> {
+    /// The queue of a crashed endpoint takes packets until it is checked on.
+    fn seems_there(&self, to: usize) -> bool {
+        let stations = &self.network.stations;
+        !stations[to].gone || (stations[to].crashed && !stations[self.endpoint].departed.contains(&to))
+    }
+
+    fn report(&mut self, report: Report) {
+        self.network.stations[self.endpoint].reports.push(report);
+        self.network.roused.push((self.endpoint, self.network.now));
+    }
+
     /// Returns the receiver, the rail to leave by, and the number of hops.
     fn admit(&mut self, transmit: &Transmit<'_>, len: usize) -> Result<(usize, usize, u32), Refusal> {
-        let (network, link) = (&mut *self.network, transmit.route.link());
-        let (to, number) = network.resolve(transmit.route).ok_or(Refusal::Unreachable)?;
+        let (to, number) = self.network.resolve(transmit.route).ok_or(Refusal::Unreachable)?;
+        if let Route::Shm(peer) = *transmit.route
+            && !self.network.stations[self.endpoint].attaching.contains_key(&to)
+        {
+            self.check_on(peer);
+        }
+        let (seems_there, link) = (self.seems_there(to), transmit.route.link());
+        let network = &mut *self.network;
         let (number, hops) = network.way(self.endpoint, to, link, number).ok_or(Refusal::Unreachable)?;
         if transmit.segment.min(len) > network.max_packet(link, number) {
             return Err(Refusal::TooLarge);
@@ -32,7 +49,7 @@ impl Links<'_> {
         let (rail, now) = (network.rail(number), network.now);
         let full = match link {
             Link::Shm => {
-                let shm = network.setup.shm.filter(|_| !network.stations[to].gone).ok_or(Refusal::Unreachable)?;
+                let shm = network.setup.shm.filter(|_| seems_there).ok_or(Refusal::Unreachable)?;
                 let tried = *network.stations[self.endpoint].attaching.entry(to).or_insert(now);
                 now - tried < shm.attach.ok_or(Refusal::Unreachable)?
                     || network.stations[to].inbox.held(link) + len > shm.capacity
@@ -127,6 +144,10 @@ impl Io for Links<'_> {
         });
         network.mishaps += u64::from(admitted == Err(Refusal::Unreachable) && link != Link::Shm);
         let (to, rail, hops) = admitted?;
+        if let Some(quote) = Quote::of(head).filter(|_| link == Link::Udp && network.stations[to].crashed) {
+            self.report(Report::Unreachable(*route, quote));
+            return Ok(());
+        }
 
         let mut bytes = [head, tail].concat();
         if network.stations[from].foreign != network.stations[to].foreign {
@@ -190,9 +211,17 @@ impl Io for Links<'_> {
         self.network.disconnect(self.endpoint, route);
     }
 
+    fn check_on(&mut self, peer: EndpointId) {
+        let Some(to) = self.network.addresses.endpoint(peer) else { return };
+        if self.network.stations[to].crashed && self.seems_there(to) {
+            self.network.stations[self.endpoint].departed.push(to);
+            self.report(Report::Departure(peer));
+        }
+    }
+
     fn shares_memory(&self, peer: EndpointId) -> bool {
         let Network { setup, stations, .. } = &*self.network;
-        let to = self.network.resolve(&Route::Shm(peer)).filter(|&(to, _)| !stations[to].gone);
+        let to = self.network.resolve(&Route::Shm(peer)).filter(|&(to, _)| self.seems_there(to));
         setup.shm.is_some_and(|shm| shm.attach.is_some())
             && to.is_some_and(|(to, _)| stations[self.endpoint].attaching.contains_key(&to))
     }

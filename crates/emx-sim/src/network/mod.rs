@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use emx_proto::{Link, Route, Time};
+use emx_wire::{EndpointId, Quote};
 use fastrand::Rng;
 use slab::Slab;
 
@@ -131,12 +132,23 @@ pub(crate) struct Station {
     pub attaching: HashMap<usize, Time>,
     /// Nothing reaches it any more.
     pub gone: bool,
+    /// It is gone, and its host says so to whoever asks.
+    pub crashed: bool,
+    /// The crashed endpoints whose queues it has found dead, and the reports that it has yet to read.
+    pub departed: Vec<usize>,
+    pub reports: Vec<Report>,
     /// The endpoint that has had its port since.
     pub heir: Option<usize>,
     /// How many of its next transmits vanish.
     pub lose_next: usize,
     /// It speaks the next wire version.
     pub foreign: bool,
+}
+
+/// A host's word that an endpoint is gone.
+pub(crate) enum Report {
+    Departure(EndpointId),
+    Unreachable(Route, Quote),
 }
 
 pub(crate) struct Network {

@@ -19,7 +19,7 @@ pub use self::remote::{Deed, WINDOW};
 use crate::checker::{Checker, Life};
 use crate::memory::Memory;
 use crate::network::streams::Event;
-use crate::network::{Links, Network};
+use crate::network::{Links, Network, Report};
 use crate::{Op, Rail, Setup, Traffic, chance};
 
 /// The least time from an endpoint's last turn or call to its next turn.
@@ -168,6 +168,12 @@ impl World {
         self.remove(endpoint);
     }
 
+    /// Kills an endpoint whose host lives on, and so says that it is gone.
+    pub fn crash(&mut self, endpoint: usize) {
+        self.kill(endpoint);
+        self.network.stations[endpoint].crashed = true;
+    }
+
     /// Kills an endpoint, and gives `heir` the packets that come for it, as after a restart on its port.
     pub fn replace(&mut self, endpoint: usize, heir: usize) {
         self.kill(endpoint);
@@ -309,6 +315,15 @@ impl World {
             let start = Arrival { bytes: &scratch[..len.min(PEEK)], ..arrival };
             if !(peeks && endpoint.engine.handle_in_place(links, start, len, fill)) {
                 endpoint.engine.handle(links, arrival);
+            }
+        }
+        if network.stations[number].inbox.held(Link::Shm) == 0 {
+            for report in std::mem::take(&mut network.stations[number].reports) {
+                let links = &mut Links { network, endpoint: number };
+                match report {
+                    Report::Departure(peer) => endpoint.engine.on_departure(links, peer),
+                    Report::Unreachable(route, quote) => endpoint.engine.on_unreachable(links, &route, quote),
+                }
             }
         }
         if read > 0 {

@@ -1,7 +1,7 @@
 //! Peers that are unreachable, dead, closed or of another version.
 
 use emx_proto::{Config, PATIENT_TIMEOUT, SendMode};
-use emx_sim::{GBIT, Rail, Shm};
+use emx_sim::{Faults, GBIT, Rail, Shm, us};
 
 use super::*;
 
@@ -84,6 +84,26 @@ fn a_peer_killed_in_mid_transfer_fails_it_and_the_others_go_on() {
     assert!(matches!([send, receive].map(|op| error(&world, op)), [Error::Unreachable(_), Error::Unreachable(_)]));
     assert!(deliver(&mut world, 2, 0, MIB) < ms(20));
     finish(world);
+}
+
+/// A dead peer's queue goes on taking packets, and its last datagrams may come after the news of its end.
+#[test]
+fn a_crash_is_noticed_at_any_point_of_the_first_contact() {
+    for seed in 0..3000 {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let attach = dice.choice([None, Some(0), Some(5), Some(500)]).unwrap().map(us);
+        let loopback = Faults { reorder: 1.0, lateness: ms(dice.choice([0, 500]).unwrap()), ..Faults::default() };
+        let (hosts, shm) = (dice.usize(1..=2), Some(Shm { attach, ..Shm::default() }));
+        let setup = Setup { per_host: 3 - hosts, shm, loopback, tcp: dice.bool(), ..cluster(hosts, None) };
+        let (mut world, len) = (World::new(seed, setup), dice.choice([8, 100 * KIB]).unwrap());
+        let send = world.send(0, 1, Message { mode: SendMode::Sync, ..Message::new(0, len) });
+        world.run_for(us(1 << dice.u32(..12)).mul_f64(dice.f64()));
+        let dead = dice.usize(..2);
+        world.crash(dead);
+        let waiting = if dead == 1 { send } else { world.receive(1, Filter::exact(0, 1), 8) };
+        world.wait(ms(3000), &[waiting]);
+        assert!(matches!(error(&world, waiting), Error::Unreachable(_)));
+    }
 }
 
 #[test]
