@@ -205,8 +205,8 @@ fn two_hosts_threads_datatypes_and_buffering(mpi: &Mpi) -> Option<()> {
     for job in [
         mpi.job(2, "threads"),
         mpi.job(4, "datatypes").with("EMX_UNEXPECTED_MAX", "1048576"),
-        // As much as each MPI's TCP buffers.
-        mpi.job(2, if mpi.kind.is_open_mpi() { "buffering 65000" } else { "buffering 16384" }),
+        // Open MPI's TCP buffers no more. MPICH's does, and has a test of its own.
+        mpi.job(2, "buffering 65000"),
     ] {
         let before = hosts.tcp_segments();
         job.passes(Some(&hosts)).check_no_other_tcp(hosts.tcp_segments() - before);

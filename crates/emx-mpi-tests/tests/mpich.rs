@@ -18,6 +18,15 @@ fn mpich_finds_no_message_after_its_last_call_behind_a_packet_core() {
 }
 
 #[test]
+fn under_mpich_a_long_send_ends_without_its_receive_as_over_tcp() {
+    let Some((mpi, hosts)) = Mpi::find(Kind::Mpich).and_then(|mpi| Some((mpi, Hosts::new(&[])?))) else { return };
+    for command in ["buffering 262144", "buffering 20000000", "loose_ends early"] {
+        mpi.job(2, command).passes(Some(&hosts));
+    }
+    mpi.job(2, "buffering 3000000").with("EMX_PROGRESS", &format!("core:{}", outer_cores()[1])).passes(Some(&hosts));
+}
+
+#[test]
 fn no_inject_is_longer_than_mpichs_eager_threshold() {
     let Some((mpi, hosts)) = Mpi::find(Kind::Mpich).and_then(|mpi| Some((mpi, Hosts::new(&[])?))) else { return };
     mpi.job(2, "exchange 4 20000").with("MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD", "16384").passes(Some(&hosts));

@@ -84,18 +84,20 @@ pub(crate) type Block = Box<[u8]>;
 /// Blocks that are kept for reuse, by size.
 #[derive(Debug, Default)]
 pub(crate) struct Blocks {
-    spare: [Vec<Block>; 21],
+    spare: [Vec<Block>; SPARE_MAX.ilog2() as usize + 1],
     spare_bytes: usize,
 }
 
 impl Blocks {
-    /// A block of at least `len` bytes, which is at most 1 MiB.
+    /// A block of at least `len` bytes.
     pub fn take(&mut self, len: usize) -> Block {
         if len == 0 {
             return Block::default();
         }
         let size = len.next_power_of_two();
-        let Some(block) = self.spare[size.ilog2() as usize].pop() else { return vec![0; size].into() };
+        let Some(block) = self.spare.get_mut(size.ilog2() as usize).and_then(Vec::pop) else {
+            return vec![0; size].into();
+        };
         self.spare_bytes -= size;
         block
     }

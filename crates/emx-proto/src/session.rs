@@ -317,6 +317,11 @@ impl<B: Buffer> Session<B> {
         Ok(posted)
     }
 
+    /// See [`crate::Engine::copy_unmatched_sends`].
+    pub fn copy_unmatched_sends(&mut self, shared: &mut Shared<B>) -> bool {
+        self.channel.tx.copy_unmatched(&mut shared.store, self.transport.has_loans())
+    }
+
     /// Asks the peer for an access. `request` is as for [`Channel::ask`].
     pub fn ask(
         &mut self,

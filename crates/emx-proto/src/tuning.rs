@@ -70,6 +70,11 @@ tuning! {
     late_copy_after: Duration = us(120),
     /// That stops once all copies take this much. Linux's largest send buffer by default (`tcp_wmem`).
     late_copies_max: usize = 4 * MIB,
+    /// A send that no receive has matched is copied after so many looks, a millisecond apart. Its pull may then have to wait
+    /// for the standby thread, so this is many times that thread's longest tick.
+    unmatched_looks: usize = 200,
+    /// Or after so many, where a long message waits at the sender too. The ranks have then likely all sent first.
+    crossed_looks: usize = 2,
     /// With so many bundles unsent, new messages wait in their callers' buffers. About one UDP batch.
     bundles_queued_max: usize = 64,
     /// A send that a limit has held back for this long names the setting. Longer than a usual imbalance of ranks.

@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use emx_core::{Completion, Context, Envelope, Error, Outcome, PeerId, Space};
 
 use super::state::{COUNTED, NO_PEER, RX, SERVED, State, TX};
-use super::{Guard, injects, multi, send};
+use super::{Guard, injects, multi, send, unmatched};
 use crate::abi::*;
 use crate::counter::{ERRORS, SUCCESSES};
 use crate::error::{Result, translate};
@@ -210,6 +210,7 @@ pub fn progress(guard: &mut Guard<'_>) {
         guard.progress();
         multi::feed(guard);
         injects::watch(guard);
+        unmatched::watch(guard);
     }
 }
 

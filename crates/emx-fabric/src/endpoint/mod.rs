@@ -12,6 +12,7 @@ mod receive;
 mod rma;
 mod send;
 mod state;
+mod unmatched;
 
 use std::ffi::c_int;
 use std::sync::Arc;

@@ -32,7 +32,7 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
         _ if flags & FI_DELIVERY_COMPLETE != 0 => SendMode::Placed,
         _ => SendMode::Delivered,
     };
-    let mut copy = None;
+    let (len, mut copy) = (memory.size(), None);
     if flags & FI_INJECT != 0 {
         ensure(memory.size() <= EAGER_MAX, FI_EMSGSIZE)?;
         if mode == SendMode::Standard {
@@ -49,7 +49,11 @@ pub fn send(ep: &Ep, pieces: impl Pieces, addr: u64, label: Label, context: Ptr,
         guard.expect_more();
     }
     match guard.send(peer, label, memory, mode, context) {
-        Ok(Posted::Pending) => std::mem::forget(copy),
+        Ok(Posted::Pending) => {
+            std::mem::forget(copy);
+            let state = guard.state();
+            state.unmatched.may_wait |= state.is_mpi && len > EAGER_MAX;
+        }
         Err(error) if !guard.state().is_unwanted(&error) => return Err(translate(&error).0),
         Ok(Posted::Done) | Err(_) => {
             guard.state().finish(context, Entry::new(context));

@@ -9,6 +9,7 @@ use super::completion::Entry;
 use super::injects::Injects;
 use super::multi::Multi;
 use super::orphans::Orphans;
+use super::unmatched::Unmatched;
 use super::{Guard, STRENGTHS};
 use crate::abi::*;
 use crate::av::Av;
@@ -76,6 +77,7 @@ pub struct State {
     pub multi: Multi,
     pub orphans: Orphans,
     pub injects: Injects,
+    pub unmatched: Unmatched,
     /// Messages set aside by `FI_PEEK | FI_CLAIM`, by the caller's context.
     pub claims: HashMap<usize, (Envelope, Claim)>,
     pub av: Option<Arc<Av>>,

@@ -33,6 +33,20 @@ static void send_to_a_late_receiver(void) {
   CHECK(holds(in[0], LARGE, partner));
 }
 
+// The sender has reused its buffer, and is about to finish, before the receive is posted. Only MPICH's TCP allows it.
+static void a_send_that_ends_before_its_receive(void) {
+  if (leads) {
+    MPI_Send(fill(out, LARGE, rank), LARGE, MPI_BYTE, partner, 1, WORLD);
+    memset(out, 0, LARGE);
+    MPI_Send(out, 8, MPI_BYTE, partner, 2, WORLD);
+    return;
+  }
+  MPI_Recv(in[0], 8, MPI_BYTE, partner, 2, WORLD, MPI_STATUS_IGNORE);
+  usleep(LATE_US);
+  MPI_Recv(in[0], LARGE, MPI_BYTE, partner, 1, WORLD, MPI_STATUS_IGNORE);
+  CHECK(holds(in[0], LARGE, partner));
+}
+
 // MPICH aborts if it finds such a message in WORLD.
 static void sends_that_nobody_receives(void) {
   MPI_Comm other;
@@ -75,6 +89,7 @@ int main(int argc, char **argv) {
   CHECK(argc == 2);
   if (!strcmp(argv[1], "receives")) receives();
   else if (!strcmp(argv[1], "send")) send_to_a_late_receiver();
+  else if (!strcmp(argv[1], "early")) a_send_that_ends_before_its_receive();
   else if (!strcmp(argv[1], "unreceived")) sends_that_nobody_receives();
   else if (!strcmp(argv[1], "last")) a_message_after_the_last_call();
   else if (!strcmp(argv[1], "overtaken")) a_message_that_was_overtaken();

@@ -81,7 +81,13 @@ impl<B: Buffer> Engine<B> {
         self.peers.sessions().any(|session| session.undelivered() != Importance::Optional)
     }
 
-    /// Whether a close would cancel a send to another endpoint. It visits every session.
+    /// For a caller that waits, about once a millisecond: completes from a copy the standard sends that have long had no
+    /// receive, while there is room. Returns whether any is left. It visits every session.
+    pub fn copy_unmatched_sends(&mut self) -> bool {
+        self.peers.sessions().fold(false, |any, session| session.copy_unmatched_sends(&mut self.shared) | any)
+    }
+
+    /// Whether a send to another endpoint is pending, or waits for its receive in such a copy. It visits every session.
     pub fn has_pending_sends(&mut self) -> bool {
         self.peers.sessions().any(|session| session.channel().tx.has_pending())
     }

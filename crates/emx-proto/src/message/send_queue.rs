@@ -15,7 +15,7 @@ use super::transfer::{Payload, Transfer};
 use crate::memory::{charge, gather};
 use crate::seam::{Body, Bundle, Cargo, Chunk, Importance, Needs, Outgoing, TransportCaps};
 use crate::tuning::tuning;
-use crate::{Buffer, Context, Error, Host, Outcome, Posted, SendMode, Time, report};
+use crate::{Buffer, Context, EAGER_MAX, Error, Host, Outcome, Posted, SendMode, Time, report};
 
 /// What is known of sends that a limit holds back.
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Blocked {
     injects_since: Option<Time>,
     /// Whether an inject has been refused since the last look, because the peer takes no more envelopes.
     refused: bool,
-    /// The latest small message that stayed in its caller's buffer for want of room.
+    /// The latest message that stayed in its caller's buffer for want of room.
     uncopied: Option<MessageNumber>,
     /// The message that was held back at the last look, and since when. `NEVER` once the user was told.
     seen: Option<(MessageNumber, Time)>,
@@ -203,6 +203,34 @@ impl<B: Buffer> SendQueue<B> {
             self.late_copies.add(announce.number, |number| !self.transfers.contains_key(number));
         }
         self.start(store, &announce, Payload::Lent(send.buffer, send.context));
+        if ends_once_copied
+            && announce.pull
+            && offer.is_none()
+            && let Some(transfer) = self.transfers.get_mut(&announce.number)
+        {
+            transfer.allow_copy();
+        }
+    }
+
+    /// See [`crate::Engine::copy_unmatched_sends`]. None is copied while a link `has_loans`.
+    pub fn copy_unmatched(&mut self, store: &mut Store<B>, has_loans: bool) -> bool {
+        // Each rank in a cycle of blocking sends holds the start of another's.
+        let (is_crossed, mut any_left) = (store.pool.held > EAGER_MAX, false);
+        let patience = if is_crossed { tuning().crossed_looks } else { tuning().unmatched_looks };
+        for (&number, transfer) in &mut self.transfers {
+            let Some(looks) = transfer.look() else { continue };
+            // A copy takes about a look for each MiB.
+            let is_due = usize::from(looks) >= patience + (transfer.size() >> 20) && !has_loans;
+            if is_due && store.copies.has_room(charge(transfer.size()), false) {
+                transfer.complete_from_copy(store);
+                continue;
+            }
+            if is_due && is_crossed {
+                self.blocked.uncopied = Some(number);
+            }
+            any_left = true;
+        }
+        any_left || !self.waiting.is_empty()
     }
 
     /// When [`SendQueue::copy_late`] has work.
@@ -384,9 +412,9 @@ impl<B: Buffer> SendQueue<B> {
             && self.aggregate.is_none())
     }
 
-    /// Whether any send has yet to be reported.
+    /// Whether any send has yet to be reported, or would have but for [`SendQueue::copy_unmatched`].
     pub fn has_pending(&self) -> bool {
-        !self.waiting.is_empty() || self.transfers.values().any(|transfer| transfer.context().is_some())
+        !self.waiting.is_empty() || self.transfers.values().any(Transfer::is_pending)
     }
 
     /// Whether anything that has a number waits for a link.

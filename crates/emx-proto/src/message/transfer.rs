@@ -48,13 +48,32 @@ pub(super) struct Transfer<B> {
     awaits_receipt: bool,
     /// The peer may be reading the buffer, so only its word ends the transfer.
     offered: bool,
+    /// Of a send that may complete from a copy: how often its caller has been seen to wait for the pull.
+    looks: Option<u16>,
 }
 
 impl<B: Buffer> Transfer<B> {
     pub fn new(announce: &Announce, payload: Payload<B>) -> Self {
         let (len, end, offered) = (announce.len as usize, announce.first as usize, announce.offer.is_some());
         let (awaits_pull, awaits_receipt) = (announce.pull, announce.receipt);
-        Self { payload, len, end, taken: len, unacked: end + 1, awaits_pull, awaits_receipt, offered }
+        Self { payload, len, end, taken: len, unacked: end + 1, awaits_pull, awaits_receipt, offered, looks: None }
+    }
+
+    pub fn allow_copy(&mut self) {
+        self.looks = Some(0);
+    }
+
+    /// Counts a look at a pending send that has not been matched, and may be copied. Returns how many there have been.
+    pub fn look(&mut self) -> Option<u16> {
+        let is_waiting = self.awaits_pull && self.context().is_some();
+        let looks = self.looks.as_mut().filter(|_| is_waiting)?;
+        *looks = looks.saturating_add(1);
+        Some(*looks)
+    }
+
+    /// Whether its caller waits for it, or was let go although no receive has matched it yet.
+    pub fn is_pending(&self) -> bool {
+        self.context().is_some() || (self.awaits_pull && self.looks.is_some())
     }
 
     pub fn size(&self) -> usize {
