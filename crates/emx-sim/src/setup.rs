@@ -207,6 +207,8 @@ pub struct Setup {
     pub read_cost: Duration,
     /// Whether an idle endpoint flushes its acks, as before sleeping. Under MPI it never does.
     pub sleeps: bool,
+    /// Whether each turn is a look at the sends that have no match, as under MPICH.
+    pub copies_unmatched: bool,
     /// For every engine, apart from the seed.
     pub config: Config,
 }
@@ -231,6 +233,7 @@ impl Default for Setup {
             in_place: 0.5,
             read_cost: Duration::ZERO,
             sleeps: false,
+            copies_unmatched: false,
             config: Config::default(),
         }
     }

@@ -58,6 +58,8 @@ pub(super) fn setup(rng: &mut Rng) -> Setup {
             key: chance(rng, 0.25).then(|| Key::new([7; Key::LEN])),
             ..Config::default()
         },
+        // From a clone, so that the seeds which tests name keep their cases.
+        copies_unmatched: rng.clone().u8(..4) == 0,
     }
 }
 

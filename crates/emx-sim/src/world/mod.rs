@@ -329,6 +329,9 @@ impl World {
         if read > 0 {
             endpoint.policy.on_input();
         }
+        if network.setup.copies_unmatched {
+            endpoint.engine.copy_unmatched_sends();
+        }
         let sleeps = network.setup.sleeps;
         let links = &mut Links { network, endpoint: number };
         endpoint.engine.poll(links);
